@@ -1,0 +1,17 @@
+//! Element types, shapes and reference-counted host tensors. Internal to Tensorkiln.
+
+mod display;
+mod dtype;
+mod element;
+mod numbers;
+mod shape;
+mod storage;
+mod tensor;
+
+pub use bytes::Bytes;
+pub use dtype::DType;
+pub use element::{C64, C128, Element};
+pub use half::{bf16, f16};
+pub use shape::{Dims, MAX_RANK, Shape, element_count, row_major_strides, unravel};
+pub use storage::{AlignedBytes, MappedFile};
+pub use tensor::Tensor;

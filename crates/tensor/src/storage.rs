@@ -1,0 +1,101 @@
+//! The memory behind tensors.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::any::Any;
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+use tk_error::{Error, ErrorKind, Result};
+
+const CACHE_LINE: usize = 64;
+
+/// What `malloc` gives anyway. Asking for more makes zeroed memory eager and small blocks slow.
+const ALLOCATOR_ALIGNMENT: usize = 16;
+
+/// An owned block of memory that starts on a cache line.
+pub struct AlignedBytes {
+    block: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: the block is plain memory that this value alone owns.
+unsafe impl Send for AlignedBytes {}
+// SAFETY: as above; shared access only hands out a raw pointer.
+unsafe impl Sync for AlignedBytes {}
+
+impl AlignedBytes {
+    pub fn zeroed(len: usize) -> Result<Self> {
+        Self::allocate(len, alloc::alloc_zeroed)
+    }
+
+    /// Whoever reads through [`Self::as_ptr`] must have written those bytes first.
+    pub fn uninitialized(len: usize) -> Result<Self> {
+        Self::allocate(len, alloc::alloc)
+    }
+
+    fn allocate(len: usize, allocator: unsafe fn(Layout) -> *mut u8) -> Result<Self> {
+        let exhausted = || Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {len} bytes"));
+        let layout = Layout::from_size_align(len.saturating_add(CACHE_LINE), ALLOCATOR_ALIGNMENT)
+            .map_err(|_| exhausted())?;
+        // SAFETY: the layout is never empty.
+        let block = NonNull::new(unsafe { allocator(layout) }).ok_or_else(exhausted)?;
+        Ok(Self { block, layout })
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.block.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+    }
+}
+
+impl Drop for AlignedBytes {
+    fn drop(&mut self) {
+        // SAFETY: the block came from the global allocator with this layout.
+        unsafe { alloc::dealloc(self.block.as_ptr(), self.layout) }
+    }
+}
+
+/// A read-only file in memory. Clones share the mapping.
+#[derive(Clone)]
+pub struct MappedFile(Arc<Mmap>);
+
+impl MappedFile {
+    /// The file must not be rewritten in place while it is mapped; replacing or deleting it is fine.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // SAFETY: the mapping is read-only, and the documented contract rules out changes to the file.
+        Ok(Self(Arc::new(unsafe { Mmap::map(&File::open(path)?) }?)))
+    }
+
+    /// Takes these pages out of resident memory. Reading them again brings them back.
+    pub fn release(&self, range: Range<usize>) {
+        #[cfg(unix)]
+        if self.0.get(range.clone()).is_some_and(|bytes| !bytes.is_empty()) {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: the range is inside a read-only file mapping, whose pages reload with the same contents.
+            // A failure only leaves them resident.
+            let _ = unsafe { self.0.unchecked_advise_range(advice, range.start, range.len()) };
+        }
+    }
+}
+
+impl Deref for MappedFile {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Keeps a tensor's memory alive.
+pub(crate) enum Owner {
+    Aligned(#[expect(dead_code, reason = "held for its drop")] AlignedBytes),
+    Vector(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+    Mapped(MappedFile),
+    /// Memory that a caller lent for one call.
+    Borrowed(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+}
