@@ -1,0 +1,188 @@
+//! Tensors stored in graphs (`TensorProto`).
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use prost::Message;
+use tk_error::{Result, ensure, invalid};
+use tk_tensor::{C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
+
+use crate::DataType;
+use crate::proto::{TensorHeader, TensorProto};
+use crate::types::{shape_to_proto, stored_shape};
+
+/// A tensor in a graph, decoded on first use. Clones share the decoded elements.
+#[derive(Clone)]
+pub struct Literal(Arc<Inner>);
+
+struct Inner {
+    /// Absent if the literal was made from a tensor.
+    encoded: Option<Bytes>,
+    decoded: OnceLock<Result<Tensor>>,
+}
+
+impl Literal {
+    /// From a serialised `TensorProto`, which is not looked at yet.
+    pub fn from_proto(encoded: Bytes) -> Self {
+        Self(Arc::new(Inner { encoded: Some(encoded), decoded: OnceLock::new() }))
+    }
+
+    /// Does not read the elements.
+    pub fn shape(&self) -> Result<Shape> {
+        let Some(encoded) = &self.0.encoded else { return Ok(self.tensor()?.shape().clone()) };
+        let header: TensorHeader = parse(encoded)?;
+        stored_shape(header.dtype, header.shape.as_ref())
+    }
+
+    /// The scalar that fills the tensor, if it is stored as one repeated value. A few bytes can describe a huge
+    /// tensor in that way, so ask this before [`Self::tensor`].
+    pub fn splat(&self) -> Result<Option<Tensor>> {
+        const LONGEST_WORTH_CHECKING: usize = 4096;
+        let short = self.0.encoded.as_ref().filter(|encoded| encoded.len() <= LONGEST_WORTH_CHECKING);
+        let Some(encoded) = short else { return Ok(None) };
+        let (shape, stored) = stored_elements(parse(encoded)?)?;
+        match stored.len() <= 1 && shape.len() > 1 {
+            true => pad_with_last(stored, Shape::scalar(shape.dtype())).map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Every element. Each call returns the same memory.
+    pub fn tensor(&self) -> Result<Tensor> {
+        let decode = || {
+            let (shape, stored) =
+                stored_elements(parse(self.0.encoded.as_ref().expect("or it is decoded"))?)?;
+            pad_with_last(stored, shape)
+        };
+        self.0.decoded.get_or_init(decode).clone()
+    }
+}
+
+impl From<Tensor> for Literal {
+    fn from(tensor: Tensor) -> Self {
+        Self(Arc::new(Inner { encoded: None, decoded: Ok(tensor).into() }))
+    }
+}
+
+/// Equal literals hold equal tensors; the same tensor in two encodings may compare unequal.
+impl PartialEq for Literal {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.0.encoded == other.0.encoded
+                && (self.0.encoded.is_some() || self.tensor() == other.tensor()))
+    }
+}
+
+impl Eq for Literal {}
+
+impl Hash for Literal {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const PREFIX_BYTES: usize = 256;
+        match &self.0.encoded {
+            Some(encoded) => encoded.chunks(PREFIX_BYTES).next().hash(state),
+            None => self.tensor().hash(state),
+        }
+    }
+}
+
+impl fmt::Debug for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.shape() {
+            Ok(shape) => shape.fmt(f),
+            Err(error) => write!(f, "<{}>", error.message()),
+        }
+    }
+}
+
+fn parse<M: Message + Default>(encoded: &Bytes) -> Result<M> {
+    M::decode(encoded.clone()).map_err(|error| invalid!("cannot parse a TensorProto ({error})"))
+}
+
+/// The declared shape, and a vector of the elements that are spelled out.
+fn stored_elements(proto: TensorProto) -> Result<(Shape, Tensor)> {
+    let shape = stored_shape(proto.dtype, proto.shape.as_ref())?;
+    let dtype = shape.dtype();
+    let stored = match dtype.storage() {
+        _ if shape.is_empty() => Tensor::zeros(shape.clone())?,
+        DType::String if !proto.content.is_empty() => {
+            Tensor::vector(unpack_strings(proto.content, shape.len())?)
+        }
+        _ if !proto.content.is_empty() => Tensor::from_bytes(shape.clone(), &proto.content)
+            .map_err(|error| error.context("cannot parse a TensorProto"))?,
+        DType::String => Tensor::vector(proto.string_val),
+        DType::Bool => Tensor::vector(proto.bool_val),
+        DType::F32 => Tensor::vector(proto.float_val),
+        DType::F64 => Tensor::vector(proto.double_val),
+        DType::I64 => Tensor::vector(proto.int64_val),
+        DType::U32 => Tensor::vector(proto.uint32_val),
+        DType::U64 => Tensor::vector(proto.uint64_val),
+        DType::F16 => {
+            Tensor::vector(proto.half_val.iter().map(|&bits| f16::from_bits(bits as u16)).collect())
+        }
+        DType::BF16 => {
+            Tensor::vector(proto.half_val.iter().map(|&bits| bf16::from_bits(bits as u16)).collect())
+        }
+        DType::C64 => {
+            Tensor::vector(proto.scomplex_val.chunks_exact(2).map(|z| C64::new(z[0], z[1])).collect())
+        }
+        DType::C128 => {
+            Tensor::vector(proto.dcomplex_val.chunks_exact(2).map(|z| C128::new(z[0], z[1])).collect())
+        }
+        _ => {
+            let values: Vec<i64> = proto.int_val.into_iter().map(i64::from).collect();
+            Tensor::from_i64s(dtype, &[values.len()], &values)?
+        }
+    };
+    Ok((shape, stored.reinterpreted(Shape::new(dtype, &[stored.len()])?)?))
+}
+
+/// Surplus elements are dropped; missing ones repeat the last, or are zero if there is none.
+fn pad_with_last(stored: Tensor, shape: Shape) -> Result<Tensor> {
+    if stored.len() >= shape.len() {
+        return stored.rows(0..shape.len())?.reinterpreted(shape);
+    }
+    let mut tensor = Tensor::zeros(shape)?;
+    with_element!(tensor.dtype(), T => {
+        let given = stored.as_slice::<T>()?;
+        if let Some(last) = given.last() {
+            let (head, tail) = tensor.as_mut_slice::<T>()?.split_at_mut(given.len());
+            head.clone_from_slice(given);
+            tail.fill(Clone::clone(last));
+        }
+    });
+    Ok(tensor)
+}
+
+/// Strings stored as all their lengths, then all their bytes.
+fn unpack_strings(mut content: Bytes, count: usize) -> Result<Vec<Bytes>> {
+    let lengths = read_lengths(&mut content, count)?;
+    split_strings(content, &lengths)
+}
+
+pub(crate) fn read_lengths(content: &mut Bytes, count: usize) -> Result<Vec<usize>> {
+    ensure!(count <= content.len(), "{} bytes cannot hold {count} strings", content.len());
+    let lengths = (0..count).map(|_| prost::decode_length_delimiter(&mut *content));
+    lengths.collect::<Result<_, _>>().map_err(|_| invalid!("the lengths of stored strings are damaged"))
+}
+
+pub(crate) fn split_strings(mut content: Bytes, lengths: &[usize]) -> Result<Vec<Bytes>> {
+    let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
+    ensure!(total == content.len(), "strings of {total} bytes in all are stored in {}", content.len());
+    Ok(lengths.iter().map(|&length| content.split_to(length)).collect())
+}
+
+/// A serialised `TensorProto`, as `SerializeTensor` writes it.
+pub fn encode_tensor(tensor: &Tensor) -> Result<Vec<u8>> {
+    let mut proto = TensorProto {
+        dtype: DataType::from(tensor.dtype()).number(),
+        shape: Some(shape_to_proto(tensor.dims())),
+        ..TensorProto::default()
+    };
+    match tensor.dtype() {
+        DType::String => proto.string_val = tensor.as_slice::<Bytes>()?.to_vec(),
+        _ => proto.content = Bytes::copy_from_slice(tensor.as_bytes()?),
+    }
+    Ok(proto.encode_to_vec())
+}
