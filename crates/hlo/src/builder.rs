@@ -1,6 +1,7 @@
 //! Building computations. Every method infers its result's shape, and refuses operands that do not fit.
 
 mod arithmetic;
+mod general;
 mod structure;
 
 use std::iter::zip;
@@ -12,6 +13,7 @@ use tk_error::{ErrorKind, Result, ensure, invalid};
 use tk_tensor::{DType, Dims, Shape, Tensor};
 
 pub use arithmetic::Operand;
+pub use general::*;
 
 use crate::infer::result_shapes;
 use crate::{Check, Computation, Instruction, Op, Origin, Piece, Value};

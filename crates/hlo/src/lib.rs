@@ -11,7 +11,7 @@ mod infer;
 mod op;
 mod verify;
 
-pub use builder::{Builder, Operand, broadcast_dims};
+pub use builder::*;
 pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
 pub use op::*;
