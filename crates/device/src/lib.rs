@@ -2,5 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod interpreter;
 
 pub use backend::{Backend, Executable, Program};
+pub use interpreter::Interpreter;

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod general;
+mod known;
 mod structure;
 
 use std::iter::zip;
@@ -23,6 +24,7 @@ use crate::{Check, Computation, Instruction, Op, Origin, Piece, Value};
 pub struct Builder {
     computation: Computation,
     origin: Origin,
+    known: known::Known,
 }
 
 impl Deref for Builder {
@@ -73,6 +75,7 @@ impl Builder {
         }
         built.values.extend(shapes.into_iter().map(|shape| (shape, position)));
         built.has_effect |= op.has_effect();
+        self.known.record(&op, operands, built.values.len());
         let results = first..built.values.len() as u32;
         let origin = self.origin.clone();
         built.instructions.push(Instruction {

@@ -7,13 +7,16 @@
 mod builder;
 mod check;
 mod computation;
+pub mod elementwise;
 mod infer;
+mod interpreter;
 mod op;
 mod verify;
 
 pub use builder::*;
 pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
+pub use interpreter::{evaluate, evaluate_owned, interpret};
 pub use op::*;
 pub use verify::verify;
 

@@ -170,6 +170,14 @@ impl Tensor {
         Ok(unsafe { slice::from_raw_parts(self.data, self.shape.byte_size()) })
     }
 
+    /// The bytes of a tensor of numbers, the only types for which every pattern of bits is an element.
+    pub fn as_mut_bytes(&mut self) -> Result<&mut [u8]> {
+        ensure!(self.dtype().is_number(), "the bytes of {} cannot be written", self.shape);
+        self.make_unique()?;
+        // SAFETY: any bytes are valid numbers, and nothing else refers to the memory.
+        Ok(unsafe { slice::from_raw_parts_mut(self.data, self.shape.byte_size()) })
+    }
+
     /// The same memory with other dimensions.
     pub fn reshaped(&self, dims: &[usize]) -> Result<Self> {
         self.reinterpreted(Shape::new(self.dtype(), dims)?)

@@ -1,0 +1,31 @@
+use std::iter::zip;
+
+use tk_error::Result;
+use tk_hlo::Environment;
+use tk_tensor::Tensor;
+
+use crate::{Backend, Executable, Program};
+
+/// Runs programs as they were lowered, on the reference interpreter.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interpreter;
+
+impl Backend for Interpreter {
+    fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Interpreted(program)))
+    }
+}
+
+struct Interpreted(Program);
+
+impl Executable for Interpreted {
+    fn run(&self, arguments: &mut [Tensor], environment: &dyn Environment) -> Result<Vec<Tensor>> {
+        let Program { computation, updated } = &self.0;
+        let mut outputs = tk_hlo::interpret(computation, arguments, environment)?;
+        let new_values = outputs.split_off(outputs.len() - updated.len());
+        for (&parameter, value) in zip(updated, new_values) {
+            arguments[parameter] = value;
+        }
+        Ok(outputs)
+    }
+}
