@@ -1,23 +1,34 @@
 //! TensorFlow's graphs and files, with protocol buffers kept out of sight. Internal to Tensorkiln.
 //!
 //! A [`Graph`] is a [`Body`] of [`Node`]s and a [`Library`] of [`Function`]s, each with a body of the same form.
+//! A [`MetaGraph`] adds what a SavedModel holds beside the graph, and a [`Checkpoint`] gives the weights.
 #![forbid(unsafe_code)]
 
 mod attr;
+mod checkpoint;
+mod files;
 mod function;
 mod graph;
 mod import;
 mod literal;
+mod locate;
+mod meta_graph;
 mod node;
 mod op_def;
 mod op_table;
 mod proto;
+mod signature;
+mod text;
 mod types;
 
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
+pub use checkpoint::{Checkpoint, write_checkpoint};
+pub use files::{read_error, write_whole};
 pub use function::{Function, Library};
 pub use graph::{Body, Graph, TensorName};
 pub use literal::{Literal, encode_tensor};
+pub use meta_graph::{Asset, MetaGraph, Saver};
 pub use node::{Node, NodeId, Port};
 pub use op_def::{ArgDef, ArgType, AttrDef, AttrKind, OpDef};
+pub use signature::{SignatureDef, TensorInfo};
 pub use types::{DataType, PartialShape};

@@ -256,3 +256,158 @@ pub(crate) struct TensorProto {
     #[prost(uint64, repeated, tag = "17")]
     pub uint64_val: Vec<u64>,
 }
+
+#[derive(Message)]
+pub(crate) struct SavedModel {
+    #[prost(message, repeated, tag = "2")]
+    pub meta_graphs: Vec<MetaGraphDef>,
+}
+
+#[derive(Message)]
+pub(crate) struct MetaGraphDef {
+    #[prost(message, required, tag = "1")]
+    pub info: MetaInfoDef,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub graph_def: Bytes,
+    #[prost(message, optional, tag = "3")]
+    pub saver_def: Option<SaverDef>,
+    #[prost(message, repeated, tag = "4")]
+    pub collection_def: Vec<MapEntry>,
+    #[prost(message, repeated, tag = "5")]
+    pub signature_def: Vec<MapEntry>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub asset_file_def: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub(crate) struct MetaInfoDef {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub stripped_op_list: Bytes,
+    #[prost(string, repeated, tag = "4")]
+    pub tags: Vec<String>,
+    #[prost(string, tag = "5")]
+    pub tensorflow_version: String,
+}
+
+#[derive(Message)]
+pub(crate) struct SaverDef {
+    #[prost(string, tag = "1")]
+    pub filename_tensor_name: String,
+    #[prost(string, tag = "3")]
+    pub restore_op_name: String,
+}
+
+#[derive(Message)]
+pub(crate) struct CollectionDef {
+    #[prost(message, required, tag = "1")]
+    pub node_list: NodeList,
+    #[prost(message, required, tag = "5")]
+    pub any_list: AnyList,
+}
+
+#[derive(Message)]
+pub(crate) struct NodeList {
+    #[prost(string, repeated, tag = "1")]
+    pub value: Vec<String>,
+}
+
+/// An `Any` has the same two fields as a map's entry.
+#[derive(Message)]
+pub(crate) struct AnyList {
+    #[prost(message, repeated, tag = "1")]
+    pub value: Vec<MapEntry>,
+}
+
+#[derive(Message)]
+pub(crate) struct SignatureDef {
+    #[prost(message, repeated, tag = "1")]
+    pub inputs: Vec<MapEntry>,
+    #[prost(message, repeated, tag = "2")]
+    pub outputs: Vec<MapEntry>,
+    #[prost(string, tag = "3")]
+    pub method_name: String,
+    #[prost(message, repeated, tag = "4")]
+    pub defaults: Vec<MapEntry>,
+}
+
+#[derive(Message)]
+pub(crate) struct TensorInfo {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub dtype: i32,
+    #[prost(message, optional, tag = "3")]
+    pub shape: Option<TensorShape>,
+    #[prost(message, optional, tag = "4")]
+    pub coo_sparse: Option<CooSparse>,
+    #[prost(message, optional, tag = "5")]
+    pub composite: Option<CompositeTensor>,
+}
+
+#[derive(Message)]
+pub(crate) struct CooSparse {
+    #[prost(string, tag = "1")]
+    pub values: String,
+    #[prost(string, tag = "2")]
+    pub indices: String,
+    #[prost(string, tag = "3")]
+    pub dense_shape: String,
+}
+
+#[derive(Message)]
+pub(crate) struct CompositeTensor {
+    #[prost(message, repeated, tag = "2")]
+    pub components: Vec<TensorInfo>,
+}
+
+#[derive(Message)]
+pub(crate) struct AssetFileDef {
+    #[prost(message, required, tag = "1")]
+    pub tensor_info: TensorInfo,
+    #[prost(string, tag = "2")]
+    pub filename: String,
+}
+
+#[derive(Message)]
+pub(crate) struct BundleHeader {
+    #[prost(int32, tag = "1")]
+    pub num_shards: i32,
+    /// An enum upstream: little-endian is 0, and big-endian 1.
+    #[prost(bool, tag = "2")]
+    pub big_endian: bool,
+    #[prost(message, required, tag = "3")]
+    pub version: VersionDef,
+}
+
+#[derive(Message)]
+pub(crate) struct BundleEntry {
+    #[prost(int32, tag = "1")]
+    pub dtype: i32,
+    #[prost(message, optional, tag = "2")]
+    pub shape: Option<TensorShape>,
+    #[prost(int32, tag = "3")]
+    pub shard_id: i32,
+    #[prost(uint64, tag = "4")]
+    pub offset: u64,
+    #[prost(uint64, tag = "5")]
+    pub size: u64,
+    #[prost(fixed32, tag = "6")]
+    pub crc32c: u32,
+    #[prost(message, repeated, tag = "7")]
+    pub slices: Vec<TensorSlice>,
+}
+
+#[derive(Message)]
+pub(crate) struct TensorSlice {
+    #[prost(message, repeated, tag = "1")]
+    pub extent: Vec<Extent>,
+}
+
+#[derive(Message)]
+pub(crate) struct Extent {
+    #[prost(int64, tag = "1")]
+    pub start: i64,
+    /// Absent for a whole axis.
+    #[prost(int64, optional, tag = "2")]
+    pub length: Option<i64>,
+}

@@ -1,0 +1,29 @@
+//! TensorFlow's checkpoints (TensorBundle): `PREFIX.index`, a sorted table of entries, and the data shards.
+
+mod checksum;
+mod reader;
+mod slice;
+mod table;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+pub use reader::Checkpoint;
+pub use writer::write_checkpoint;
+
+/// The newest version of the format.
+const VERSION: i32 = 1;
+
+pub(crate) fn index_path(prefix: &Path) -> PathBuf {
+    with_suffix(prefix, ".index")
+}
+
+fn shard_path(prefix: &Path, shard: i32, shards: i32) -> PathBuf {
+    with_suffix(prefix, &format!(".data-{shard:05}-of-{shards:05}"))
+}
+
+fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}

@@ -1,0 +1,58 @@
+//! The text form of protocol buffers (`.pbtxt`), which is translated to the binary form.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use tk_error::{Result, bad_model};
+
+/// TensorFlow's own limit for binary messages. The parser recurses, and has none.
+const MAX_NESTING: usize = 100;
+
+/// Written by `tools/export_tensorflow_tables.py`.
+static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(&include_bytes!("../data/schema.binpb")[..]).expect("the schema is valid")
+});
+
+/// The binary form has a control character within its first name or two.
+pub(crate) fn is_text(file: &[u8]) -> bool {
+    file.iter().take(4096).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+}
+
+/// `message` is a name such as `GraphDef`.
+pub(crate) fn to_binary(file: &[u8], message: &str) -> Result<Bytes> {
+    let text =
+        str::from_utf8(file).map_err(|error| bad_model!("it is neither binary nor UTF-8 text ({error})"))?;
+    let text = text.trim_start_matches('\u{feff}');
+    check_nesting(text)?;
+    let descriptor = SCHEMA.get_message_by_name(&format!("tensorflow.{message}")).expect("the schema has it");
+    match DynamicMessage::parse_text_format(descriptor, text) {
+        Ok(parsed) => Ok(parsed.encode_to_vec().into()),
+        Err(error) => Err(bad_model!("it is no {message} in text form: {error}")),
+    }
+}
+
+fn check_nesting(text: &str) -> Result<()> {
+    let mut depth = 0usize;
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'{' | b'<' if depth == MAX_NESTING => {
+                return Err(bad_model!("it is nested more than {MAX_NESTING} deep"));
+            }
+            b'{' | b'<' => depth += 1,
+            b'}' | b'>' => depth = depth.saturating_sub(1),
+            b'#' => drop(bytes.find(|&byte| byte == b'\n')),
+            quote @ (b'"' | b'\'') => {
+                while let Some(inner) = bytes.next().filter(|&inner| inner != quote) {
+                    if inner == b'\\' {
+                        bytes.next();
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
