@@ -1,0 +1,18 @@
+//! From TensorFlow's ops to the IR. Internal to Tensorkiln.
+//!
+//! A graph's needed nodes become a [`Routine`], with function calls inlined. The runtime picks clusters of its
+//! steps, and each is lowered for the shapes of one call. An op's lowering is one function over a [`Lowering`] and
+//! one row in its family's module under `ops`.
+#![forbid(unsafe_code)]
+#![allow(dead_code, unused_imports)]
+
+mod lowering;
+mod ops;
+mod registry;
+mod routine;
+mod trace;
+
+pub use lowering::{Lowering, normalize_axis};
+pub use registry::{Registry, Rule};
+pub use routine::{Control, NodeRef, Routine, Routines, Slot, Source, Step, StepId};
+pub use trace::*;

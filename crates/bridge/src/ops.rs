@@ -1,0 +1,11 @@
+//! One module for each family of ops.
+
+mod basic;
+mod variable;
+
+use crate::Registry;
+
+pub(crate) fn register(ops: &mut Registry) {
+    basic::register(ops);
+    variable::register(ops);
+}

@@ -1,0 +1,136 @@
+//! The form in which graphs are planned and lowered: the needed nodes in order, with calls inlined.
+
+mod inline;
+mod prune;
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tk_error::{Error, Result};
+use tk_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
+use tk_value::{Resources, Variable};
+
+use crate::Rule;
+
+/// The number of one value of a routine.
+pub type Slot = usize;
+
+/// A position in [`Routine::steps`].
+pub type StepId = usize;
+
+/// Steps that all run, each listed after those that it depends on.
+#[derive(Default)]
+pub struct Routine {
+    /// The arguments are the first slots.
+    pub argument_count: usize,
+    pub slots: Vec<(DataType, Source)>,
+    pub steps: Vec<Step>,
+    pub results: Vec<Slot>,
+}
+
+/// Where a slot's value comes from.
+#[derive(Clone)]
+pub enum Source {
+    Argument,
+    /// Constants and handles are no steps, so every cluster has them at hand.
+    Literal(Literal),
+    Variable(Arc<Variable>),
+    Step(StepId),
+}
+
+/// One run of one node.
+#[derive(Clone)]
+pub struct Step {
+    pub node: NodeRef,
+    pub inputs: SmallVec<[Slot; 4]>,
+    /// Control edges.
+    pub after: SmallVec<[StepId; 2]>,
+    pub outputs: Range<Slot>,
+    /// Absent for an op with no compiled form.
+    pub rule: Option<&'static Rule>,
+    pub control: Option<Box<Control>>,
+    /// What is wrong with the node's attrs or its inputs' types. It matters only if the step is reached.
+    pub fault: Option<Error>,
+}
+
+#[derive(Clone)]
+pub enum Control {
+    /// The step's inputs are the first state.
+    While { condition: Arc<Routine>, body: Arc<Routine> },
+    /// The first input is taken as true or false; the others are the arguments.
+    If { then: Arc<Routine>, otherwise: Arc<Routine> },
+    /// The first input is an index, and picks the last branch if it is out of range.
+    Case { branches: Vec<Arc<Routine>> },
+}
+
+impl Control {
+    pub fn routines(&self) -> Vec<&Arc<Routine>> {
+        match self {
+            Self::While { condition, body } => vec![condition, body],
+            Self::If { then, otherwise } => vec![then, otherwise],
+            Self::Case { branches } => branches.iter().collect(),
+        }
+    }
+}
+
+impl Routine {
+    pub fn producer(&self, slot: Slot) -> Option<StepId> {
+        match self.slots[slot].1 {
+            Source::Step(step) => Some(step),
+            _ => None,
+        }
+    }
+
+    /// The steps that must run before this one, by data or control edges.
+    pub fn predecessors(&self, step: StepId) -> impl Iterator<Item = StepId> {
+        let step = &self.steps[step];
+        step.inputs.iter().filter_map(|&slot| self.producer(slot)).chain(step.after.iter().copied())
+    }
+}
+
+/// Keeps a node alive without copying it.
+#[derive(Clone)]
+pub enum NodeRef {
+    InGraph(Arc<Graph>, NodeId),
+    InFunction(Arc<Function>, NodeId),
+    /// One that the model's files do not hold, such as the read of a reference.
+    Made(Arc<Node>),
+}
+
+impl Deref for NodeRef {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        match self {
+            Self::InGraph(graph, id) => &graph.body[*id],
+            Self::InFunction(function, id) => &function.body[*id],
+            Self::Made(node) => node,
+        }
+    }
+}
+
+/// Makes the routines of one loaded model.
+pub struct Routines {
+    pub graph: Arc<Graph>,
+    pub resources: Arc<Resources>,
+    /// By the function's address.
+    of_functions: Mutex<FxHashMap<usize, Arc<Routine>>>,
+}
+
+impl Routines {
+    pub fn new(graph: Arc<Graph>, resources: Arc<Resources>) -> Self {
+        Self { graph, resources, of_functions: Mutex::default() }
+    }
+
+    /// What the graph must run to compute `fetches` from `feeds`, and to reach `targets`.
+    pub fn subgraph(&self, feeds: &[Port], fetches: &[Port], targets: &[NodeId]) -> Result<Routine> {
+        inline::subgraph(self, feeds, fetches, targets)
+    }
+
+    pub fn function(&self, reference: &FuncRef) -> Result<Arc<Routine>> {
+        inline::function(self, reference, &mut Vec::new())
+    }
+}

@@ -1,0 +1,417 @@
+//! Flattening a graph and the functions that it calls into one routine.
+
+use std::iter::zip;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
+use tk_graph::{Attrs, Body, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
+use tk_value::{ResourceName, Variable};
+
+use super::prune::prune;
+use super::{Control, NodeRef, Routine, Routines, Slot, Source, Step, StepId};
+use crate::Registry;
+
+const MAX_CALL_DEPTH: usize = 100;
+const MAX_NODES: usize = 1 << 22;
+
+/// The type of what an op with no usable definition gives.
+const UNKNOWN: DataType = DataType::Other(0);
+
+type Slots = SmallVec<[Slot; 4]>;
+type Steps = SmallVec<[StepId; 2]>;
+
+pub(super) fn subgraph(
+    routines: &Routines,
+    feeds: &[Port],
+    fetches: &[Port],
+    targets: &[NodeId],
+) -> Result<Routine> {
+    let graph = &routines.graph;
+    let declared = |feed: &Port| {
+        let node = &graph.body[feed.node];
+        Ok(node.output_types().map_err(|error| error.note("node", node))?[feed.index])
+    };
+    let types = feeds.iter().map(declared).collect::<Result<Vec<_>>>()?;
+    let mut callers = Vec::new();
+    let mut inliner = Inliner::new(routines, &types, &mut callers);
+    let mut instance = Instance::new(&graph.body, None);
+    for (slot, &feed) in feeds.iter().enumerate() {
+        ensure!(instance.given.insert(feed, slot).is_none(), "{:?} is fed twice", graph.body.name_of(feed));
+    }
+    let roots = instance.needed(fetches, targets);
+    inliner.add_body(&mut instance, roots, &|id| NodeRef::InGraph(graph.clone(), id))?;
+    inliner.required.extend(targets.iter().flat_map(|&target| instance.completion(target)));
+    let fetched =
+        fetches.iter().map(|&port| inliner.value_of(instance.slot(port), &graph.body[port.node], &[]));
+    let results = fetched.collect();
+    inliner.finish(results)
+}
+
+pub(super) fn function(
+    routines: &Routines,
+    reference: &FuncRef,
+    callers: &mut Vec<Arc<Function>>,
+) -> Result<Arc<Routine>> {
+    let function = routines.graph.library.function(reference)?;
+    let address = Arc::as_ptr(&function).addr();
+    if let Some(routine) = routines.of_functions.lock().get(&address) {
+        return Ok(routine.clone());
+    }
+    let mut inliner = Inliner::new(routines, &function.arg_types, callers);
+    let arguments: Slots = (0..function.args.len()).collect();
+    let (results, _) = inliner.add_function(&function, &arguments, None)?;
+    let routine = Arc::new(inliner.finish(results.into_vec())?);
+    routines.of_functions.lock().insert(address, routine.clone());
+    Ok(routine)
+}
+
+/// One inlined copy of a body.
+struct Instance<'a> {
+    body: &'a Body,
+    /// Feeds, or a function's arguments.
+    given: FxHashMap<Port, Slot>,
+    added: Vec<Option<Added>>,
+    /// What every step must wait for: the control inputs of the call.
+    gate: Option<StepId>,
+}
+
+#[derive(Clone)]
+struct Added {
+    outputs: Slots,
+    /// What a control edge from the node waits for.
+    completion: Option<StepId>,
+}
+
+impl<'a> Instance<'a> {
+    fn new(body: &'a Body, gate: Option<StepId>) -> Self {
+        Self { body, given: FxHashMap::default(), added: vec![None; body.nodes().len()], gate }
+    }
+
+    fn needed(&self, ports: &[Port], nodes: &[NodeId]) -> Vec<NodeId> {
+        let producers = ports.iter().filter(|port| !self.given.contains_key(port)).map(|port| port.node);
+        producers.chain(nodes.iter().copied().filter(|&node| !self.is_replaced(node))).collect()
+    }
+
+    /// A control edge from a placeholder that is fed has nothing to wait for.
+    fn is_replaced(&self, node: NodeId) -> bool {
+        matches!(self.body[node].op.as_str(), "Placeholder" | "PlaceholderV2" | "_Arg")
+            && self.given.contains_key(&Port::new(node, 0))
+    }
+
+    fn slot(&self, port: Port) -> Slot {
+        let computed = || self.added[port.node].as_ref().expect("inputs are added first").outputs[port.index];
+        self.given.get(&port).copied().unwrap_or_else(computed)
+    }
+
+    fn completion(&self, node: NodeId) -> Option<StepId> {
+        self.added[node].as_ref()?.completion
+    }
+
+    /// The nodes that `roots` need, each after its inputs.
+    fn order(&self, mut roots: Vec<NodeId>) -> Result<Vec<NodeId>> {
+        #[derive(Clone, Copy, PartialEq)]
+        enum Visit {
+            New,
+            Open,
+            Done,
+        }
+        let mut visits = vec![Visit::New; self.added.len()];
+        let mut order = Vec::new();
+        roots.reverse();
+        let mut stack: Vec<_> = roots.into_iter().map(|root| (root, 0usize)).collect();
+        while let Some((id, edge)) = stack.pop() {
+            let node = &self.body[id];
+            match visits[id] {
+                Visit::Done => continue,
+                Visit::Open if edge == 0 => {
+                    return Err(bad_model!("the graph has a cycle").note("node", node));
+                }
+                _ => visits[id] = Visit::Open,
+            }
+            // Control inputs come first, so that an assertion precedes what it guards.
+            let next = match edge.checked_sub(node.control_inputs.len()).map(|input| node.inputs.get(input)) {
+                None => Some(node.control_inputs[edge]).filter(|&from| !self.is_replaced(from)),
+                Some(Some(port)) => (!self.given.contains_key(port)).then_some(port.node),
+                Some(None) => {
+                    visits[id] = Visit::Done;
+                    order.push(id);
+                    continue;
+                }
+            };
+            stack.push((id, edge + 1));
+            stack.extend(next.map(|next| (next, 0)));
+        }
+        Ok(order)
+    }
+}
+
+struct Inliner<'a> {
+    routines: &'a Routines,
+    routine: Routine,
+    /// Steps that run even if no result needs them.
+    required: Vec<StepId>,
+    /// Slots that hold a TF1 variable where its value is declared.
+    references: FxHashSet<Slot>,
+    callers: &'a mut Vec<Arc<Function>>,
+    node_count: usize,
+}
+
+impl<'a> Inliner<'a> {
+    fn new(routines: &'a Routines, arguments: &[DataType], callers: &'a mut Vec<Arc<Function>>) -> Self {
+        let slots = arguments.iter().map(|&ty| (ty, Source::Argument)).collect();
+        let routine = Routine { argument_count: arguments.len(), slots, ..Routine::default() };
+        Self {
+            routines,
+            routine,
+            required: Vec::new(),
+            references: FxHashSet::default(),
+            callers,
+            node_count: 0,
+        }
+    }
+
+    fn finish(mut self, results: Vec<Slot>) -> Result<Routine> {
+        self.routine.results = results;
+        Ok(prune(self.routine, self.required))
+    }
+
+    /// Returns the function's results, and the steps that make up its side effects.
+    fn add_function(
+        &mut self,
+        function: &Arc<Function>,
+        arguments: &[Slot],
+        gate: Option<StepId>,
+    ) -> Result<(Slots, Steps)> {
+        if self.callers.iter().any(|caller| caller.name == function.name) {
+            return Err(bad_model!("function {:?} calls itself", function.name));
+        }
+        if self.callers.len() == MAX_CALL_DEPTH {
+            return Err(bad_model!("functions are nested more than {MAX_CALL_DEPTH} deep"));
+        }
+        let body = &function.body;
+        let mut instance = Instance::new(body, gate);
+        instance.given.extend(zip(&function.args, arguments).map(|(&arg, &slot)| (Port::new(arg, 0), slot)));
+        let stateful = (function.args.len()..body.nodes().len()).filter(|&id| body[id].is_stateful());
+        let effects: Vec<_> = stateful.chain(function.control_results.iter().copied()).collect();
+        let roots = [instance.needed(&[], &effects), instance.needed(&function.results, &[])].concat();
+        self.callers.push(function.clone());
+        let outcome = self.add_body(&mut instance, roots, &|id| NodeRef::InFunction(function.clone(), id));
+        self.callers.pop();
+        outcome?;
+        let effects: Steps = effects.into_iter().filter_map(|id| instance.completion(id)).collect();
+        self.required.extend(&effects);
+        let results =
+            function.results.iter().map(|&port| self.value_of(instance.slot(port), &body[port.node], &[]));
+        Ok((results.collect(), effects))
+    }
+
+    fn add_body(
+        &mut self,
+        instance: &mut Instance,
+        roots: Vec<NodeId>,
+        refer: &dyn Fn(NodeId) -> NodeRef,
+    ) -> Result<()> {
+        self.node_count += instance.added.len();
+        if self.node_count > MAX_NODES {
+            let message = format!("with its functions inlined the graph has more than {MAX_NODES} nodes");
+            return Err(Error::new(ErrorKind::ResourceExhausted, message));
+        }
+        for id in instance.order(roots)? {
+            let node = &instance.body[id];
+            let added = self.add_node(instance, refer(id));
+            instance.added[id] = Some(added.map_err(|error| tk_value::blame(error, node, []))?);
+        }
+        Ok(())
+    }
+
+    fn add_node(&mut self, instance: &Instance, node: NodeRef) -> Result<Added> {
+        let mut after: Steps = node.control_inputs.iter().filter_map(|&id| instance.completion(id)).collect();
+        let is_free = after.is_empty();
+        after.extend(instance.gate);
+        let mut inputs: Slots = node.inputs.iter().map(|&port| instance.slot(port)).collect();
+        for (position, slot) in inputs.iter_mut().enumerate() {
+            if self.references.contains(slot) && !node.input_arg(position).is_some_and(|arg| arg.is_ref) {
+                *slot = self.value_of(*slot, &node, &after);
+            }
+        }
+        let fault = self.check(&node, &inputs).err();
+        if fault.is_none() {
+            if is_free && let Some(slot) = self.without_step(&node, &inputs)? {
+                return Ok(Added {
+                    outputs: [slot].into_iter().collect(),
+                    completion: self.routine.producer(slot),
+                });
+            }
+            if matches!(node.op.as_str(), "PartitionedCall" | "StatefulPartitionedCall") {
+                return self.add_call(&node, &inputs, after);
+            }
+        }
+        let control = if fault.is_none() { self.control(&node)?.map(Box::new) } else { None };
+        let mut types = node.output_types().unwrap_or_default();
+        types.resize(node.output_count, UNKNOWN);
+        let id = self.routine.push(node, inputs, after, &types);
+        let step = &mut self.routine.steps[id];
+        (step.control, step.fault) = (control, fault);
+        if step.node.def().is_ok_and(|def| def.outputs.iter().any(|arg| arg.is_ref)) {
+            let is_reference = |index| step.node.output_arg(index).is_some_and(|arg| arg.is_ref);
+            self.references
+                .extend(step.outputs.clone().filter(|slot| is_reference(slot - step.outputs.start)));
+        }
+        Ok(Added { outputs: step.outputs.clone().collect(), completion: Some(id) })
+    }
+
+    fn check(&self, node: &Node, inputs: &[Slot]) -> Result<()> {
+        node.validate()?;
+        for (position, (expected, &slot)) in zip(node.input_types()?, inputs).enumerate() {
+            let given = self.routine.slots[slot].0;
+            let name = || node.input_arg(position).map_or("", |arg| &arg.name);
+            ensure!(
+                given == expected || given == UNKNOWN,
+                "input `{}` must be {expected}, but is {given}",
+                name()
+            );
+        }
+        Ok(())
+    }
+
+    /// The output of a node that needs no work.
+    fn without_step(&mut self, node: &Node, inputs: &[Slot]) -> Result<Option<Slot>> {
+        let (ty, source) = match node.op.as_str() {
+            "Identity" if !self.is_branch(inputs[0]) => return Ok(Some(inputs[0])),
+            "Const" => {
+                let (ty, literal) = (node.attr("dtype")?, node.attr::<&Literal>("value")?);
+                if !literal.shape().is_ok_and(|shape| ty == DataType::from(shape.dtype())) {
+                    return Ok(None);
+                }
+                (ty, Source::Literal(literal.clone()))
+            }
+            "VarHandleOp" | "Variable" | "VariableV2"
+                if ResourceName::of(node, true)? != ResourceName::Anonymous =>
+            {
+                if node.op != "VarHandleOp" {
+                    self.references.insert(self.routine.slots.len());
+                }
+                (node.output_types()?[0], Source::Variable(Variable::of(node, &self.routines.resources)?))
+            }
+            _ => return Ok(None),
+        };
+        self.routine.slots.push((ty, source));
+        Ok(Some(self.routine.slots.len() - 1))
+    }
+
+    /// A control edge from the identity of a `Switch` output tells which side a node is on.
+    fn is_branch(&self, slot: Slot) -> bool {
+        self.routine.producer(slot).is_some_and(|step| self.routine.steps[step].node.op.ends_with("Switch"))
+    }
+
+    fn add_call(&mut self, node: &Node, inputs: &[Slot], after: Steps) -> Result<Added> {
+        let function = self.routines.graph.library.function(node.attr("f")?)?;
+        check_signature(&function, &node.input_types()?, Some(&node.output_types()?))?;
+        let gate = (!after.is_empty()).then(|| self.join(node, after));
+        let (mut outputs, mut effects) = self.add_function(&function, inputs, gate)?;
+        if let Some(gate) = gate {
+            for slot in &mut outputs {
+                if self.routine.producer(*slot).is_none_or(|step| step < gate) {
+                    *slot = self.add_unary("Identity", "T", *slot, node, &[gate]);
+                }
+            }
+        }
+        // A call has not finished until its arguments are there and its side effects are over.
+        effects.extend(
+            inputs.iter().chain(&outputs).filter_map(|&slot| self.routine.producer(slot)).chain(gate),
+        );
+        Ok(Added { outputs, completion: Some(self.join(node, effects)) })
+    }
+
+    fn control(&mut self, node: &Node) -> Result<Option<Control>> {
+        let op = node.op.trim_start_matches("Stateless").trim_start_matches("Xla");
+        if !matches!(op, "While" | "If" | "Case") {
+            return Ok(None);
+        }
+        let (inputs, outputs) = (node.input_types()?, node.output_types()?);
+        let arguments = if op == "While" { &inputs[..] } else { &inputs[1..] };
+        let mut routine = |reference, results| {
+            check_signature(&*self.routines.graph.library.function(reference)?, arguments, results)?;
+            function(self.routines, reference, self.callers)
+        };
+        Ok(Some(match op {
+            "While" => {
+                let condition = routine(node.attr("cond")?, None)?;
+                ensure!(condition.results.len() == 1, "a loop's condition must have one result");
+                Control::While { condition, body: routine(node.attr("body")?, Some(&outputs))? }
+            }
+            "If" => Control::If {
+                then: routine(node.attr("then_branch")?, Some(&outputs))?,
+                otherwise: routine(node.attr("else_branch")?, Some(&outputs))?,
+            },
+            _ => {
+                let branches = node.attr::<Vec<&FuncRef>>("branches")?.into_iter();
+                Control::Case {
+                    branches: branches
+                        .map(|branch| routine(branch, Some(&outputs)))
+                        .collect::<Result<_>>()?,
+                }
+            }
+        }))
+    }
+
+    /// Reads the slot if it holds a reference.
+    fn value_of(&mut self, slot: Slot, user: &Node, after: &[StepId]) -> Slot {
+        match self.references.contains(&slot) {
+            true => self.add_unary("ReadVariableOp", "dtype", slot, user, after),
+            false => slot,
+        }
+    }
+
+    fn add_unary(&mut self, op: &str, type_attr: &str, input: Slot, like: &Node, after: &[StepId]) -> Slot {
+        let ty = self.routine.slots[input].0;
+        let node = NodeRef::like(like, op, Attrs::new().with(type_attr, ty));
+        let id = self.routine.push(node, [input].into_iter().collect(), after.into(), &[ty]);
+        self.routine.steps[id].outputs.start
+    }
+
+    fn join(&mut self, like: &Node, after: Steps) -> StepId {
+        self.routine.push(NodeRef::like(like, "NoOp", Attrs::new()), Slots::new(), after, &[])
+    }
+}
+
+impl NodeRef {
+    /// A node that does part of the work of another, whose name and device it has.
+    pub(super) fn like(other: &Node, op: &str, attrs: Attrs) -> Self {
+        let mut node = Node::new(other.name.clone(), op, Vec::new(), attrs);
+        node.device.clone_from(&other.device);
+        Self::Made(Arc::new(node))
+    }
+}
+
+impl Routine {
+    pub(super) fn push(
+        &mut self,
+        node: NodeRef,
+        inputs: Slots,
+        after: Steps,
+        outputs: &[DataType],
+    ) -> StepId {
+        let (id, first) = (self.steps.len(), self.slots.len());
+        self.slots.extend(outputs.iter().map(|&ty| (ty, Source::Step(id))));
+        let (outputs, rule) = (first..self.slots.len(), Registry::standard().rule(&node.op));
+        self.steps.push(Step { node, inputs, after, outputs, rule, control: None, fault: None });
+        id
+    }
+}
+
+fn check_signature(function: &Function, arguments: &[DataType], results: Option<&[DataType]>) -> Result<()> {
+    let differs = |verb, own: &[DataType], given: &[DataType]| {
+        let list = |types: &[DataType]| itertools::join(types, ", ");
+        Err(invalid!("function {:?} {verb} ({}), not ({})", function.name, list(own), list(given)))
+    };
+    match results {
+        _ if function.arg_types != arguments => differs("takes", &function.arg_types, arguments),
+        Some(results) if function.result_types != results => {
+            differs("returns", &function.result_types, results)
+        }
+        _ => Ok(()),
+    }
+}

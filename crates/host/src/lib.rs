@@ -1,0 +1,13 @@
+//! The ops that have no compiled form. Internal to Tensorkiln.
+//!
+//! An op is one function over a [`Call`] and one row in its family's module under `ops`.
+#![forbid(unsafe_code)]
+
+mod call;
+mod files;
+mod ops;
+mod registry;
+
+pub use call::{Call, Host};
+pub use files::Files;
+pub use registry::{Kernel, Registry};

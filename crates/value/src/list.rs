@@ -1,0 +1,50 @@
+use std::iter::zip;
+
+use tk_error::{Result, ensure, invalid};
+use tk_graph::{DataType, PartialShape};
+use tk_tensor::{DType, MAX_RANK, Tensor};
+
+use crate::Value;
+
+/// A `TensorList`.
+#[derive(Clone)]
+pub struct List {
+    pub dtype: DataType,
+    pub element_shape: PartialShape,
+    /// An item that was never set reads as zeros.
+    pub items: Vec<Option<Value>>,
+    pub max_len: Option<usize>,
+}
+
+/// Reads an `element_shape` input: the scalar -1 for an unknown rank, or a vector with -1 for unknown sizes.
+pub fn shape_from_tensor(tensor: &Tensor) -> Result<PartialShape> {
+    ensure!(tensor.rank() <= 1 && tensor.len() <= MAX_RANK, "{} cannot be an element shape", tensor.shape());
+    let sizes = tensor.to_i64s()?;
+    if tensor.rank() == 0 {
+        ensure!(sizes == [-1], "the only scalar element shape is -1, not {}", sizes[0]);
+        return Ok(PartialShape::UNKNOWN);
+    }
+    ensure!(sizes.iter().all(|&size| size >= -1), "the element shape {sizes:?} has a size below -1");
+    Ok(PartialShape(Some(sizes.into_iter().map(|size| size.try_into().ok()).collect())))
+}
+
+/// The inverse of [`shape_from_tensor`].
+pub fn shape_to_tensor(shape: &PartialShape, dtype: DType) -> Result<Tensor> {
+    let Some(dims) = shape.dims() else { return Tensor::from_i64s(dtype, &[], &[-1]) };
+    let sizes: Vec<_> = dims.iter().map(|size| size.map_or(-1, |size| size as i64)).collect();
+    Tensor::from_i64s(dtype, &[sizes.len()], &sizes)
+}
+
+/// Everything that either shape tells.
+pub fn merge_shapes(a: &PartialShape, b: &PartialShape) -> Result<PartialShape> {
+    match (a.dims(), b.dims()) {
+        (None, _) => Ok(b.clone()),
+        (_, None) => Ok(a.clone()),
+        (Some(x), Some(y))
+            if x.len() == y.len() && zip(x, y).all(|(x, y)| x == y || x.is_none() || y.is_none()) =>
+        {
+            Ok(PartialShape(Some(zip(x, y).map(|(x, y)| x.or(*y)).collect())))
+        }
+        _ => Err(invalid!("the element shapes {a} and {b} are incompatible")),
+    }
+}
