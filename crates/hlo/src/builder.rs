@@ -1,5 +1,6 @@
 //! Building computations. Every method infers its result's shape, and refuses operands that do not fit.
 
+mod algorithms;
 mod arithmetic;
 mod general;
 mod known;

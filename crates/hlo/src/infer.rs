@@ -31,6 +31,7 @@ pub(crate) fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
             results.into_iter().next().ok_or_else(|| invalid!("a case needs a branch"))
         }
         (Op::Check(spec), [condition, shown @ ..]) => check(spec, condition, shown).map(|()| smallvec![]),
+        (Op::Algorithm(algorithm), _) => Ok(algorithm.result_shapes(operands)?.into()),
         (Op::Send { .. }, [_]) => Ok(smallvec![]),
         _ => Ok(smallvec![result_shape(op, operands)?]),
     }

@@ -35,6 +35,9 @@ pub fn evaluate(op: &Op, operands: &[Tensor], results: &[Shape]) -> Result<Vec<T
 
 /// As [`evaluate`], but an update or a scatter writes into its first operand if nothing else holds it.
 pub fn evaluate_owned(op: &Op, operands: Vec<Tensor>, results: &[Shape]) -> Result<Vec<Tensor>> {
+    if let Op::Algorithm(algorithm) = op {
+        return algorithm.evaluate(&operands);
+    }
     match results {
         [shape] if shape.is_empty() => Ok(vec![Tensor::zeros(shape.clone())?]),
         [shape] => Ok(vec![single_result(op, operands, shape)?]),

@@ -18,6 +18,7 @@ pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
 pub use interpreter::{evaluate, evaluate_owned, interpret};
 pub use op::*;
+pub use tk_algorithms::*;
 pub use verify::verify;
 
 use tk_error::Result;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tk_tensor::{DType, Dims, Shape, Tensor};
 
-use crate::{Check, Computation};
+use crate::{Algorithm, Check, Computation};
 
 pub type ChannelName = Arc<str>;
 
@@ -100,6 +100,8 @@ pub enum Op {
     Dot,
     /// `(input [N, spatial.., C], filter [spatial.., C / groups, O])` gives `[N, spatial.., O]`.
     Conv(Convolution),
+    /// Sorts, scans, transforms, factorisations and the like, which back ends call as a library.
+    Algorithm(Algorithm),
 
     /// The operands are the first state. `condition` maps a state to a `bool` scalar, `body` to the next state.
     While {

@@ -5,7 +5,9 @@ mod bodies;
 mod gather;
 mod precision;
 mod products;
+mod reduce;
 mod scatter;
+mod sort;
 mod windows;
 
 use itertools::Itertools;

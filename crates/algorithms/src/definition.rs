@@ -1,0 +1,129 @@
+//! Each variant's comment is its definition. `B..` stands for leading axes whose entries are independent.
+//!
+//! Only the ops that compare elements accept 16-bit floats; the IR's builder widens them for the others.
+
+/// An op with an algorithm of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    /// Removes `axis`, giving the `i64` index of the first element that would be sorted first. NaN never is, and
+    /// the index is 0 if no element comes before the type's last finite value.
+    ArgReduce {
+        direction: Direction,
+        axis: usize,
+    },
+    Scan(Scan),
+    /// Permutes the last axis of all operands alike. The first ones are the keys, most significant first. It is
+    /// stable; the zeros are equal, and a NaN lies beyond the infinity of its sign.
+    Sort {
+        keys: Vec<Direction>,
+    },
+    /// `[B.., N]` gives the first `k` elements that `Sort` would, and their `i64` indices.
+    TopK {
+        k: usize,
+        direction: Direction,
+    },
+    /// `(sorted [B.., N], values [B.., M])` gives `i64[B.., M]`: where bisection would insert each value, before
+    /// the elements equal to it or after them.
+    SearchSorted {
+        after_equal: bool,
+    },
+    /// The discrete Fourier transform of `length` points along the last axis.
+    Fft {
+        kind: FftKind,
+        length: usize,
+    },
+    Matrix(MatrixOp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    Ascending,
+    Descending,
+}
+
+/// Each element becomes the fold of those up to it along `axis`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scan {
+    pub fold: Fold,
+    pub axis: usize,
+    /// Starts from the axis's end.
+    pub reverse: bool,
+    /// Leaves out the element itself.
+    pub exclusive: bool,
+}
+
+/// Integers wrap, and NaN spreads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fold {
+    Sum,
+    Product,
+    Max,
+    Min,
+    LogSumExp,
+}
+
+/// The inverses divide by the length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FftKind {
+    Forward,
+    Inverse,
+    /// From real points to the first `length / 2 + 1` frequencies.
+    Real,
+    /// Back to real points. Imaginary parts that must be zero for that are ignored.
+    InverseReal,
+}
+
+impl FftKind {
+    /// The sizes of the operand's last axis and the result's, for `length` points.
+    pub fn sizes(self, length: usize) -> (usize, usize) {
+        let frequencies = if length == 0 { 0 } else { length / 2 + 1 };
+        match self {
+            Self::Forward | Self::Inverse => (length, length),
+            Self::Real => (length, frequencies),
+            Self::InverseReal => (frequencies, length),
+        }
+    }
+}
+
+/// An op on the matrices `[B.., M, N]` of a float or complex array. `K` is the smaller of `M` and `N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatrixOp {
+    /// The lower factor of a Hermitian matrix, whose lower triangle is read. That triangle of the result is NaN if
+    /// the matrix is not positive definite.
+    Cholesky,
+    /// `(a [B.., M, M], b [B.., M, N])` gives the `x` of `a x = b`. One triangle of `a` is read.
+    TriangularSolve { lower: bool, unit_diagonal: bool },
+    /// Elimination with row pivots. Gives both factors in one matrix, without the lower one's unit diagonal; the
+    /// `i32[B.., K]` row that each step swapped in; and the `i32[B.., M]` row of the operand that ends in each place.
+    Lu,
+    /// Gives `R` with the Householder vectors below its diagonal, and their scales `[B.., K]`, as LAPACK's `geqrf`.
+    Qr,
+    /// `(vectors, scales)` as from `Qr` give the first `columns` columns of `Q`.
+    HouseholderProduct { columns: usize },
+    /// The real, ascending eigenvalues of a Hermitian matrix, whose lower triangle is read, and with `vectors` a
+    /// matrix of eigenvectors as columns. They are NaN if the triangle is not finite.
+    Eigh { vectors: bool },
+    /// The real, descending singular values `s [B.., K]`, and the `u` and `v` of `u diag(s) adjoint(v)` if asked
+    /// for. They are NaN if the matrix is not finite.
+    Svd { vectors: SingularVectors },
+    /// `(diagonals [B.., 3, M], b [B.., M, N])` gives the `x` of `a x = b`, or NaN if a pivot is zero. Column `i`
+    /// of `diagonals` is row `i` of `a` from right to left.
+    TridiagonalSolve { pivoting: Pivoting },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SingularVectors {
+    None,
+    /// `K` columns in each matrix.
+    Thin,
+    /// Square matrices.
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pivoting {
+    None,
+    Partial,
+    /// Partial, and a pivot that is zero or too small to divide by is moved away from zero.
+    Perturbed,
+}
