@@ -11,6 +11,8 @@ pub mod elementwise;
 mod infer;
 mod interpreter;
 mod op;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod verify;
 
 pub use builder::*;
