@@ -4,7 +4,6 @@
 //! steps, and each is lowered for the shapes of one call. An op's lowering is one function over a [`Lowering`] and
 //! one row in its family's module under `ops`.
 #![forbid(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 mod lowering;
 mod ops;
@@ -15,4 +14,5 @@ mod trace;
 pub use lowering::{Lowering, normalize_axis};
 pub use registry::{Registry, Rule};
 pub use routine::{Control, NodeRef, Routine, Routines, Slot, Source, Step, StepId};
-pub use trace::*;
+pub use trace::lowered::{Argument, Array, Export, Guard, Lowered, StepCost, VariableUse, Write};
+pub use trace::{Input, Obstacle, Outcome, Symbol, lower_cluster};

@@ -1,11 +1,13 @@
 //! One module for each family of ops.
 
 mod basic;
+mod control;
 mod variable;
 
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
     basic::register(ops);
+    control::register(ops);
     variable::register(ops);
 }

@@ -29,6 +29,8 @@ pub struct Routine {
     pub slots: Vec<(DataType, Source)>,
     pub steps: Vec<Step>,
     pub results: Vec<Slot>,
+    /// For each result, whether it is the argument of the same number: in a loop's body, an invariant.
+    pub unchanged: Vec<bool>,
 }
 
 /// Where a slot's value comes from.
@@ -66,6 +68,13 @@ pub enum Control {
     Case { branches: Vec<Arc<Routine>> },
 }
 
+impl Step {
+    /// Whether the outputs are the inputs, so that the step can run anywhere for free.
+    pub fn only_forwards(&self) -> bool {
+        self.fault.is_none() && matches!(self.node.op.as_str(), "Identity" | "IdentityN" | "NoOp")
+    }
+}
+
 impl Control {
     pub fn routines(&self) -> Vec<&Arc<Routine>> {
         match self {
@@ -82,6 +91,24 @@ impl Routine {
             Source::Step(step) => Some(step),
             _ => None,
         }
+    }
+
+    fn find_unchanged(&mut self) {
+        let mut origins: Vec<Slot> = (0..self.slots.len()).collect();
+        for step in &self.steps {
+            for (position, (output, &input)) in step.outputs.clone().zip(&step.inputs).enumerate() {
+                let passes = match step.control.as_deref() {
+                    Some(Control::While { body, .. }) => body.unchanged[position],
+                    _ => step.only_forwards(),
+                };
+                if passes {
+                    origins[output] = origins[input];
+                }
+            }
+        }
+        let unchanged =
+            |(position, &slot): (usize, &Slot)| position < self.argument_count && origins[slot] == position;
+        self.unchanged = self.results.iter().enumerate().map(unchanged).collect();
     }
 
     /// The steps that must run before this one, by data or control edges.

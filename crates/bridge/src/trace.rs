@@ -1,18 +1,22 @@
 //! Lowering steps one after another, while tracking what the code assumes and what stops it from being compiled.
 
+mod cluster;
 mod dependence;
+mod export;
 mod extract;
+pub(crate) mod lowered;
 mod scope;
 mod symbol;
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+pub use cluster::{Input, Outcome, lower_cluster};
+use lowered::Guard;
+use rustc_hash::FxHashMap;
 pub(crate) use scope::Region;
 use scope::Scope;
 use smallvec::{SmallVec, smallvec};
-pub(crate) use symbol::ListSymbol;
-pub use symbol::Symbol;
+pub use symbol::{ListSymbol, Symbol};
 use tk_error::{Error, Result, bad_model, ensure, internal, unsupported};
 use tk_graph::{DataType, Literal};
 use tk_hlo::{Builder, Op, Value};
@@ -33,6 +37,15 @@ pub enum Obstacle {
     Host(&'static str),
 }
 
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::NeedsValue => "its shape depends on a value that is computed from data",
+            Self::Host(reason) => reason,
+        })
+    }
+}
+
 /// The values of a routine's slots.
 type Bindings = FxHashMap<Slot, Symbol>;
 
@@ -45,8 +58,8 @@ pub(crate) struct Tracer {
     outer: Vec<Builder>,
     /// The cluster's inputs in this call.
     inputs: Vec<tk_value::Value>,
-    /// The inputs whose values the code depends on.
-    pinned: FxHashSet<usize>,
+    /// What the code assumes of each.
+    guards: Vec<Guard>,
     /// Variables whose values are constants in the code.
     baked: Vec<Arc<Variable>>,
     /// Other variables, with the shapes that the code assumes; none for one that is not initialised.
@@ -61,10 +74,7 @@ pub(crate) struct Tracer {
 impl Tracer {
     pub fn obstruct(&mut self, obstacle: Obstacle) -> Error {
         self.obstacle = Some(obstacle);
-        match obstacle {
-            Obstacle::NeedsValue => unsupported!("the node needs a value that is not known when compiling"),
-            Obstacle::Host(reason) => unsupported!("the node cannot be compiled: {reason}"),
-        }
+        unsupported!("the node cannot be compiled: {obstacle}")
     }
 
     /// What caused the error that was just returned, if it was no fault of the model's.

@@ -9,7 +9,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-pub use list::{List, merge_shapes, shape_from_tensor, shape_to_tensor};
+pub use list::{List, copy_into, merge_shapes, shape_from_tensor, shape_to_tensor};
 pub use resource::{Resource, ResourceName, Resources};
 use tk_error::{Error, Result, invalid};
 use tk_graph::{DataType, Node};

@@ -1,10 +1,12 @@
 use std::iter::zip;
 
-use tk_error::{Result, ensure, invalid};
+use tk_error::{Error, ErrorKind, Result, ensure, invalid};
 use tk_graph::{DataType, PartialShape};
-use tk_tensor::{DType, MAX_RANK, Tensor};
+use tk_tensor::{DType, MAX_RANK, Shape, Tensor, with_element};
 
 use crate::Value;
+
+const MAX_LEN: usize = 1 << 24;
 
 /// A `TensorList`.
 #[derive(Clone)]
@@ -14,6 +16,42 @@ pub struct List {
     /// An item that was never set reads as zeros.
     pub items: Vec<Option<Value>>,
     pub max_len: Option<usize>,
+}
+
+impl List {
+    /// Drops items, or adds some that are not set.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        if len > MAX_LEN {
+            return Err(Error::new(
+                ErrorKind::ResourceExhausted,
+                format!("a list of {len} items is too long; the limit is {MAX_LEN}"),
+            ));
+        }
+        self.items.resize(len, None);
+        Ok(())
+    }
+
+    /// Joins items into one tensor of `shape`, whose first axis counts them. One that is not set gives zeros.
+    pub fn stack<'a>(items: impl IntoIterator<Item = &'a Option<Value>>, shape: Shape) -> Result<Tensor> {
+        let item_shape = Shape::new(shape.dtype(), &shape.dims()[1..])?;
+        let mut stacked = Tensor::zeros(shape)?;
+        for (index, item) in items.into_iter().enumerate() {
+            let Some(item) = item.as_ref().map(Value::as_tensor).transpose()? else { continue };
+            ensure!(
+                *item.shape() == item_shape,
+                "item {index} is {}, where {item_shape} is needed",
+                item.shape()
+            );
+            copy_into(&mut stacked, index * item_shape.len(), item)?;
+        }
+        Ok(stacked)
+    }
+}
+
+/// Overwrites the elements from row-major position `start` on.
+pub fn copy_into(target: &mut Tensor, start: usize, source: &Tensor) -> Result<()> {
+    with_element!(target.dtype(), T => target.as_mut_slice::<T>()?[start..][..source.len()].clone_from_slice(source.as_slice()?));
+    Ok(())
 }
 
 /// Reads an `element_shape` input: the scalar -1 for an unknown rank, or a vector with -1 for unknown sizes.

@@ -18,5 +18,6 @@ pub(super) fn prune(mut routine: Routine, required: Vec<StepId>) -> Routine {
         step.after.iter_mut().for_each(|earlier| *earlier = renumbered[*earlier]);
         step.outputs.clone().for_each(|slot| routine.slots[slot].1 = Source::Step(id));
     }
+    routine.find_unchanged();
     routine
 }

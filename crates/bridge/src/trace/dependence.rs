@@ -5,6 +5,7 @@ use tk_hlo::{Builder, Instruction, Isolated, Op, Value};
 use tk_tensor::Tensor;
 
 use super::extract::extract;
+use super::lowered::Guard;
 use super::scope::Parameter;
 use super::{Obstacle, Tracer};
 
@@ -108,13 +109,14 @@ impl Tracer {
             match self.scopes[depth].parameters[index] {
                 Parameter::Captured(outer, _) => self.compute(current, depth - 1, outer)?,
                 Parameter::Input(input) => {
-                    self.pinned.insert(input);
-                    self.inputs[input].as_tensor()?.clone().detached()?
+                    let tensor = self.inputs[input].as_tensor()?.clone().detached()?;
+                    self.guards[input] = Guard::Equal(tensor.clone());
+                    tensor
                 }
                 _ => return Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
             }
         } else {
-            let part = extract(ir, &[value], Vec::new(), |value| computed.contains_key(&value))?;
+            let part = extract(ir, &[value], Vec::new(), Vec::new(), |value| computed.contains_key(&value))?;
             let arguments = part.parameters.iter().map(|&needed| self.compute(current, depth, needed));
             let arguments = arguments.collect::<Result<Vec<_>>>()?;
             let results = tk_hlo::interpret(&part.computation, &arguments, &Isolated)?;

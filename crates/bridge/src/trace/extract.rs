@@ -10,18 +10,19 @@ pub(super) struct Extract {
     pub parameters: Vec<Value>,
 }
 
-/// Copies what `results` need, along with the instructions at `positions`. The original's parameters, and the
-/// values for which `stop` holds, become parameters where they are needed.
+/// Copies `results`, the values in `pending`, the instructions at `positions`, and all that those need. The
+/// original's parameters, and the values for which `stop` holds, become parameters.
 pub(super) fn extract(
     from: &Computation,
     results: &[Value],
+    mut pending: Vec<Value>,
     mut positions: Vec<usize>,
     stop: impl Fn(Value) -> bool,
 ) -> Result<Extract> {
     let mut ir = Builder::new();
     let mut parameters = Vec::new();
     let mut copies: FxHashMap<Value, Option<Value>> = FxHashMap::default();
-    let mut pending = results.to_vec();
+    pending.extend(results);
     pending.extend(positions.iter().flat_map(|&position| &from.instructions()[position].operands));
     while let Some(value) = pending.pop() {
         if copies.insert(value, None).is_some() {

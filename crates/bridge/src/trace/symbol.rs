@@ -54,6 +54,34 @@ impl Symbol {
         }
     }
 
+    /// Appends the symbol's arrays, in the order in which [`Self::map`] visits them.
+    pub(crate) fn collect_arrays(&self, arrays: &mut Vec<Value>) {
+        match self {
+            Self::Tensor(value) => arrays.push(*value),
+            Self::List(list) => arrays.extend(list.items),
+            Self::Optional(parts) => parts.iter().flatten().for_each(|part| part.collect_arrays(arrays)),
+            Self::Variable(_) | Self::Opaque(_) => {}
+        }
+    }
+
+    /// Whether two symbols, each of its own builder, differ only in their arrays' elements.
+    pub(crate) fn has_form_of(&self, ir: &Builder, other: &Self, other_ir: &Builder) -> bool {
+        match (self, other) {
+            (Self::Tensor(a), Self::Tensor(b)) => ir.shape(*a) == other_ir.shape(*b),
+            (Self::Variable(a), Self::Variable(b)) => Arc::ptr_eq(a, b),
+            (Self::List(a), Self::List(b)) => {
+                ListSymbol { items: b.items, ..*a.clone() } == **b
+                    && a.items.map(|items| ir.shape(items)) == b.items.map(|items| other_ir.shape(items))
+            }
+            (Self::Optional(None), Self::Optional(None)) => true,
+            (Self::Optional(Some(a)), Self::Optional(Some(b))) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.has_form_of(ir, b, other_ir))
+            }
+            (Self::Opaque(a), Self::Opaque(b)) => a == b,
+            _ => false,
+        }
+    }
+
     /// The same symbol with each of its arrays replaced, in a fixed order.
     pub(crate) fn map(&self, replace: &mut dyn FnMut(Value) -> Result<Value>) -> Result<Self> {
         Ok(match self {

@@ -1,0 +1,179 @@
+//! Steps that are compiled together, once for each set of shapes.
+
+mod cache;
+mod code;
+mod specialization;
+
+use std::iter::zip;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use cache::Cache;
+use code::Code;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use specialization::Specialization;
+use tk_bridge::{Input, Lowered, Outcome, Slot, Source, StepId, lower_cluster};
+use tk_error::Result;
+use tk_value::Variable;
+
+use crate::frame::{Frame, Place};
+use crate::plan::{Action, Marks, Plan, Run, partition};
+
+/// With no more work than this, interpreting a cluster once is quicker than compiling it.
+const LIGHT_WORK: usize = 1 << 14;
+
+/// One call of a loop whose shapes grow goes through many specialisations.
+const LOOP_CAPACITY_FACTOR: usize = 8;
+
+pub(crate) struct Cluster {
+    steps: Vec<StepId>,
+    inputs: Vec<(Slot, Place)>,
+    outputs: Vec<(Slot, Place)>,
+    /// Inputs that nothing later needs.
+    released: Vec<(Slot, Place)>,
+    depth: usize,
+    cache: Cache,
+    /// A hash of each step's shapes when the cluster was first lowered. Its lock is held while lowering.
+    first_shapes: Mutex<Vec<u64>>,
+    /// What runs instead, for good, once the cluster has been cut.
+    parts: OnceLock<Vec<Action>>,
+}
+
+impl Cluster {
+    /// `needed` has the slots that are used after the cluster, and then those that are used from it on.
+    pub fn new(plan: &Plan, steps: Vec<StepId>, depth: usize, needed: &mut FxHashSet<Slot>) -> Self {
+        let routine = &*plan.routine;
+        let placed = |slot| (slot, plan.place(slot));
+        let members = || steps.iter().map(|&step| &routine.steps[step]);
+        let outputs = members()
+            .flat_map(|step| step.outputs.clone())
+            .filter(|slot| needed.remove(slot))
+            .map(placed)
+            .collect();
+        let is_input = |&slot: &Slot| match routine.slots[slot].1 {
+            Source::Argument => true,
+            Source::Step(producer) => steps.binary_search(&producer).is_err(),
+            Source::Literal(_) | Source::Variable(_) => false,
+        };
+        let inputs = members()
+            .flat_map(|step| step.inputs.iter().copied())
+            .filter(is_input)
+            .unique()
+            .map(placed)
+            .collect_vec();
+        let released = inputs.iter().copied().filter(|&(slot, _)| needed.insert(slot)).collect();
+        Self {
+            steps,
+            inputs,
+            outputs,
+            released,
+            depth,
+            cache: Cache::default(),
+            first_shapes: Mutex::default(),
+            parts: OnceLock::new(),
+        }
+    }
+
+    pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {
+        loop {
+            if let Some(parts) = self.parts.get() {
+                return plan.run_actions(parts, frame, run);
+            }
+            let found = match self.cache.find(|known| known.fits(self, frame)) {
+                None => self.specialize(plan, frame, run)?,
+                found => found,
+            };
+            if let Some(specialization) = found
+                && specialization.run(self, frame, run)?
+            {
+                self.released.iter().for_each(|&(_, place)| frame.release(place));
+                return Ok(());
+            }
+        }
+    }
+
+    /// Lowers the cluster for the values in the frame, or else cuts it.
+    #[cold]
+    fn specialize(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Option<Arc<Specialization>>> {
+        let mut first_shapes = self.first_shapes.lock();
+        let found = self.cache.find(|known| known.fits(self, frame));
+        if found.is_some() || self.parts.get().is_some() {
+            return Ok(found);
+        }
+        let input = |&(slot, place)| Input {
+            slot,
+            value: &frame.get(place).value,
+            is_fixed: frame.get(place).is_fixed,
+        };
+        let inputs = self.inputs.iter().map(input).collect_vec();
+        let outputs = self.outputs.iter().map(|&(slot, _)| slot).collect_vec();
+        let (shared, epoch) = (run.shared, Variable::epoch());
+        let last_node = &*plan.routine.steps[self.steps[self.steps.len() - 1]].node;
+        tracing::debug!(
+            "lowering {} nodes up to {last_node} for {}",
+            self.steps.len(),
+            inputs.iter().map(|input| input.value).format(", ")
+        );
+        shared.lowerings.fetch_add(1, Ordering::Relaxed);
+        let mut marks = Marks { depth: self.depth + 1, ..Marks::default() };
+        match lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs)? {
+            Outcome::Obstructed(obstacles) => {
+                for (step, obstacle) in &obstacles {
+                    tracing::debug!("cutting at {}: {obstacle}", *plan.routine.steps[*step].node);
+                }
+                marks.obstacles.extend(obstacles);
+            }
+            Outcome::Lowered(mut lowered) => {
+                marks.apart = self.steps_to_keep_apart(&lowered, &first_shapes);
+                if marks.apart.is_empty() {
+                    let is_first = first_shapes.is_empty();
+                    if is_first {
+                        *first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
+                    }
+                    let code = lowered.program.take().map(|program| match lowered.has_strings {
+                        true => Code::interpreted(program),
+                        false if !is_first && lowered.work <= LIGHT_WORK => Code::compiled_if_reused(program),
+                        false => Code::compiled(program, shared),
+                    });
+                    let specialization = Arc::new(Specialization::new(*lowered, code.transpose()?, epoch));
+                    let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
+                    self.cache
+                        .insert(specialization.clone(), shared.options.cache_capacity.saturating_mul(factor));
+                    return Ok(Some(specialization));
+                }
+                tracing::debug!(
+                    "keeping {} nodes on strings or with varying shapes apart",
+                    marks.apart.len()
+                );
+            }
+        }
+        let released: FxHashSet<_> = self.released.iter().collect();
+        let kept = self.inputs.iter().filter(|input| !released.contains(input));
+        let needed = kept.chain(&self.outputs).map(|&(slot, _)| slot).collect();
+        self.parts.get_or_init(|| partition(shared, plan, &self.steps, &marks, needed));
+        self.cache.clear();
+        Ok(None)
+    }
+
+    /// Heavy work must neither go to the interpreter with strings, nor be compiled again for shapes that it does
+    /// not see.
+    fn steps_to_keep_apart(&self, lowered: &Lowered, first_shapes: &[u64]) -> FxHashSet<StepId> {
+        let separate = |is_apart: &dyn Fn(usize) -> bool, least_work: usize| {
+            let (apart, rest): (Vec<_>, Vec<_>) =
+                (0..self.steps.len()).partition(|&position| is_apart(position));
+            let work =
+                rest.iter().map(|&position| lowered.costs[position].work).fold(0, usize::saturating_add);
+            (work > least_work && !apart.is_empty())
+                .then(|| apart.into_iter().map(|position| self.steps[position]).collect())
+        };
+        let on_strings =
+            || separate(&|position| lowered.has_strings && lowered.costs[position].has_strings, LIGHT_WORK);
+        let varies: Vec<_> =
+            zip(&lowered.costs, first_shapes).map(|(cost, &first)| cost.shapes != first).collect();
+        let varying =
+            || separate(&|position| varies.get(position) == Some(&true), LIGHT_WORK.max(lowered.work / 2));
+        on_strings().or_else(varying).unwrap_or_default()
+    }
+}

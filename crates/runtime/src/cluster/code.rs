@@ -1,0 +1,55 @@
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tk_device::{Backend, Executable, Interpreter, Program};
+use tk_error::Result;
+
+use crate::session::Shared;
+
+/// How often a light program is interpreted before it counts as reused.
+const TRIAL_RUNS: u32 = 2;
+
+pub(super) enum Code {
+    Final(Box<dyn Executable>),
+    OnTrial(Box<Trial>),
+}
+
+/// A light program whose shapes may never come again.
+pub(super) struct Trial {
+    program: Program,
+    runs: AtomicU32,
+    compiled: OnceLock<Result<Box<dyn Executable>>>,
+}
+
+impl Code {
+    pub fn compiled(program: Program, shared: &Shared) -> Result<Self> {
+        compile(program, shared).map(Self::Final)
+    }
+
+    pub fn interpreted(program: Program) -> Result<Self> {
+        Interpreter.compile(program).map(Self::Final)
+    }
+
+    pub fn compiled_if_reused(program: Program) -> Result<Self> {
+        Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: OnceLock::new() })))
+    }
+
+    /// Calls `run` with the executable for this run.
+    #[inline]
+    pub fn with<T>(&self, shared: &Shared, run: impl FnOnce(&dyn Executable) -> T) -> Result<T> {
+        let trial = match self {
+            Self::Final(executable) => return Ok(run(&**executable)),
+            Self::OnTrial(trial) => trial,
+        };
+        if trial.compiled.get().is_none() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
+            return Ok(run(&*Interpreter.compile(trial.program.clone())?));
+        }
+        let compiled = trial.compiled.get_or_init(|| compile(trial.program.clone(), shared));
+        Ok(run(&**compiled.as_ref().map_err(Clone::clone)?))
+    }
+}
+
+fn compile(program: Program, shared: &Shared) -> Result<Box<dyn Executable>> {
+    shared.compilations.fetch_add(1, Ordering::Relaxed);
+    shared.options.backend.compile(program)
+}

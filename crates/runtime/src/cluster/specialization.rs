@@ -1,0 +1,195 @@
+//! A cluster's code for one set of shapes, and the warm path that runs it.
+
+use std::iter::zip;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+use tk_bridge::{Argument, Array, Export, Lowered, VariableUse, Write};
+use tk_error::Result;
+use tk_tensor::Tensor;
+use tk_value::{List, Value, Variable, VariableLock};
+
+use super::Cluster;
+use super::code::Code;
+use crate::frame::{Cell, Frame};
+use crate::plan::Run;
+
+pub(super) struct Specialization {
+    lowered: Lowered,
+    code: Option<Code>,
+    /// The last [`Variable::epoch`] in which the baked variables were seen to be constants still.
+    epoch: AtomicU64,
+}
+
+/// One variable during a run.
+struct Held<'a> {
+    /// Its value before the run, unless that is donated.
+    value: Option<Tensor>,
+    /// Kept only by a writer.
+    lock: Option<VariableLock<'a>>,
+}
+
+/// Everything that outputs are made from.
+struct Sources<'a> {
+    cluster: &'a Cluster,
+    results: &'a [Tensor],
+    variables: &'a [Held<'a>],
+}
+
+impl Specialization {
+    pub fn new(mut lowered: Lowered, code: Option<Code>, epoch: u64) -> Self {
+        lowered.costs = Vec::new();
+        Self { lowered, code, epoch: epoch.into() }
+    }
+
+    #[inline]
+    pub fn fits(&self, cluster: &Cluster, frame: &Frame) -> bool {
+        zip(&self.lowered.guards, &cluster.inputs)
+            .all(|(guard, &(_, place))| guard.admits(&frame.get(place).value))
+            && self.is_current()
+            && self.lowered.variables.iter().all(|used| is_as_assumed(used, &used.variable.lock()))
+    }
+
+    /// Whether no variable that the code holds as a constant has been written.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        let epoch = Variable::epoch();
+        if self.epoch.load(Relaxed) != epoch {
+            if !self.lowered.baked.iter().all(|variable| variable.is_constant()) {
+                return false;
+            }
+            self.epoch.store(epoch, Relaxed);
+        }
+        true
+    }
+
+    /// Returns false, having done nothing, if another thread has changed a variable's shape since [`Self::fits`].
+    pub fn run(&self, cluster: &Cluster, frame: &mut Frame, run: Run) -> Result<bool> {
+        let lowered = &self.lowered;
+        let mut variables = Vec::with_capacity(lowered.variables.len());
+        for used in &lowered.variables {
+            let lock = used.variable.lock();
+            if !is_as_assumed(used, &lock) {
+                return Ok(false);
+            }
+            variables.push(Held { value: lock.value().cloned(), lock: used.write.is_some().then_some(lock) });
+        }
+        let results = match &self.code {
+            Some(code) => self.execute(code, cluster, frame, &mut variables, run)?,
+            None => Vec::new(),
+        };
+        let mut stored = Vec::new();
+        let sources = Sources { cluster, results: &results, variables: &variables };
+        for (export, &(_, place)) in zip(&lowered.outputs, &cluster.outputs) {
+            let cell = sources.export(export, frame)?;
+            frame.set(place, cell);
+        }
+        for (position, used) in lowered.variables.iter().enumerate() {
+            if let Some(Write::Replace(array)) = &used.write {
+                stored.push((position, sources.array(array, frame)?.detached()?));
+            }
+        }
+        for (position, value) in stored {
+            *variables[position].writable() = Some(value);
+        }
+        Ok(true)
+    }
+
+    fn execute(
+        &self,
+        code: &Code,
+        cluster: &Cluster,
+        frame: &Frame,
+        variables: &mut [Held],
+        run: Run,
+    ) -> Result<Vec<Tensor>> {
+        let input = |position: usize| &frame.get(cluster.inputs[position].1).value;
+        let mut arguments = SmallVec::<[Tensor; 4]>::with_capacity(self.lowered.arguments.len());
+        for argument in &self.lowered.arguments {
+            arguments.push(match argument {
+                Argument::Input(position) => input(*position).as_tensor()?.clone(),
+                Argument::Stacked(position, shape) => {
+                    List::stack(&input(*position).as_list()?.items, shape.clone())?
+                }
+                Argument::Variable(position) => variables[*position].before().clone(),
+            });
+        }
+        let donated = || {
+            let writes = self.lowered.variables.iter().enumerate();
+            writes.filter_map(|(position, used)| match used.write {
+                Some(Write::InPlace(argument)) => Some((position, argument, used.is_forwarded)),
+                _ => None,
+            })
+        };
+        code.with(run.shared, |executable| {
+            for (position, _, is_forwarded) in donated() {
+                let held = &mut variables[position];
+                *held.writable() = None;
+                held.value.take_if(|_| !is_forwarded);
+            }
+            let results = executable.run(&mut arguments, run.environment);
+            for (position, argument, _) in donated() {
+                *variables[position].writable() = Some(arguments[argument].clone());
+            }
+            // An update may have taken over an input's memory, and that may be the caller's.
+            for (position, ..) in donated() {
+                let value = variables[position].writable();
+                *value = value.clone().map(Tensor::detached).transpose()?;
+            }
+            results
+        })?
+    }
+}
+
+fn is_as_assumed(used: &VariableUse, lock: &VariableLock) -> bool {
+    used.assumed.as_ref().is_none_or(|assumed| assumed.as_ref() == lock.value().map(Tensor::shape))
+}
+
+impl Held<'_> {
+    fn before(&self) -> &Tensor {
+        self.value.as_ref().expect("a variable that is read has the shape assumed")
+    }
+
+    fn writable(&mut self) -> &mut Option<Tensor> {
+        self.lock.as_mut().expect("a writer keeps the lock").value_mut()
+    }
+}
+
+impl Sources<'_> {
+    #[inline]
+    fn array(&self, array: &Array, frame: &Frame) -> Result<Tensor> {
+        match array {
+            Array::Result(number) => Ok(self.results[*number].clone()),
+            Array::Input(position) => frame.get(self.cluster.inputs[*position].1).value.as_tensor().cloned(),
+            Array::Variable(position) => Ok(self.variables[*position].before().clone()),
+            Array::Constant(tensor) => Ok(tensor.clone()),
+            Array::Reshaped(source, shape) => self.array(source, frame)?.reinterpreted(shape.clone()),
+        }
+    }
+
+    #[inline]
+    fn export(&self, export: &Export, frame: &Frame) -> Result<Cell> {
+        Ok(match export {
+            Export::Tensor(array) => Value::Tensor(self.array(array, frame)?).into(),
+            Export::Fixed(value) => Cell { value: value.clone(), is_fixed: true },
+            Export::Input(position) => frame.get(self.cluster.inputs[*position].1).clone(),
+            Export::List(empty, len, items) => {
+                let mut list = List::clone(empty);
+                list.resize(*len)?;
+                if let Some(items) = items {
+                    let items = self.array(items, frame)?;
+                    for (index, item) in list.items.iter_mut().enumerate() {
+                        *item = Some(items.row(index)?.into());
+                    }
+                }
+                Value::from(list).into()
+            }
+            Export::Optional(parts) => {
+                let parts = parts.as_ref().map(|parts| {
+                    parts.iter().map(|part| Ok(self.export(part, frame)?.value)).collect::<Result<_>>()
+                });
+                Value::Optional(parts.transpose()?).into()
+            }
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The values of one run of a plan. Only those that pass between its actions have a place here.
+
+use std::sync::Arc;
+
+use tk_error::{Result, internal};
+use tk_graph::Literal;
+use tk_value::{Resource, Value, Variable};
+
+#[derive(Clone)]
+pub(crate) struct Cell {
+    pub value: Value,
+    /// The same in every call, so that compiled code may hold it as a constant.
+    pub is_fixed: bool,
+}
+
+impl From<Value> for Cell {
+    fn from(value: Value) -> Self {
+        Self { value, is_fixed: false }
+    }
+}
+
+/// A position in a [`Frame`].
+pub(crate) type Place = usize;
+
+/// Where an action finds a value.
+pub(crate) enum Operand {
+    Shared(Place),
+    /// Nothing later needs the value, so a list can be changed in place.
+    Last(Place),
+    Literal(Literal),
+    Variable(Arc<Variable>),
+}
+
+pub(crate) struct Frame(Vec<Option<Cell>>);
+
+impl Frame {
+    pub fn with_capacity(places: usize) -> Self {
+        Self(Vec::with_capacity(places))
+    }
+
+    /// The arguments take the first places.
+    #[inline]
+    pub fn push(&mut self, argument: Cell) {
+        self.0.push(Some(argument));
+    }
+
+    /// Starts another run.
+    pub fn reset(&mut self, arguments: impl Iterator<Item = Cell>) {
+        self.0.clear();
+        self.0.extend(arguments.map(Some));
+    }
+
+    #[inline]
+    pub fn get(&self, place: Place) -> &Cell {
+        self.0[place].as_ref().expect("a plan sets a place before it reads it")
+    }
+
+    #[inline]
+    pub fn set(&mut self, place: Place, cell: Cell) {
+        if place >= self.0.len() {
+            self.0.resize_with(place + 1, || None);
+        }
+        self.0[place] = Some(cell);
+    }
+
+    #[inline]
+    pub fn release(&mut self, place: Place) {
+        self.0[place] = None;
+    }
+
+    #[inline]
+    pub fn fetch(&mut self, operand: &Operand) -> Result<Cell> {
+        let fixed = |value| Cell { value, is_fixed: true };
+        match operand {
+            Operand::Shared(place) => Ok(self.get(*place).clone()),
+            Operand::Last(place) => self.0[*place].take().ok_or_else(|| internal!("place {place} is empty")),
+            Operand::Literal(literal) => Ok(fixed(literal.tensor()?.into())),
+            Operand::Variable(variable) => Ok(fixed(Resource::new(variable.clone()).into())),
+        }
+    }
+}

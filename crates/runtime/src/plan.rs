@@ -1,0 +1,99 @@
+//! How a routine runs: a list of clusters, and of the steps that run outside compiled code.
+
+mod control;
+mod partition;
+mod single;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+pub(crate) use partition::{Marks, partition};
+use rustc_hash::{FxHashMap, FxHashSet};
+use single::Single;
+use tk_bridge::{Routine, Slot, Source};
+use tk_error::Result;
+use tk_hlo::Environment;
+
+use crate::cluster::Cluster;
+use crate::frame::{Cell, Frame, Operand, Place};
+use crate::session::Shared;
+
+pub(crate) struct Plan {
+    pub routine: Arc<Routine>,
+    /// Whether one call may run the plan many times, with other shapes each time.
+    pub is_in_loop: bool,
+    actions: Vec<Action>,
+    results: Vec<Operand>,
+    /// It grows when a cluster is cut.
+    places: Mutex<FxHashMap<Slot, Place>>,
+    place_count: AtomicUsize,
+}
+
+pub(crate) enum Action {
+    Cluster(Box<Cluster>),
+    Single(Single),
+}
+
+/// What one call carries along.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub shared: &'a Shared,
+    pub environment: &'a dyn Environment,
+}
+
+impl Plan {
+    pub fn new(shared: &Shared, routine: Arc<Routine>, is_in_loop: bool) -> Self {
+        let mut plan = Self {
+            places: Mutex::new((0..routine.argument_count).map(|slot| (slot, slot)).collect()),
+            place_count: AtomicUsize::new(routine.argument_count),
+            routine,
+            is_in_loop,
+            actions: Vec::new(),
+            results: Vec::new(),
+        };
+        let mut needed = FxHashSet::default();
+        plan.results = plan.operands(&plan.routine.results, &mut needed);
+        let steps: Vec<_> = (0..plan.routine.steps.len()).collect();
+        plan.actions = partition(shared, &plan, &steps, &Marks::default(), needed);
+        plan
+    }
+
+    /// An empty frame, to which the caller pushes the arguments.
+    pub fn frame(&self) -> Frame {
+        Frame::with_capacity(self.place_count.load(Ordering::Relaxed))
+    }
+
+    pub fn run(&self, frame: &mut Frame, run: Run) -> Result<()> {
+        self.run_actions(&self.actions, frame, run)
+    }
+
+    pub fn run_actions(&self, actions: &[Action], frame: &mut Frame, run: Run) -> Result<()> {
+        actions.iter().try_for_each(|action| match action {
+            Action::Cluster(cluster) => cluster.run(self, frame, run),
+            Action::Single(single) => single.run(self, frame, run),
+        })
+    }
+
+    /// After a run.
+    pub fn results(&self, frame: &mut Frame) -> impl Iterator<Item = Result<Cell>> {
+        self.results.iter().map(|result| frame.fetch(result))
+    }
+
+    pub fn place(&self, slot: Slot) -> Place {
+        *self.places.lock().entry(slot).or_insert_with(|| self.place_count.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// How to read `slots`, given those that are `needed` afterwards. They are then needed too.
+    fn operands(&self, slots: &[Slot], needed: &mut FxHashSet<Slot>) -> Vec<Operand> {
+        let operand = |&slot: &Slot| match &self.routine.slots[slot].1 {
+            Source::Literal(literal) => Operand::Literal(literal.clone()),
+            Source::Variable(variable) => Operand::Variable(variable.clone()),
+            _ if needed.insert(slot) => Operand::Last(self.place(slot)),
+            _ => Operand::Shared(self.place(slot)),
+        };
+        let mut operands: Vec<_> = slots.iter().rev().map(operand).collect();
+        operands.reverse();
+        operands
+    }
+}

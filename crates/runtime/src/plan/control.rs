@@ -1,0 +1,98 @@
+//! Loops and branches that could not be compiled whole. Their bodies still are.
+
+use std::iter::zip;
+use std::sync::{Arc, OnceLock};
+
+use tk_bridge::{Control, Routine};
+use tk_error::{Result, ensure};
+use tk_tensor::{Tensor, with_element};
+
+use super::{Plan, Run};
+use crate::callable::check_support;
+use crate::frame::Cell;
+
+pub(super) enum Nested {
+    While { condition: Box<LazyPlan>, body: Box<LazyPlan> },
+    If { then: Box<LazyPlan>, otherwise: Box<LazyPlan> },
+    Case { branches: Vec<LazyPlan> },
+}
+
+/// Planned when it first runs.
+pub(super) struct LazyPlan {
+    routine: Arc<Routine>,
+    is_in_loop: bool,
+    plan: OnceLock<Result<Plan>>,
+}
+
+impl LazyPlan {
+    fn new(routine: &Arc<Routine>, is_in_loop: bool) -> Self {
+        Self { routine: routine.clone(), is_in_loop, plan: OnceLock::new() }
+    }
+
+    fn get(&self, run: Run) -> Result<&Plan> {
+        let plan = || {
+            check_support(run.shared, &self.routine)
+                .map(|()| Plan::new(run.shared, self.routine.clone(), self.is_in_loop))
+        };
+        self.plan.get_or_init(plan).as_ref().map_err(Clone::clone)
+    }
+
+    fn call(&self, arguments: impl Iterator<Item = Cell>, run: Run) -> Result<Vec<Cell>> {
+        let plan = self.get(run)?;
+        let mut frame = plan.frame();
+        frame.reset(arguments);
+        plan.run(&mut frame, run)?;
+        plan.results(&mut frame).collect()
+    }
+}
+
+impl Nested {
+    pub fn new(control: &Control, is_in_loop: bool) -> Self {
+        let once = |routine| LazyPlan::new(routine, is_in_loop);
+        let repeated = |routine| Box::new(LazyPlan::new(routine, true));
+        match control {
+            Control::While { condition, body } => {
+                Self::While { condition: repeated(condition), body: repeated(body) }
+            }
+            Control::If { then, otherwise } => {
+                Self::If { then: Box::new(once(then)), otherwise: Box::new(once(otherwise)) }
+            }
+            Control::Case { branches } => Self::Case { branches: branches.iter().map(once).collect() },
+        }
+    }
+
+    pub fn run(&self, inputs: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {
+        let branch = match self {
+            Self::While { condition, body } => return while_loop(condition, body, inputs, run),
+            Self::If { then, .. } if is_true(inputs[0].value.as_tensor()?)? => then,
+            Self::If { otherwise, .. } => otherwise,
+            Self::Case { branches } => {
+                let index = inputs[0].value.as_tensor()?;
+                ensure!(index.rank() == 0, "the branch index must be a scalar, but is {}", index.shape());
+                &branches
+                    [usize::try_from(index.to_scalar::<i32>()?).unwrap_or(usize::MAX).min(branches.len() - 1)]
+            }
+        };
+        branch.call(inputs.into_iter().skip(1), run)
+    }
+}
+
+fn while_loop(condition: &LazyPlan, body: &LazyPlan, mut state: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {
+    loop {
+        // A counter that starts as a constant must not get code of its own for the first iteration.
+        zip(&mut state, &body.routine.unchanged).for_each(|(cell, unchanged)| cell.is_fixed &= unchanged);
+        if !is_true(condition.call(state.iter().cloned(), run)?[0].value.as_tensor()?)? {
+            return Ok(state);
+        }
+        state = body.call(state.into_iter(), run)?;
+        run.environment.poll()?;
+    }
+}
+
+/// A scalar is true unless it is zero or empty; any other tensor is true if it has elements.
+pub(super) fn is_true(tensor: &Tensor) -> Result<bool> {
+    if tensor.rank() > 0 {
+        return Ok(!tensor.is_empty());
+    }
+    with_element!(tensor.dtype(), T => Ok(tensor.to_scalar::<T>()? != T::default()))
+}
