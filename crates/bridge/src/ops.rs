@@ -1,5 +1,6 @@
 //! One module for each family of ops.
 
+mod array;
 mod basic;
 mod control;
 mod variable;
@@ -7,6 +8,7 @@ mod variable;
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
+    array::register(ops);
     basic::register(ops);
     control::register(ops);
     variable::register(ops);
