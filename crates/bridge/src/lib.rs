@@ -5,6 +5,7 @@
 //! one row in its family's module under `ops`.
 #![forbid(unsafe_code)]
 
+mod formula;
 mod lowering;
 mod ops;
 mod registry;

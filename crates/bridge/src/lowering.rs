@@ -53,6 +53,22 @@ impl<'a> Lowering<'a> {
         Ok(value)
     }
 
+    /// Inputs that must all have one shape.
+    pub fn inputs_alike<const N: usize>(&self, names: [&str; N]) -> Result<[Value; N]> {
+        let mut values = [self.input(names[0])?; N];
+        let first = self.ir.shape(values[0]);
+        for (value, name) in values.iter_mut().zip(names) {
+            *value = self.input(name)?;
+            let other = self.ir.shape(*value);
+            ensure!(
+                other == first,
+                "`{}` and `{name}` must have one shape, but are {first} and {other}",
+                names[0]
+            );
+        }
+        Ok(values)
+    }
+
     /// The tensors of a list argument.
     pub fn inputs(&self, name: &str) -> Result<Vec<Value>> {
         self.symbols(name)?.iter().map(Symbol::tensor).collect()

@@ -3,6 +3,7 @@
 mod array;
 mod basic;
 mod control;
+mod math;
 mod variable;
 
 use crate::Registry;
@@ -11,5 +12,6 @@ pub(crate) fn register(ops: &mut Registry) {
     array::register(ops);
     basic::register(ops);
     control::register(ops);
+    math::register(ops);
     variable::register(ops);
 }
