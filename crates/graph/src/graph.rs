@@ -91,6 +91,27 @@ impl Body {
         Ok(port)
     }
 
+    /// A guess at what a graph without signatures is for: the computed values that no node uses.
+    pub fn likely_outputs(&self) -> Vec<Port> {
+        let mut used = vec![false; self.nodes.len()];
+        for node in &self.nodes {
+            let sources = node.inputs.iter().map(|port| port.node).chain(node.control_inputs.iter().copied());
+            sources.for_each(|source| used[source] = true);
+        }
+        let computes_a_value = |node: &Node| {
+            const PLUMBING: [&str; 4] = ["Switch", "Exit", "Enter", "VarIsInitializedOp"];
+            let is_assignment = node.output_arg(0).is_some_and(|arg| arg.is_ref);
+            node.output_count > 0
+                && !node.inputs.is_empty()
+                && !is_assignment
+                && !PLUMBING.contains(&node.op.as_str())
+        };
+        (0..self.nodes.len())
+            .filter(|&id| !used[id] && computes_a_value(&self[id]))
+            .map(|id| Port::new(id, 0))
+            .collect()
+    }
+
     /// `a:0`.
     pub fn name_of(&self, port: Port) -> String {
         format!("{}:{}", self[port.node].name, port.index)

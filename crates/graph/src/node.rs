@@ -65,6 +65,10 @@ impl Node {
         self.def.as_ref().is_none_or(|def| def.is_stateful)
     }
 
+    pub fn is_placeholder(&self) -> bool {
+        matches!(self.op.as_str(), "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault")
+    }
+
     /// An attr as a Rust type: `node.attr::<i64>("axis")`, `node.attr::<Vec<DType>>("Tout")`.
     pub fn attr<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<T> {
         self.attrs.get(name)

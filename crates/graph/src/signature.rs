@@ -1,11 +1,13 @@
 //! The named ways of calling a SavedModel.
 
+use std::fmt;
+
 use bytes::Bytes;
 use tk_error::Result;
 use tk_tensor::DType;
 
 use crate::proto::{self, MapEntry, decode};
-use crate::{DataType, Literal, PartialShape};
+use crate::{Body, DataType, Literal, PartialShape, Port};
 
 #[derive(Clone, Debug)]
 pub struct SignatureDef {
@@ -29,6 +31,24 @@ pub struct TensorInfo {
     pub shape: PartialShape,
     /// The value of an input that the caller leaves out.
     pub default: Option<Literal>,
+}
+
+impl TensorInfo {
+    /// What a graph declares of one of its tensors. Only a placeholder's shape is known.
+    pub fn of_port(body: &Body, port: Port) -> Self {
+        let node = &body[port.node];
+        let dtype = node.output_types().ok().and_then(|types| types.get(port.index).copied());
+        let shape = node.is_placeholder().then(|| node.attr("shape").ok()).flatten().unwrap_or_default();
+        let name = body.name_of(port);
+        Self { tensor: name.clone(), name, dtype: dtype.unwrap_or(DataType::Other(-1)), shape, default: None }
+    }
+}
+
+/// `images f32[?, 8, 8]`.
+impl fmt::Display for TensorInfo {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}{}", self.name, self.dtype, self.shape)
+    }
 }
 
 impl SignatureDef {

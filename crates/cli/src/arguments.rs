@@ -1,0 +1,55 @@
+//! The arguments that name and load a model, which several commands share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use tensorkiln::{Device, Model, Options, Result};
+use tk_graph::MetaGraph;
+
+#[derive(Args)]
+pub struct ModelPath {
+    /// A SavedModel, a folder of numbered versions, a frozen graph (.pb, .pbtxt) or a .meta file
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+
+    /// The tags of the graph to load [default: the only graph, or else "serve"]
+    #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
+    tags: Option<Vec<String>>,
+}
+
+impl ModelPath {
+    /// Reads the graph, and runs nothing.
+    pub fn read(&self) -> Result<MetaGraph> {
+        MetaGraph::load(&self.path, self.tags().as_deref())
+    }
+
+    /// `--tags ""` is the empty set.
+    fn tags(&self) -> Option<Vec<String>> {
+        let tags = self.tags.as_ref()?.iter().map(|tag| tag.trim().to_owned());
+        Some(tags.filter(|tag| !tag.is_empty()).collect())
+    }
+}
+
+#[derive(Args)]
+pub struct LoadArguments {
+    #[command(flatten)]
+    pub model: ModelPath,
+
+    /// Where to run: cpu, interpreter or cuda
+    #[arg(long, default_value_t)]
+    device: Device,
+
+    /// How many threads a call may use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+impl LoadArguments {
+    pub fn load(&self) -> Result<Model> {
+        let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
+        if let Some(tags) = self.model.tags() {
+            options = options.tags(tags);
+        }
+        Model::load_with(&self.model.path, &options)
+    }
+}

@@ -1,0 +1,77 @@
+//! The call that a command line describes: what to compute, and from which inputs.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use itertools::Itertools;
+use tensorkiln::{Model, Result, Signature, Tensor};
+
+use crate::arrays;
+
+#[derive(Args)]
+pub struct CallArguments {
+    /// The signature to call [default: serving_default, or else the only one]
+    #[arg(long, value_name = "KEY", conflicts_with = "fetches")]
+    signature: Option<String>,
+
+    /// Inputs by name, in a .npz file or a JSON object
+    #[arg(long = "inputs", value_name = "IN.npz")]
+    inputs_file: Option<PathBuf>,
+
+    /// One input: a JSON literal, a .npy or .json file, or @FILE for a file's bytes as a string
+    #[arg(long = "input", value_name = "NAME=VALUE", value_parser = split_assignment)]
+    inputs: Vec<(String, String)>,
+
+    /// A tensor of the graph to compute, instead of a signature; inputs then name tensors too
+    #[arg(long = "fetch", value_name = "TENSOR")]
+    fetches: Vec<String>,
+}
+
+fn split_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, as in x=[1,2] or x=x.npy")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+pub struct Call<'a> {
+    model: &'a Model,
+    /// Absent if tensors are fetched by name.
+    pub signature: Option<&'a Signature>,
+    pub inputs: Vec<(String, Tensor)>,
+    pub output_names: Vec<&'a str>,
+}
+
+impl CallArguments {
+    pub fn resolve<'a>(&'a self, model: &'a Model) -> Result<Call<'a>> {
+        let signature = match &self.signature {
+            Some(name) => Some(model.signature(name)?),
+            None if self.fetches.is_empty() => Some(model.default_signature()?),
+            None => None,
+        };
+        let output_names = match signature {
+            Some(signature) => signature.outputs().iter().map(|output| output.name()).collect(),
+            None => self.fetches.iter().map(String::as_str).unique().collect(),
+        };
+        let mut inputs = self.inputs_file.as_deref().map_or(Ok(Vec::new()), arrays::read_named)?;
+        inputs.retain(|(name, _)| self.inputs.iter().all(|(overriding, _)| overriding != name));
+        for (name, value) in &self.inputs {
+            let spec =
+                signature.and_then(|signature| signature.inputs().iter().find(|input| input.name() == name));
+            let rank = spec.and_then(|spec| spec.shape()).map_or(0, <[_]>::len);
+            let tensor = arrays::read_argument(value, rank)
+                .map_err(|error| error.context(format_args!("input {name:?}")))?;
+            inputs.push((name.clone(), tensor));
+        }
+        Ok(Call { model, signature, inputs, output_names })
+    }
+}
+
+impl Call<'_> {
+    /// The outputs, in the order of their names.
+    pub fn run(&self) -> Result<Vec<Tensor>> {
+        let inputs = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone()));
+        match self.signature {
+            Some(signature) => Ok(signature.call(inputs)?.into_vec()),
+            None => self.model.run(&self.output_names, &inputs.collect_vec(), &[]),
+        }
+    }
+}

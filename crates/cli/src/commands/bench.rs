@@ -1,0 +1,98 @@
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use itertools::Itertools;
+use tensorkiln::{DType, Result, Tensor, TensorSpec};
+use tk_error::invalid;
+
+use crate::arguments::LoadArguments;
+use crate::call::CallArguments;
+use crate::print::print_lines;
+
+/// Time loading, compiling and calling a model
+#[derive(Args)]
+#[command(
+    after_help = "With no inputs, a signature is called on zeros, with 1 for each size that it leaves open.
+
+Examples:
+  tensorkiln bench examples/digits/model
+  tensorkiln bench my_model --inputs in.npz --threads 4 --seconds 10"
+)]
+pub struct Bench {
+    #[command(flatten)]
+    load: LoadArguments,
+
+    #[command(flatten)]
+    call: CallArguments,
+
+    /// How long to keep calling
+    #[arg(long, default_value = "2", value_parser = parse_seconds)]
+    seconds: Duration,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected seconds, as in 0.5")
+}
+
+/// Bounds the memory that the samples take.
+const MAX_CALLS: usize = 5_000_000;
+
+impl Bench {
+    pub fn execute(&self) -> Result<()> {
+        let (model, load) = timed(|| self.load.load())?;
+        let mut call = self.call.resolve(&model)?;
+        if let (Some(signature), []) = (call.signature, &call.inputs[..]) {
+            call.inputs = signature
+                .inputs()
+                .iter()
+                .map(|spec| Ok((spec.name().to_owned(), zeros(spec)?)))
+                .collect::<Result<_>>()?;
+        }
+        let (_, first) = timed(|| call.run())?;
+
+        let start = Instant::now();
+        let mut times = Vec::new();
+        while times.is_empty() || (start.elapsed() < self.seconds && times.len() < MAX_CALLS) {
+            times.push(timed(|| call.run())?.1);
+        }
+        times.sort_unstable();
+        let (fastest, median, slow) = (times[0], times[times.len() / 2], times[times.len() * 99 / 100]);
+
+        let inputs = call
+            .inputs
+            .iter()
+            .map(|(name, tensor)| format!("{name} {}", tensor.clone().into_internal().shape()));
+        print_lines([
+            format!("inputs   {}", inputs.format(", ")),
+            format!("load     {load:.2?}"),
+            format!("compile  {:.2?} (the first call took {first:.2?})", first.saturating_sub(median)),
+            format!(
+                "call     {median:.2?} (median of {}; fastest {fastest:.2?}, 99th percentile {slow:.2?})",
+                times.len()
+            ),
+        ])
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let start = Instant::now();
+    Ok((work()?, start.elapsed()))
+}
+
+fn zeros(spec: &TensorSpec) -> Result<Tensor> {
+    let (Some(dtype), Some(sizes)) = (spec.dtype(), spec.shape()) else {
+        return Err(invalid!(
+            "cannot make up a value for input {spec}; give the inputs with --input or --inputs"
+        ));
+    };
+    let dims = sizes.iter().map(|size| size.unwrap_or(1)).collect_vec();
+    let zeros =
+        |dtype| Ok(Tensor::from_internal(tk_tensor::Tensor::zeros(tk_tensor::Shape::new(dtype, &dims)?)?));
+    match dtype {
+        DType::String => zeros(tk_tensor::DType::String),
+        _ => zeros(tk_tensor::DType::U8)?.convert(dtype),
+    }
+}

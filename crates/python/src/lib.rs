@@ -1,0 +1,20 @@
+//! `tensorkiln._native`, the extension module of the Python package. Its types are in `python/tensorkiln/_native.pyi`.
+#![cfg(feature = "extension")]
+
+mod errors;
+mod from_python;
+mod model;
+mod signature;
+mod to_python;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::model::{Model, load};
+    #[pymodule_export]
+    use crate::signature::{Signature, TensorSpec};
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's name for it")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

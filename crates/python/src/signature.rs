@@ -1,0 +1,100 @@
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+
+use crate::errors::Result;
+use crate::{from_python, to_python};
+
+/// One of a SavedModel's functions. Call it with its inputs as keyword arguments to get a dict of arrays.
+#[pyclass(frozen, module = "tensorkiln")]
+pub struct Signature {
+    signature: tensorkiln::Signature,
+    /// Made once, since making and hashing strings would be a large part of a small call.
+    output_names: Vec<Py<PyString>>,
+}
+
+impl Signature {
+    pub fn new(py: Python, signature: &tensorkiln::Signature) -> Self {
+        let names = signature.outputs().iter().map(|output| PyString::intern(py, output.name()).unbind());
+        Self { output_names: names.collect(), signature: signature.clone() }
+    }
+}
+
+#[pymethods]
+impl Signature {
+    #[pyo3(signature = (*positional, **inputs))]
+    fn __call__<'py>(
+        &self,
+        positional: &Bound<'py, PyTuple>,
+        inputs: Option<&Bound<'py, PyDict>>,
+    ) -> Result<Bound<'py, PyDict>> {
+        let py = positional.py();
+        tk_error::ensure!(positional.is_empty(), "inputs are given by name; this is {:?}", self.signature);
+        let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+            let name = name.extract::<pyo3::pybacked::PyBackedStr>()?;
+            let tensor = from_python::tensor(&name, &value)?;
+            Ok((name, tensor))
+        };
+        // Held here, so that the Python objects in it are released with the GIL.
+        let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
+        let outputs =
+            py.detach(|| self.signature.call(inputs.iter().map(|(name, tensor)| (name, tensor.clone()))))?;
+
+        let arrays = PyDict::new(py);
+        for (name, tensor) in self.output_names.iter().zip(outputs.into_vec()) {
+            arrays.set_item(name, to_python::array(py, tensor)?)?;
+        }
+        Ok(arrays)
+    }
+
+    /// Such as "serving_default".
+    #[getter]
+    fn name(&self) -> &str {
+        self.signature.name()
+    }
+
+    /// The type and shape of each input, by name.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_name(py, self.signature.inputs())
+    }
+
+    /// The type and shape of each output, by name.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_name(py, self.signature.outputs())
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Signature {:?}>", self.signature)
+    }
+}
+
+fn by_name<'py>(py: Python<'py>, specs: &[tensorkiln::TensorSpec]) -> PyResult<Bound<'py, PyDict>> {
+    pyo3::types::IntoPyDict::into_py_dict(
+        specs.iter().map(|spec| (spec.name(), TensorSpec(spec.clone()))),
+        py,
+    )
+}
+
+/// What a signature declares of one input or output.
+#[pyclass(frozen, module = "tensorkiln")]
+pub struct TensorSpec(tensorkiln::TensorSpec);
+
+#[pymethods]
+impl TensorSpec {
+    /// TensorFlow's name for the type, such as "float32"; None for one that no array can hold.
+    #[getter]
+    fn dtype(&self) -> Option<String> {
+        self.0.dtype().map(|dtype| dtype.to_string())
+    }
+
+    /// The size of each axis, None where any size will do; or None if any rank will do.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        self.0.shape().map(|sizes| PyTuple::new(py, sizes)).transpose()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<TensorSpec {}>", self.0)
+    }
+}

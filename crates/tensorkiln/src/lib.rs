@@ -1,0 +1,39 @@
+//! Tensorkiln compiles TensorFlow models to native code and runs them, without TensorFlow.
+//!
+//! Load a [`Model`], take one of its [`Signature`]s, and call that with [`Tensor`]s:
+//!
+//! ```
+//! use tensorkiln::{Model, Tensor};
+//!
+//! # std::env::set_current_dir("../..").unwrap();
+//! let model = Model::load("examples/digits/model")?;
+//!
+//! // One 8x8 image of an upright stroke.
+//! let pixels = [0.0f32, 0.0, 0.0, 14.0, 16.0, 2.0, 0.0, 0.0].repeat(8);
+//! let images = Tensor::new(&[1, 8, 8], pixels)?;
+//!
+//! let outputs = model.signature("serving_default")?.call([("images", images)])?;
+//! assert_eq!(outputs["digit"].as_slice::<i64>()?, [1]);
+//! # Ok::<(), tensorkiln::Error>(())
+//! ```
+//!
+//! The first call with each set of input shapes compiles the model for them; later calls reuse that code.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod convert;
+mod dtype;
+mod model;
+mod options;
+mod session;
+mod signature;
+mod spec;
+mod tensor;
+
+pub use dtype::DType;
+pub use model::Model;
+pub use options::{Device, Options};
+pub use signature::{Outputs, Signature};
+pub use spec::TensorSpec;
+pub use tensor::{Element, Tensor};
+pub use tk_error::{Error, ErrorKind, Result};

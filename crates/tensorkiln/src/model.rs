@@ -1,0 +1,96 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tk_error::{Error, Result, invalid};
+use tk_graph::MetaGraph;
+
+use crate::session::Session;
+use crate::{Options, Signature, Tensor, TensorSpec};
+
+/// A loaded model, with its variables, tables and compiled code. Threads may share it, and so do its clones.
+#[derive(Clone)]
+pub struct Model {
+    session: Arc<Session>,
+    signatures: Arc<[Signature]>,
+}
+
+impl Model {
+    /// Loads a model with the default [`Options`].
+    ///
+    /// `path` is a SavedModel's folder or its `saved_model.pb`, a folder of numbered versions (the highest is
+    /// taken), a frozen graph in binary or text form, or a `.meta` file beside its checkpoint. The files are mapped
+    /// into memory: they may be replaced or deleted while the model lives, but not overwritten in place.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &Options::new())
+    }
+
+    /// As [`Self::load`], with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        Self::start(MetaGraph::load(path.as_ref(), options.tags.as_deref())?, options)
+    }
+
+    /// Loads a `GraphDef`, in binary or text form, from memory.
+    pub fn from_graph_def(graph_def: impl Into<Vec<u8>>, options: &Options) -> Result<Self> {
+        Self::start(MetaGraph::from_graph_def(graph_def.into().into())?, options)
+    }
+
+    fn start(model: MetaGraph, options: &Options) -> Result<Self> {
+        let session = Arc::new(Session::start(&model, options)?);
+        let signatures =
+            model.signatures.into_iter().map(|(name, def)| Signature::new(name, def, session.clone()));
+        Ok(Self { signatures: signatures.collect(), session })
+    }
+
+    /// Sorted by name. A frozen graph has none.
+    pub fn signatures(&self) -> &[Signature] {
+        &self.signatures
+    }
+
+    /// The signature of this name.
+    pub fn signature(&self, name: &str) -> Result<&Signature> {
+        let found = self.signatures.iter().find(|signature| signature.name() == name);
+        found.ok_or_else(|| self.no_signature(name))
+    }
+
+    /// The signature `serving_default`, or else the only one.
+    pub fn default_signature(&self) -> Result<&Signature> {
+        match self.signatures() {
+            [only] => Ok(only),
+            _ => self.signature("serving_default"),
+        }
+    }
+
+    fn no_signature(&self, name: &str) -> Error {
+        if self.signatures.is_empty() {
+            let body = &self.session.graph.body;
+            let outputs =
+                body.likely_outputs().into_iter().map(|port| body.name_of(port)).take(20).join(", ");
+            return invalid!(
+                "the model has no signatures, so name the tensors to fetch; its likely outputs are: {outputs}"
+            );
+        }
+        let names = self.signatures.iter().map(Signature::name).format(", ");
+        invalid!("the model has no signature {name:?}; its signatures are: {names}")
+    }
+
+    /// Computes the tensors named in `fetches` and runs the nodes in `targets`, as TensorFlow 1's `Session.run`.
+    ///
+    /// Any tensor may be fed, and only what is then still needed runs. `name` is short for `name:0`.
+    pub fn run(&self, fetches: &[&str], feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<Vec<Tensor>> {
+        let accept = |(name, tensor): &(&str, Tensor)| {
+            TensorSpec::of_feed(&self.session.graph.body, name)?.accept(tensor.clone())
+        };
+        let values = feeds.iter().map(accept).try_collect()?;
+        let names = feeds.iter().map(|(name, _)| *name).collect_vec();
+        let results = self.session.prepare(&names, fetches, targets)?.call(values);
+        Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(Tensor).collect())
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Model").field("signatures", &self.signatures).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,79 @@
+//! A graph in the runtime, with its variables restored and its tables filled.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tk_error::{Error, Result};
+use tk_graph::{Graph, MetaGraph};
+use tk_runtime::{Callable, SessionOptions};
+use tk_tensor::{Bytes, Tensor};
+
+use crate::Options;
+
+pub(crate) struct Session {
+    pub graph: Arc<Graph>,
+    runtime: tk_runtime::Session,
+    /// As in TensorFlow, a model loads without its checkpoint, since some calls may not need it.
+    missing_checkpoint: Option<PathBuf>,
+}
+
+impl Session {
+    pub fn start(model: &MetaGraph, options: &Options) -> Result<Self> {
+        let runtime_options = SessionOptions {
+            backend: options.backend()?,
+            model_dir: model.folder.clone(),
+            ..SessionOptions::default()
+        };
+        let session = Self {
+            graph: model.graph.clone(),
+            runtime: tk_runtime::Session::new(model.graph.clone(), runtime_options),
+            missing_checkpoint: model
+                .saver
+                .as_ref()
+                .map(|saver| saver.index_file())
+                .filter(|index| !index.exists()),
+        };
+        let assets: Vec<_> =
+            model.assets.iter().map(|asset| (asset.tensor.as_str(), asset.path.as_path())).collect();
+        if let (Some(saver), None) = (&model.saver, &session.missing_checkpoint) {
+            let paths =
+                [&assets[..], &[(saver.filename_tensor.as_str(), saver.checkpoint.as_path())]].concat();
+            let restored = session.run_with_paths(&paths, &[&saver.restore_op]);
+            restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
+        }
+        if !model.init_ops.is_empty() {
+            let initialised =
+                session.run_with_paths(&assets, &model.init_ops.iter().map(String::as_str).collect_vec());
+            initialised
+                .map_err(|error| session.explain(error).note("while", "running the model's init op"))?;
+        }
+        Ok(session)
+    }
+
+    fn run_with_paths(&self, paths: &[(&str, &Path)], targets: &[&str]) -> Result<()> {
+        let as_tensor =
+            |path: &Path| Tensor::scalar(Bytes::copy_from_slice(path.as_os_str().as_encoded_bytes()));
+        let feeds = paths.iter().unique_by(|(name, _)| name).map(|&(name, path)| (name, as_tensor(path)));
+        let (names, values): (Vec<_>, _) = feeds.unzip();
+        self.prepare(&names, &[], targets)?.call(values).map(drop)
+    }
+
+    pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
+        self.runtime.prepare(feeds, fetches, targets)
+    }
+
+    /// Adds the likely cause of a failed call, where loading saw one coming.
+    pub fn explain(&self, error: Error) -> Error {
+        match &self.missing_checkpoint {
+            Some(index) => error.note(
+                "note",
+                format_args!(
+                    "no variable was restored, as {} is missing; copy the whole model",
+                    index.display()
+                ),
+            ),
+            None => error,
+        }
+    }
+}

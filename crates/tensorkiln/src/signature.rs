@@ -1,0 +1,154 @@
+use std::fmt;
+use std::ops::Index;
+use std::sync::{Arc, OnceLock};
+
+use itertools::Itertools;
+use tk_error::{Error, Result, ensure, invalid};
+use tk_graph::SignatureDef;
+use tk_runtime::Callable;
+
+use crate::session::Session;
+use crate::{Tensor, TensorSpec};
+
+/// One of a SavedModel's functions, with named inputs and outputs. Clones share the model, and keep it alive.
+#[derive(Clone)]
+pub struct Signature(Arc<Inner>);
+
+struct Inner {
+    name: String,
+    inputs: Vec<TensorSpec>,
+    /// Apart from the rest, so that results do not keep the model alive.
+    outputs: Arc<[TensorSpec]>,
+    session: Arc<Session>,
+    callable: OnceLock<Result<Arc<Callable>>>,
+}
+
+impl Signature {
+    pub(crate) fn new(name: String, def: SignatureDef, session: Arc<Session>) -> Self {
+        let inputs = def.inputs.into_iter().map(TensorSpec).collect();
+        let outputs = def.outputs.into_iter().map(TensorSpec).collect();
+        Self(Arc::new(Inner { name, inputs, outputs, session, callable: OnceLock::new() }))
+    }
+
+    /// Such as `serving_default`.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Sorted by name.
+    pub fn inputs(&self) -> &[TensorSpec] {
+        &self.0.inputs
+    }
+
+    /// Sorted by name.
+    pub fn outputs(&self) -> &[TensorSpec] {
+        &self.0.outputs
+    }
+
+    /// Runs the signature on named inputs. Any number of threads may do so at once.
+    ///
+    /// An input of another type is converted as by [`Tensor::convert`]. One that has a default may be left out.
+    pub fn call(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Outputs> {
+        let mut given = vec![None; self.0.inputs.len()];
+        for (name, tensor) in inputs {
+            self.bind(&mut given, name.as_ref(), tensor)?;
+        }
+        self.run(given)
+    }
+
+    fn bind(&self, given: &mut [Option<tk_tensor::Tensor>], name: &str, tensor: Tensor) -> Result<()> {
+        let index = position(&self.0.inputs, name).ok_or_else(|| self.input_error("has no input", name))?;
+        let accepted = self.0.inputs[index].accept(tensor)?;
+        ensure!(given[index].replace(accepted).is_none(), "input {name:?} is given twice");
+        Ok(())
+    }
+
+    fn run(&self, given: Vec<Option<tk_tensor::Tensor>>) -> Result<Outputs> {
+        let complete =
+            given.into_iter().zip(&self.0.inputs).map(|(value, spec)| match (value, &spec.0.default) {
+                (Some(value), _) => Ok(value),
+                (None, Some(default)) => default.tensor(),
+                (None, None) => Err(self.input_error("needs input", spec.name())),
+            });
+        let inputs = complete.try_collect()?;
+        let results = self.callable().and_then(|callable| callable.call(inputs));
+        let results =
+            results.map_err(|error| self.0.session.explain(error.note("signature", self.name())))?;
+        Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(Tensor).collect() })
+    }
+
+    fn callable(&self) -> Result<&Callable> {
+        fn tensors(specs: &[TensorSpec]) -> Vec<&str> {
+            specs.iter().map(|spec| spec.0.tensor.as_str()).collect()
+        }
+        let prepare = || self.0.session.prepare(&tensors(self.inputs()), &tensors(self.outputs()), &[]);
+        self.0.callable.get_or_init(prepare).as_deref().map_err(Error::clone)
+    }
+
+    fn input_error(&self, problem: &str, input: &str) -> Error {
+        match self.inputs() {
+            [] => invalid!("signature {:?} {problem} {input:?}; it has no inputs", self.name()),
+            all => invalid!(
+                "signature {:?} {problem} {input:?}; its inputs are: {}",
+                self.name(),
+                all.iter().format(", ")
+            ),
+        }
+    }
+}
+
+/// `serving_default(images f32[?, 8, 8]) -> (digit i64[?])`.
+impl fmt::Debug for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (inputs, outputs) = (self.inputs().iter().format(", "), self.outputs().iter().format(", "));
+        write!(f, "{}({inputs}) -> ({outputs})", self.name())
+    }
+}
+
+fn position(specs: &[TensorSpec], name: &str) -> Option<usize> {
+    specs.binary_search_by(|spec| spec.name().cmp(name)).ok()
+}
+
+/// The results of a call, by name: `outputs["digit"]`.
+#[derive(Clone)]
+pub struct Outputs {
+    specs: Arc<[TensorSpec]>,
+    tensors: Vec<Tensor>,
+}
+
+impl Outputs {
+    /// The output of this name, if there is one. Indexing panics instead.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        position(&self.specs, name).map(|index| &self.tensors[index])
+    }
+
+    /// Each output with its name, in the order of [`Signature::outputs`].
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
+        self.specs.iter().map(TensorSpec::name).zip(&self.tensors)
+    }
+
+    /// The tensors, in the order of [`Signature::outputs`].
+    pub fn into_vec(self) -> Vec<Tensor> {
+        self.tensors
+    }
+}
+
+impl Index<&str> for Outputs {
+    type Output = Tensor;
+
+    #[track_caller]
+    fn index(&self, name: &str) -> &Tensor {
+        match self.get(name) {
+            Some(tensor) => tensor,
+            None => {
+                panic!("there is no output {name:?}; the outputs are: {}", self.specs.iter().format(", "))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Outputs {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}

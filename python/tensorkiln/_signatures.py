@@ -1,0 +1,12 @@
+from typing import NoReturn
+
+from tensorkiln._errors import UnknownSignatureError
+from tensorkiln._native import Signature
+
+
+class Signatures(dict[str, Signature]):
+    """A dict whose KeyError tells which keys there are."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        hint = f"its signatures are: {', '.join(self)}" if self else "it has none, so use `model.run`"
+        raise UnknownSignatureError(f'the model has no signature "{name}"; {hint}')
