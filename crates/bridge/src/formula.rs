@@ -147,6 +147,12 @@ impl Term<'_> {
         self.lt(0).select(self.ceil(), self.floor())
     }
 
+    /// To the nearest integer, ties away from zero, as C's `round`.
+    pub fn round_away(self) -> Self {
+        let whole = self.trunc();
+        (self - whole).abs().ge(0.5).select(whole + self.sign(), whole)
+    }
+
     pub fn cast(self, dtype: DType) -> Self {
         self.then(|ir, x| ir.convert(x, dtype))
     }
