@@ -33,6 +33,14 @@ pub enum Algorithm {
         length: usize,
     },
     Matrix(MatrixOp),
+    /// Elementwise, on `f64` operands of one shape.
+    Special(Special),
+    /// `(u64[3], parameters..)` gives `count` samples. The first operand is a generator's key, then the low and the
+    /// high half of its counter. Parameters are vectors of one size `P`, and make the result `[count, P]`.
+    Random {
+        distribution: Distribution,
+        count: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,4 +134,70 @@ pub enum Pivoting {
     Partial,
     /// Partial, and a pivot that is zero or too small to divide by is moved away from zero.
     Perturbed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Special {
+    Digamma,
+    /// `(order, x)`.
+    Polygamma,
+    /// Hurwitz's, of `(s, q)`.
+    Zeta,
+    /// The regularised incomplete gamma function `P(a, x)`.
+    LowerGamma,
+    /// `1 - P(a, x)`.
+    UpperGamma,
+    /// The derivative of `P(a, x)` with respect to `a`.
+    LowerGammaSlope,
+    /// The derivative of `x` with respect to `a` where `P(a, x)` is held.
+    GammaSampleSlope,
+    /// The regularised one, of `(a, b, x)`.
+    IncompleteBeta,
+    InverseErf,
+    NormalQuantile,
+    /// Times `exp(-|x|)`.
+    ScaledBesselI0,
+    /// Times `exp(-|x|)`.
+    ScaledBesselI1,
+    /// Times `exp(x)`.
+    ScaledBesselK0,
+    /// Times `exp(x)`.
+    ScaledBesselK1,
+    BesselJ0,
+    BesselJ1,
+    BesselY0,
+    BesselY1,
+}
+
+impl Special {
+    pub fn arity(self) -> usize {
+        use Special::*;
+        match self {
+            IncompleteBeta => 3,
+            Polygamma | Zeta | LowerGamma | UpperGamma | LowerGammaSlope | GammaSampleSlope => 2,
+            _ => 1,
+        }
+    }
+}
+
+/// All but `ThreeFryWords` draw from Philox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Distribution {
+    /// `u32`, four for each step of the counter.
+    PhiloxWords,
+    /// `u32`, two for each step of the counter's low half.
+    ThreeFryWords,
+    /// The `i64` below `count`, shuffled.
+    Permutation,
+    /// A standard normal within two deviations.
+    TruncatedNormalF32,
+    TruncatedNormalF64,
+    /// A normal of `(mean, deviation, low, high)`, all `f32` or all `f64`; NaN for bounds that hold next to nothing.
+    BoundedNormal,
+    /// `f64`, of a shape parameter.
+    Gamma,
+    /// `f64`, of a rate.
+    Poisson,
+    /// `f64`, of `(trials, probability)`.
+    Binomial,
 }

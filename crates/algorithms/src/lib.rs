@@ -7,8 +7,11 @@ mod definition;
 mod fft;
 mod linalg;
 mod order;
+mod random;
 mod scan;
 mod shapes;
+mod simd;
+mod special;
 
 pub use definition::*;
 
@@ -39,6 +42,8 @@ impl Algorithm {
             }
             Self::Fft { kind, length } => fft::transform(x, kind, length, &mut results[0]),
             Self::Matrix(op) => linalg::evaluate(op, operands, results),
+            Self::Special(function) => special::evaluate(function, operands, &mut results[0]),
+            Self::Random { distribution, .. } => random::sample(distribution, operands, &mut results[0]),
         }
     }
 }

@@ -3,7 +3,7 @@
 use tk_error::{Result, invalid};
 use tk_tensor::{DType, Shape};
 
-use crate::{Algorithm, FftKind, Fold, MatrixOp, Scan, SingularVectors};
+use crate::{Algorithm, Distribution, FftKind, Fold, MatrixOp, Scan, SingularVectors};
 
 /// The type and dimensions of each result, or `None` for operands that do not fit.
 type Inferred = Option<Vec<(DType, Vec<usize>)>>;
@@ -57,6 +57,13 @@ fn infer(algorithm: &Algorithm, operands: &[&Shape]) -> Inferred {
             (size == from).then(|| vec![(dtype, [batch, &[to]].concat())])
         }
         (&Algorithm::Matrix(op), [a, rest @ ..]) => matrix(op, a, rest),
+        (Algorithm::Special(function), [x, rest @ ..]) => {
+            let fits = operands.len() == function.arity() && rest.iter().all(|other| other == x);
+            (fits && x.dtype() == DType::F64).then(|| vec![like(x)])
+        }
+        (&Algorithm::Random { distribution, count }, [state, parameters @ ..]) => {
+            random(distribution, count, parameters).filter(|_| like(state) == (DType::U64, vec![3]))
+        }
         _ => None,
     }
 }
@@ -94,6 +101,22 @@ fn matrix(op: MatrixOp, a: &Shape, rest: &[&Shape]) -> Inferred {
         }
         _ => return None,
     })
+}
+
+fn random(distribution: Distribution, count: usize, parameters: &[&Shape]) -> Inferred {
+    use Distribution::*;
+    let (dtype, arity) = match distribution {
+        PhiloxWords | ThreeFryWords => (DType::U32, 0),
+        Permutation => (DType::I64, 0),
+        TruncatedNormalF32 => (DType::F32, 0),
+        TruncatedNormalF64 => (DType::F64, 0),
+        BoundedNormal => (Some(parameters.first()?.dtype()).filter(|&dtype| is_wide_float(dtype))?, 4),
+        Gamma | Poisson => (DType::F64, 1),
+        Binomial => (DType::F64, 2),
+    };
+    let columns = parameters.first().map_or(&[][..], |first| first.dims());
+    let fits = parameters.iter().all(|x| (x.dtype(), x.rank(), x.dims()) == (dtype, 1, columns));
+    (fits && parameters.len() == arity).then(|| vec![(dtype, [&[count], columns].concat())])
 }
 
 fn like(x: &Shape) -> (DType, Vec<usize>) {

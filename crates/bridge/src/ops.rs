@@ -3,7 +3,13 @@
 mod array;
 mod basic;
 mod control;
+mod fft;
+mod linalg;
 mod math;
+mod order;
+mod random;
+mod scan;
+mod special;
 mod variable;
 
 use crate::Registry;
@@ -12,6 +18,12 @@ pub(crate) fn register(ops: &mut Registry) {
     array::register(ops);
     basic::register(ops);
     control::register(ops);
+    fft::register(ops);
+    linalg::register(ops);
     math::register(ops);
+    order::register(ops);
+    random::register(ops);
+    scan::register(ops);
+    special::register(ops);
     variable::register(ops);
 }

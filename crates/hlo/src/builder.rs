@@ -4,6 +4,7 @@ mod algorithms;
 mod arithmetic;
 mod general;
 mod known;
+mod random;
 mod structure;
 
 use std::iter::zip;
@@ -16,6 +17,7 @@ use tk_tensor::{DType, Dims, Shape, Tensor};
 
 pub use arithmetic::Operand;
 pub use general::*;
+pub use random::{Generator, RandomStream, pair_axis};
 
 use crate::infer::result_shapes;
 use crate::{Check, Computation, Instruction, Op, Origin, Piece, Value};

@@ -5,8 +5,8 @@ use std::iter::zip;
 
 use num_traits::Float;
 
-use super::vector::vectorized;
 use super::{Matrix, Scalar};
+use crate::simd::vectorized;
 
 const MAX_SWEEPS_PER_VALUE: usize = 60;
 

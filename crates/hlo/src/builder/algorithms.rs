@@ -1,10 +1,10 @@
 //! The [`Algorithm`] ops, on any axis and any float type.
 
 use itertools::Itertools;
-use tk_error::{Result, ensure, internal};
-use tk_tensor::DType;
+use tk_error::{Result, ensure, internal, invalid};
+use tk_tensor::{DType, Dims, Shape};
 
-use crate::{Algorithm, Builder, Direction, FftKind, MatrixOp, Op, Scan, Value};
+use crate::{Algorithm, Builder, Direction, FftKind, MatrixOp, Op, Scan, Special, Value, broadcast_dims};
 
 impl Builder {
     /// Appends `algorithm`. Operands that are 16-bit floats are widened, and the results narrowed again.
@@ -86,6 +86,24 @@ impl Builder {
     /// A matrix op that has `N` results.
     pub fn matrix_op<const N: usize>(&mut self, op: MatrixOp, operands: &[Value]) -> Result<[Value; N]> {
         self.algorithm_giving(Algorithm::Matrix(op), operands)
+    }
+
+    /// A special function of floats of one type, which broadcast.
+    pub fn special(&mut self, function: Special, operands: &[Value]) -> Result<Value> {
+        let shapes = self.shapes(operands);
+        let dtype = shapes.iter().map(Shape::dtype).all_equal_value().ok().filter(|dtype| dtype.is_float());
+        let dtype = dtype.ok_or_else(|| invalid!("{function:?} is not defined for {shapes:?}"))?;
+        let wide: Vec<_> = operands.iter().map(|&x| self.convert(x, DType::F64)).try_collect()?;
+        let wide = self.broadcast_together(&wide)?;
+        let [result] = self.algorithm_giving(Algorithm::Special(function), &wide)?;
+        self.convert(result, dtype)
+    }
+
+    /// Gives all the dimensions that NumPy's broadcasting would.
+    pub fn broadcast_together(&mut self, values: &[Value]) -> Result<Vec<Value>> {
+        let dims =
+            values.iter().try_fold(Dims::new(), |dims, &x| broadcast_dims(&dims, self.shape(x).dims()))?;
+        values.iter().map(|&x| self.broadcast_to(x, &dims)).collect()
     }
 
     /// Integers that compare as floats do in IEEE 754's total order; any other value itself.
