@@ -19,7 +19,7 @@ pub use arithmetic::Operand;
 pub use general::*;
 pub use random::{Generator, RandomStream, pair_axis};
 
-use crate::infer::result_shapes;
+use crate::infer::{Shapes, result_shapes};
 use crate::{Check, Computation, Instruction, Op, Origin, Piece, Value};
 
 /// A computation under construction. It dereferences to what has been built so far.
@@ -65,11 +65,20 @@ impl Builder {
 
     /// Appends any op, and returns its results.
     pub fn push_many(&mut self, op: Op, operands: &[Value]) -> Result<SmallVec<[Value; 4]>> {
-        let shapes = {
-            let operands: SmallVec<[&Shape; 4]> =
-                operands.iter().map(|&operand| self.shape(operand)).collect();
-            result_shapes(&op, &operands)?
-        };
+        let shapes = self.infer(&op, operands)?;
+        self.push_inferred(op, operands, shapes)
+    }
+
+    pub(crate) fn infer(&self, op: &Op, operands: &[Value]) -> Result<Shapes> {
+        result_shapes(op, &operands.iter().map(|&operand| self.shape(operand)).collect::<SmallVec<[_; 4]>>())
+    }
+
+    pub(crate) fn push_inferred(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        shapes: Shapes,
+    ) -> Result<SmallVec<[Value; 4]>> {
         let built = &mut self.computation;
         let (position, first) = (built.instructions.len() as u32, built.values.len() as u32);
         if let Op::Parameter { index, .. } = op {

@@ -11,6 +11,7 @@ pub mod elementwise;
 mod infer;
 mod interpreter;
 mod op;
+pub mod passes;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod verify;
@@ -20,6 +21,7 @@ pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
 pub use interpreter::{evaluate, evaluate_owned, interpret};
 pub use op::*;
+pub use passes::optimize;
 pub use tk_algorithms::*;
 pub use verify::verify;
 

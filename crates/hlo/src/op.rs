@@ -137,6 +137,18 @@ impl Op {
         matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_))
     }
 
+    /// Whether the op only picks and arranges the elements of its one operand, by a fixed stride along each axis.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Op::Broadcast { .. }
+                | Op::Reshape { .. }
+                | Op::Transpose { .. }
+                | Op::Slice { .. }
+                | Op::Reverse { .. }
+        )
+    }
+
     /// The computations nested in this op.
     pub fn regions(&self) -> impl Iterator<Item = &Arc<Computation>> {
         let (first, rest) = match self {

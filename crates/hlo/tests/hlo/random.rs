@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use tensorkiln_hlo::testing::{RandomProgram, random_program};
-use tensorkiln_hlo::{Computation, Isolated, Op, interpret, verify};
+use tensorkiln_hlo::{Computation, Isolated, Op, interpret, optimize, verify};
 use tk_tensor::{DType, Tensor};
 
 /// `TENSORKILN_SEEDS=1000..5000` picks other programs.
@@ -41,4 +41,12 @@ fn programs_are_varied_and_a_wrong_element_shows() {
     }
     assert!(ops.len() >= 28, "only {} kinds of op", ops.len());
     assert!(failing > 0 && failing * 10 < count, "{failing} of {count} programs fail a check");
+}
+
+#[test]
+fn optimized_programs_agree_with_the_originals() {
+    for program in programs() {
+        let optimized = optimize(program.computation.clone()).unwrap();
+        program.assert_agrees(&interpret(&optimized, &program.arguments, &Isolated));
+    }
 }
