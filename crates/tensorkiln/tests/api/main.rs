@@ -1,0 +1,32 @@
+mod calls;
+mod conversion;
+mod loading;
+
+use std::path::{Path, PathBuf};
+
+use tensorkiln::{Model, Result, Tensor};
+
+/// Written by `tools/make_fixtures.py`.
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
+}
+
+fn load(name: &str) -> Model {
+    Model::load(fixture(name)).unwrap()
+}
+
+/// An input of the affine layer that most fixtures hold.
+fn x() -> Tensor {
+    Tensor::new(&[2, 3], [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap()
+}
+
+/// The layer's output for [`x`].
+fn y() -> Tensor {
+    Tensor::new(&[2, 2], [22.5f32, 27.5, 49.5, 63.5]).unwrap()
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, expected: &str) {
+    let message = result.err().expect("it should fail").to_string();
+    assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+}
