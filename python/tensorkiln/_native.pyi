@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -34,7 +34,7 @@ class Signature:
     def inputs(self) -> dict[str, TensorSpec]: ...
     @property
     def outputs(self) -> dict[str, TensorSpec]: ...
-    def __call__(self, /, **inputs: ArrayLike) -> dict[str, NDArray[Any]]: ...
+    def __call__(self, /, *args: NoReturn, **inputs: ArrayLike) -> dict[str, NDArray[Any]]: ...
 
 @final
 class TensorSpec:

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use miette::Diagnostic;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage};
 use tk_error::{Result, bad_model};
@@ -27,10 +28,13 @@ pub(crate) fn to_binary(file: &[u8], message: &str) -> Result<Bytes> {
     let text = text.trim_start_matches('\u{feff}');
     check_nesting(text)?;
     let descriptor = SCHEMA.get_message_by_name(&format!("tensorflow.{message}")).expect("the schema has it");
-    match DynamicMessage::parse_text_format(descriptor, text) {
-        Ok(parsed) => Ok(parsed.encode_to_vec().into()),
-        Err(error) => Err(bad_model!("it is no {message} in text form: {error}")),
-    }
+    let parsed = DynamicMessage::parse_text_format(descriptor, text).map_err(|error| {
+        let offset =
+            error.labels().and_then(|mut labels| labels.next()).map_or(text.len(), |label| label.offset());
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        bad_model!("it is no {message} in text form: line {line}: {error}")
+    })?;
+    Ok(parsed.encode_to_vec().into())
 }
 
 fn check_nesting(text: &str) -> Result<()> {

@@ -95,3 +95,8 @@ fn deep_nesting_is_refused() {
     assert!(nested(10).is_ok());
     assert_fails(nested(100_000), "nested more than");
 }
+
+#[test]
+fn a_mistake_in_text_is_located() {
+    assert_fails(parse(&format!("{X}\n\nnode {{ nam: 'y' }}\n{X}")), "line 3: field 'nam' not found");
+}

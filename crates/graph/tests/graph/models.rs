@@ -90,3 +90,18 @@ fn an_asset_cannot_leave_its_folder() {
     fs::write(folder.path().join("saved_model.pbtxt"), text).unwrap();
     assert_fails(load(folder.path()), "outside the model's assets folder");
 }
+
+#[test]
+fn a_custom_op_is_defined_by_the_model_s_own_list() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "meta_graphs {
+        meta_info_def { stripped_op_list { op {
+            name: 'Novel'
+            output_arg { name: 'parts' type: DT_FLOAT number_attr: 'N' }
+            attr { name: 'N' type: 'int' default_value { i: 3 } }
+        } } }
+        graph_def { node { name: 'a' op: 'Novel' } } }";
+    fs::write(folder.path().join("saved_model.pbtxt"), text).unwrap();
+    let node = &load(folder.path()).unwrap().graph.body[0];
+    assert_eq!((node.output_range("parts"), node.validate()), (Ok(0..3), Ok(())));
+}
