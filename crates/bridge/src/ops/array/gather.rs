@@ -32,8 +32,8 @@ fn gather(cx: &mut Lowering, params: Value) -> Result<()> {
         axis = cx.constant_axis("axis", dims.len())?;
         ensure!(axis >= batch, "axis {axis} is one of the {batch} batch axes");
     }
-    // TensorFlow looks at an index when it copies elements for it.
-    if !dims[..axis].contains(&0) && !dims[axis + 1..].contains(&0) {
+    // Where there is nothing to copy, only the kernel for variables still looks at the indices.
+    if !dims[..axis].contains(&0) && (!dims[axis + 1..].contains(&0) || cx.has_input("resource")) {
         check_range(cx.ir, indices, "indices", dims[axis])?;
     }
     let vectors = cx.ir.expand_dims(indices, index_dims.len())?;

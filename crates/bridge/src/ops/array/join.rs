@@ -89,7 +89,7 @@ fn split_v(cx: &mut Lowering) -> Result<()> {
     let rest = sizes.iter().try_fold(total, |rest, &size| rest.checked_sub(size));
     match (rest, &asked.iter().positions(|&size| size < 0).collect_vec()[..]) {
         (Some(0), []) => {}
-        (Some(rest), &[open]) if asked[open] == -1 => sizes[open] = rest,
+        (Some(rest), &[open]) if asked[open] == -1 && count > 1 => sizes[open] = rest,
         _ => {
             return Err(invalid!(
                 "axis {axis}, of size {total}, does not split into parts of sizes {asked:?}"

@@ -42,9 +42,6 @@ fn reverse_by_flags(cx: &mut Lowering) -> Result<()> {
 
 fn reverse(cx: &mut Lowering) -> Result<()> {
     let x = cx.input("tensor")?;
-    if cx.rank(x) == 0 || cx.ir.shape(x).is_empty() {
-        return cx.output(x);
-    }
     cx.input_of_rank("axis", 1)?;
     let axes = cx.constant_axes("axis", cx.rank(x))?;
     ensure!(axes.iter().all_unique(), "the axes {axes:?} name one twice");

@@ -43,10 +43,10 @@ fn scatter(ir: &mut Builder, x: Value, indices: Value, updates: Value, combine: 
     Ok(ir.scatter_with(&[x], indices, &[updates], &body)?[0])
 }
 
-/// `indices` has a last axis of index vectors, or is itself a vector of indices into the first axis.
+/// `indices` has a last axis of index vectors. For a variable, it may also be a list of indices into the first axis.
 fn scatter_nd(cx: &mut Lowering, x: Value, combine: Combine) -> Result<Value> {
     let (mut indices, updates) = (cx.input("indices")?, cx.input("updates")?);
-    if cx.rank(indices) == 1 {
+    if cx.rank(indices) == 1 && cx.has_input("ref") {
         indices = cx.ir.expand_dims(indices, 1)?;
     }
     let (dims, mut points) = (cx.dims(x), cx.dims(indices));
@@ -55,7 +55,12 @@ fn scatter_nd(cx: &mut Lowering, x: Value, combine: Combine) -> Result<Value> {
     };
     let (expected, given) = ([&points[..], slice].concat(), cx.ir.shape(updates));
     ensure!(given.dims() == expected, "`updates` must have shape {expected:?}, but is {given}");
-    ensure!(points.contains(&0) || !dims.contains(&0), "cannot scatter into the empty shape {dims:?}");
+    let (listed, shape) = (!points.is_empty() && slice.len() < dims.len(), cx.ir.shape(indices));
+    ensure!(shape.is_empty() || !dims.contains(&0), "cannot scatter into the empty shape {dims:?}");
+    ensure!(
+        listed || (shape.is_empty() && given.is_empty()),
+        "`indices` must list index vectors, but is {shape}"
+    );
     if !ignores_bad_indices(cx)? {
         check_vector_range(cx.ir, indices, "indices", &dims)?;
     }
