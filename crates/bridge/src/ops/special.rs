@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use tk_error::{Result, ensure};
 use tk_hlo::{Builder, Special, Value};
-use tk_tensor::DType;
 
 use crate::{Lowering, Registry};
 
@@ -35,7 +34,6 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("BesselK0", |cx| unscaled_bessel(cx, ScaledBesselK0, Builder::neg));
     ops.add("BesselK1", |cx| unscaled_bessel(cx, ScaledBesselK1, Builder::neg));
     ops.add("Betainc", incomplete_beta);
-    ops.add("NextAfter", next_after);
 }
 
 fn special(cx: &mut Lowering, function: Special) -> Result<()> {
@@ -65,32 +63,4 @@ fn incomplete_beta(cx: &mut Lowering) -> Result<()> {
     let fits = shapes.iter().filter(|shape| shape.rank() > 0).all_equal();
     ensure!(fits, "the inputs must be scalars or have one shape, but are {shapes:?}");
     special(cx, Special::IncompleteBeta)
-}
-
-/// Works on the bits, so that subnormals are not flushed.
-fn next_after(cx: &mut Lowering) -> Result<()> {
-    let (from, to) = (cx.input("x1")?, cx.input("x2")?);
-    let ir = &mut *cx.ir;
-    let float = ir.dtype(from);
-    let integer = if float == DType::F32 { DType::I32 } else { DType::I64 };
-    let (from_bits, to_bits) = (ir.bitcast(from, integer)?, ir.bitcast(to, integer)?);
-    let (from_size, to_size) = (ir.and(from_bits, f64::INFINITY)?, ir.and(to_bits, f64::INFINITY)?);
-    let (from_sign, to_sign) = (ir.xor(from_bits, from_size)?, ir.xor(to_bits, to_size)?);
-
-    let (same_sign, further) = (ir.eq(from_sign, to_sign)?, ir.gt(to_size, from_size)?);
-    let grows = ir.and(same_sign, further)?;
-    let (larger, smaller) = (ir.add(from_bits, 1)?, ir.sub(from_bits, 1)?);
-    let stepped = ir.select(grows, larger, smaller)?;
-    let (from_zero, least) = (ir.eq(from_size, 0)?, ir.min(to_size, 1)?);
-    let from_zero_step = ir.or(to_sign, least)?;
-    let stepped = ir.select(from_zero, from_zero_step, stepped)?;
-    let arrived = ir.eq(from_bits, to_bits)?;
-    let next = ir.select(arrived, to_bits, stepped)?;
-
-    let infinity = ir.scalar(float, f64::INFINITY)?;
-    let (infinity, largest_size) = (ir.bitcast(infinity, integer)?, ir.max(from_size, to_size)?);
-    let (is_nan, nan) = (ir.gt(largest_size, infinity)?, ir.or(infinity, largest_size)?);
-    let next = ir.select(is_nan, nan, next)?;
-    let next = ir.bitcast(next, float)?;
-    cx.output(next)
 }
