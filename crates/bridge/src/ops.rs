@@ -5,6 +5,7 @@ mod basic;
 mod control;
 mod fft;
 mod linalg;
+mod list;
 mod math;
 mod order;
 mod random;
@@ -20,6 +21,7 @@ pub(crate) fn register(ops: &mut Registry) {
     control::register(ops);
     fft::register(ops);
     linalg::register(ops);
+    list::register(ops);
     math::register(ops);
     order::register(ops);
     random::register(ops);
