@@ -14,6 +14,6 @@ mod trace;
 
 pub use lowering::{Lowering, normalize_axis};
 pub use registry::{Registry, Rule};
-pub use routine::{Control, NodeRef, Routine, Routines, Slot, Source, Step, StepId};
+pub use routine::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
 pub use trace::lowered::{Argument, Array, Export, Guard, Lowered, StepCost, VariableUse, Write};
 pub use trace::{Input, Obstacle, Outcome, Symbol, lower_cluster};

@@ -2,6 +2,7 @@
 
 mod inline;
 mod prune;
+mod structure;
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -9,11 +10,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+pub use structure::Primitive;
 use tk_error::{Error, Result};
 use tk_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
 use tk_value::{Resources, Variable};
 
-use crate::Rule;
+use crate::{Registry, Rule};
 
 /// The number of one value of a routine.
 pub type Slot = usize;
@@ -66,9 +68,30 @@ pub enum Control {
     If { then: Arc<Routine>, otherwise: Arc<Routine> },
     /// The first input is an index, and picks the last branch if it is out of range.
     Case { branches: Vec<Arc<Routine>> },
+    /// The inputs are a start, a limit, a step and the first state. The body takes the index and the state.
+    For { body: Arc<Routine> },
+    /// A routine that still has TF1's control flow in it, and so may have back edges.
+    Dataflow(Arc<Routine>),
 }
 
 impl Step {
+    fn new(
+        node: NodeRef,
+        inputs: SmallVec<[Slot; 4]>,
+        after: SmallVec<[StepId; 2]>,
+        outputs: Range<Slot>,
+    ) -> Self {
+        Self {
+            rule: Registry::standard().rule(&node.op),
+            node,
+            inputs,
+            after,
+            outputs,
+            control: None,
+            fault: None,
+        }
+    }
+
     /// Whether the outputs are the inputs, so that the step can run anywhere for free.
     pub fn only_forwards(&self) -> bool {
         self.fault.is_none() && matches!(self.node.op.as_str(), "Identity" | "IdentityN" | "NoOp")
@@ -81,6 +104,7 @@ impl Control {
             Self::While { condition, body } => vec![condition, body],
             Self::If { then, otherwise } => vec![then, otherwise],
             Self::Case { branches } => branches.iter().collect(),
+            Self::For { body } | Self::Dataflow(body) => vec![body],
         }
     }
 }
@@ -90,6 +114,29 @@ impl Routine {
         match self.slots[slot].1 {
             Source::Step(step) => Some(step),
             _ => None,
+        }
+    }
+
+    /// A routine that runs one of this one's steps on its arguments.
+    pub fn only(&self, step: StepId) -> Self {
+        let step = &self.steps[step];
+        let (argument_count, ty) = (step.inputs.len(), |slot: Slot| self.slots[slot].0);
+        let arguments = step.inputs.iter().map(|&slot| (ty(slot), Source::Argument));
+        let slots: Vec<_> =
+            arguments.chain(step.outputs.clone().map(|slot| (ty(slot), Source::Step(0)))).collect();
+        let outputs = argument_count..slots.len();
+        let step = Step {
+            inputs: (0..argument_count).collect(),
+            after: SmallVec::new(),
+            outputs: outputs.clone(),
+            ..step.clone()
+        };
+        Self {
+            argument_count,
+            slots,
+            steps: vec![step],
+            unchanged: vec![false; outputs.len()],
+            results: outputs.collect(),
         }
     }
 

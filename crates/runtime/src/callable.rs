@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_bridge::{Control, Routine};
+use tk_bridge::{Control, Primitive, Routine};
 use tk_error::{Result, ensure, invalid, unsupported};
 use tk_graph::{NodeId, Port};
 use tk_hlo::{Environment, Isolated};
@@ -81,11 +81,12 @@ pub(crate) fn check_support(shared: &Shared, routine: &Routine) -> Result<()> {
     while let Some(routine) = pending.pop() {
         for step in &routine.steps {
             match step.control.as_deref() {
-                Some(control @ Control::While { .. }) => {
+                Some(control @ (Control::While { .. } | Control::For { .. } | Control::Dataflow(_))) => {
                     let unseen =
                         control.routines().into_iter().filter(|nested| seen.insert(Arc::as_ptr(nested)));
                     pending.extend(unseen.map(Arc::as_ref));
                 }
+                None if Primitive::of(&step.node).is_some() => {}
                 None if step.rule.is_none() && !shared.options.host_ops.contains(&step.node.op) => {
                     missing.push(&step.node)
                 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tk_bridge::Source;
 use tk_error::{Result, internal};
 use tk_graph::Literal;
 use tk_value::{Resource, Value, Variable};
@@ -27,8 +28,30 @@ pub(crate) enum Operand {
     Shared(Place),
     /// Nothing later needs the value, so a list can be changed in place.
     Last(Place),
+    Constant(Constant),
+}
+
+pub(crate) enum Constant {
     Literal(Literal),
     Variable(Arc<Variable>),
+}
+
+impl Constant {
+    pub fn of(source: &Source) -> Option<Self> {
+        match source {
+            Source::Literal(literal) => Some(Self::Literal(literal.clone())),
+            Source::Variable(variable) => Some(Self::Variable(variable.clone())),
+            Source::Argument | Source::Step(_) => None,
+        }
+    }
+
+    pub fn cell(&self) -> Result<Cell> {
+        let value = match self {
+            Self::Literal(literal) => literal.tensor()?.into(),
+            Self::Variable(variable) => Resource::new(variable.clone()).into(),
+        };
+        Ok(Cell { value, is_fixed: true })
+    }
 }
 
 pub(crate) struct Frame(Vec<Option<Cell>>);
@@ -70,12 +93,10 @@ impl Frame {
 
     #[inline]
     pub fn fetch(&mut self, operand: &Operand) -> Result<Cell> {
-        let fixed = |value| Cell { value, is_fixed: true };
         match operand {
             Operand::Shared(place) => Ok(self.get(*place).clone()),
             Operand::Last(place) => self.0[*place].take().ok_or_else(|| internal!("place {place} is empty")),
-            Operand::Literal(literal) => Ok(fixed(literal.tensor()?.into())),
-            Operand::Variable(variable) => Ok(fixed(Resource::new(variable.clone()).into())),
+            Operand::Constant(constant) => constant.cell(),
         }
     }
 }

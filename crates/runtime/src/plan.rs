@@ -1,6 +1,7 @@
 //! How a routine runs: a list of clusters, and of the steps that run outside compiled code.
 
 mod control;
+mod dataflow;
 mod partition;
 mod single;
 
@@ -11,12 +12,12 @@ use parking_lot::Mutex;
 pub(crate) use partition::{Marks, partition};
 use rustc_hash::{FxHashMap, FxHashSet};
 use single::Single;
-use tk_bridge::{Routine, Slot, Source};
+use tk_bridge::{Routine, Slot};
 use tk_error::Result;
 use tk_hlo::Environment;
 
 use crate::cluster::Cluster;
-use crate::frame::{Cell, Frame, Operand, Place};
+use crate::frame::{Cell, Constant, Frame, Operand, Place};
 use crate::session::Shared;
 
 pub(crate) struct Plan {
@@ -86,9 +87,8 @@ impl Plan {
 
     /// How to read `slots`, given those that are `needed` afterwards. They are then needed too.
     fn operands(&self, slots: &[Slot], needed: &mut FxHashSet<Slot>) -> Vec<Operand> {
-        let operand = |&slot: &Slot| match &self.routine.slots[slot].1 {
-            Source::Literal(literal) => Operand::Literal(literal.clone()),
-            Source::Variable(variable) => Operand::Variable(variable.clone()),
+        let operand = |&slot: &Slot| match Constant::of(&self.routine.slots[slot].1) {
+            Some(constant) => Operand::Constant(constant),
             _ if needed.insert(slot) => Operand::Last(self.place(slot)),
             _ => Operand::Shared(self.place(slot)),
         };

@@ -12,7 +12,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("Const", constant);
     ops.add("HostConst", constant);
     ops.add("NoOp", |_| Ok(()));
-    ops.add("ControlTrigger", |_| Ok(()));
+
     for op in [
         "Identity",
         "IdentityN",

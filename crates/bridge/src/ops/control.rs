@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tk_error::{Error, Result, ensure, internal};
+use tk_graph::DataType;
 use tk_hlo::{Builder, Computation, Op, Value};
 use tk_tensor::{DType, Tensor};
 use tk_value::Variable;
@@ -42,7 +43,7 @@ fn control(cx: &mut Lowering) -> Result<()> {
             ensure!(cx.rank(index) == 0, "the branch index must be a scalar, but is {}", cx.ir.shape(index));
             branch(cx, index, &branches.iter().collect_vec())
         }
-        None => Err(internal!("the node's functions were not resolved")),
+        _ => Err(internal!("the node's functions were not resolved")),
     }
 }
 
@@ -78,19 +79,36 @@ fn branch(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Res
 fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Result<Vec<Symbol>> {
     let arguments = &cx.operands[1..];
     let is_state = vec![false; arguments.len()];
-    let regions: Vec<_> =
+    let mut regions: Vec<_> =
         branches.iter().map(|branch| region(cx, branch, arguments, &is_state, &[])).try_collect()?;
-    let first = &regions[0];
-    let agrees = |region: &Region| {
-        zip(&region.results, &first.results).all(|(a, b)| a.has_form_of(&region.ir, b, &first.ir))
+    // A branch made from TF1's control flow gives no value for what only the other one computes.
+    let is_absent = |region: &Region, index: usize| {
+        matches!(region.results[index], Symbol::Optional(None))
+            && branches[0].slots[branches[0].results[index]].0 != DataType::Variant
     };
-    if !regions.iter().all(agrees) {
-        return Err(cx.decline("its branches give different shapes"));
+    let (mut forms, mut shapes) = (Vec::new(), Vec::new());
+    for index in 0..cx.results.len() {
+        let mut present = regions.iter().filter(|region| !is_absent(region, index));
+        let first = present.next().unwrap_or(&regions[0]);
+        let form = &first.results[index];
+        if !present.all(|region| region.results[index].has_form_of(&region.ir, form, &first.ir)) {
+            return Err(cx.decline("its branches give different shapes"));
+        }
+        forms.push(form.clone());
+        shapes.push(first.ir.shapes(&arrays([form])));
+    }
+    for region in &mut regions {
+        for index in (0..forms.len()).filter(|&index| is_absent(region, index)).collect_vec() {
+            let zeros: Vec<_> = shapes[index]
+                .iter()
+                .map(|shape| region.ir.zeros(shape.dtype(), shape.dims()))
+                .try_collect()?;
+            region.results[index] = refill(&forms[index], &mut zeros.into_iter())?;
+        }
     }
     let written = regions.iter().flat_map(|region| &region.writes).map(|(variable, _)| variable.clone());
     let written = written.unique_by(Arc::as_ptr).collect_vec();
     let before: Vec<_> = written.iter().map(|variable| cx.read(variable)).try_collect()?;
-    let forms = first.results.clone();
     let captures = regions.iter().flat_map(|region| &region.captures);
     let operands = before.iter().chain(captures).copied().unique().collect_vec();
 

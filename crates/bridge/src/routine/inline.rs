@@ -1,5 +1,6 @@
 //! Flattening a graph and the functions that it calls into one routine.
 
+use std::collections::VecDeque;
 use std::iter::zip;
 use std::sync::Arc;
 
@@ -10,8 +11,8 @@ use tk_graph::{Attrs, Body, DataType, FuncRef, Function, Literal, Node, NodeId, 
 use tk_value::{ResourceName, Variable};
 
 use super::prune::prune;
-use super::{Control, NodeRef, Routine, Routines, Slot, Source, Step, StepId};
-use crate::Registry;
+use super::structure::structure;
+use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
 
 const MAX_CALL_DEPTH: usize = 100;
 const MAX_NODES: usize = 1 << 22;
@@ -109,8 +110,14 @@ impl<'a> Instance<'a> {
         self.added[node].as_ref()?.completion
     }
 
-    /// The nodes that `roots` need, each after its inputs.
-    fn order(&self, mut roots: Vec<NodeId>) -> Result<Vec<NodeId>> {
+    fn is_back_edge(&self, user: &Node, port: Port) -> bool {
+        Primitive::of(user) == Some(Primitive::Merge)
+            && Primitive::of(&self.body[port.node]) == Some(Primitive::NextIteration)
+            && !self.given.contains_key(&port)
+    }
+
+    /// The nodes that `roots` need, each after its inputs other than a loop's back edges.
+    fn order(&self, roots: Vec<NodeId>) -> Result<Vec<NodeId>> {
         #[derive(Clone, Copy, PartialEq)]
         enum Visit {
             New,
@@ -119,9 +126,8 @@ impl<'a> Instance<'a> {
         }
         let mut visits = vec![Visit::New; self.added.len()];
         let mut order = Vec::new();
-        roots.reverse();
-        let mut stack: Vec<_> = roots.into_iter().map(|root| (root, 0usize)).collect();
-        while let Some((id, edge)) = stack.pop() {
+        let (mut roots, mut stack) = (VecDeque::from(roots), Vec::new());
+        while let Some((id, edge)) = stack.pop().or_else(|| Some((roots.pop_front()?, 0usize))) {
             let node = &self.body[id];
             match visits[id] {
                 Visit::Done => continue,
@@ -133,6 +139,10 @@ impl<'a> Instance<'a> {
             // Control inputs come first, so that an assertion precedes what it guards.
             let next = match edge.checked_sub(node.control_inputs.len()).map(|input| node.inputs.get(input)) {
                 None => Some(node.control_inputs[edge]).filter(|&from| !self.is_replaced(from)),
+                Some(Some(&port)) if self.is_back_edge(node, port) => {
+                    roots.push_back(port.node);
+                    None
+                }
                 Some(Some(port)) => (!self.given.contains_key(port)).then_some(port.node),
                 Some(None) => {
                     visits[id] = Visit::Done;
@@ -156,6 +166,8 @@ struct Inliner<'a> {
     references: FxHashSet<Slot>,
     callers: &'a mut Vec<Arc<Function>>,
     node_count: usize,
+    /// Whether any step is of TF1's control flow.
+    has_primitives: bool,
 }
 
 impl<'a> Inliner<'a> {
@@ -169,12 +181,16 @@ impl<'a> Inliner<'a> {
             references: FxHashSet::default(),
             callers,
             node_count: 0,
+            has_primitives: false,
         }
     }
 
     fn finish(mut self, results: Vec<Slot>) -> Result<Routine> {
         self.routine.results = results;
-        Ok(prune(self.routine, self.required))
+        let routine = prune(self.routine, self.required);
+        let is_structured =
+            !self.has_primitives || routine.steps.iter().all(|step| Primitive::of(&step.node).is_none());
+        Ok(if is_structured { routine } else { structure(routine) })
     }
 
     /// Returns the function's results, and the steps that make up its side effects.
@@ -218,10 +234,29 @@ impl<'a> Inliner<'a> {
             let message = format!("with its functions inlined the graph has more than {MAX_NODES} nodes");
             return Err(Error::new(ErrorKind::ResourceExhausted, message));
         }
-        for id in instance.order(roots)? {
+        let order = instance.order(roots)?;
+        for &id in &order {
             let node = &instance.body[id];
             let added = self.add_node(instance, refer(id));
             instance.added[id] = Some(added.map_err(|error| tk_value::blame(error, node, []))?);
+        }
+        for id in order.into_iter().filter(|_| self.has_primitives) {
+            let node = &instance.body[id];
+            for (position, &port) in
+                node.inputs.iter().enumerate().filter(|(_, port)| instance.is_back_edge(node, **port))
+            {
+                let merge = instance.completion(id).expect("a merge is a step");
+                let slot = instance.slot(port);
+                let check = ensure_type(
+                    node,
+                    position,
+                    self.routine.slots[self.routine.steps[merge].outputs.start].0,
+                    self.routine.slots[slot].0,
+                );
+                let step = &mut self.routine.steps[merge];
+                step.inputs[position] = slot;
+                step.fault = step.fault.take().or(check.err());
+            }
         }
         Ok(())
     }
@@ -230,7 +265,13 @@ impl<'a> Inliner<'a> {
         let mut after: Steps = node.control_inputs.iter().filter_map(|&id| instance.completion(id)).collect();
         let is_free = after.is_empty();
         after.extend(instance.gate);
-        let mut inputs: Slots = node.inputs.iter().map(|&port| instance.slot(port)).collect();
+        self.has_primitives |= Primitive::of(&node).is_some();
+        let input = |&port: &Port| match instance.is_back_edge(&node, port) {
+            // It is connected when the whole body has been added.
+            true => (self.routine.slots.len(), self.routine.slots.push((UNKNOWN, Source::Argument))).0,
+            false => instance.slot(port),
+        };
+        let mut inputs: Slots = node.inputs.iter().map(input).collect();
         for (position, slot) in inputs.iter_mut().enumerate() {
             if self.references.contains(slot) && !node.input_arg(position).is_some_and(|arg| arg.is_ref) {
                 *slot = self.value_of(*slot, &node, &after);
@@ -265,13 +306,7 @@ impl<'a> Inliner<'a> {
     fn check(&self, node: &Node, inputs: &[Slot]) -> Result<()> {
         node.validate()?;
         for (position, (expected, &slot)) in zip(node.input_types()?, inputs).enumerate() {
-            let given = self.routine.slots[slot].0;
-            let name = || node.input_arg(position).map_or("", |arg| &arg.name);
-            ensure!(
-                given == expected || given == UNKNOWN,
-                "input `{}` must be {expected}, but is {given}",
-                name()
-            );
+            ensure_type(node, position, expected, self.routine.slots[slot].0)?;
         }
         Ok(())
     }
@@ -303,12 +338,21 @@ impl<'a> Inliner<'a> {
 
     /// A control edge from the identity of a `Switch` output tells which side a node is on.
     fn is_branch(&self, slot: Slot) -> bool {
-        self.routine.producer(slot).is_some_and(|step| self.routine.steps[step].node.op.ends_with("Switch"))
+        self.routine
+            .producer(slot)
+            .is_some_and(|step| Primitive::of(&self.routine.steps[step].node) == Some(Primitive::Switch))
     }
 
-    fn add_call(&mut self, node: &Node, inputs: &[Slot], after: Steps) -> Result<Added> {
+    fn add_call(&mut self, node: &Node, inputs: &[Slot], mut after: Steps) -> Result<Added> {
         let function = self.routines.graph.library.function(node.attr("f")?)?;
         check_signature(&function, &node.input_types()?, Some(&node.output_types()?))?;
+        if self.has_primitives {
+            // Nothing of the call may run if an argument is dead, or outside its arguments' frame.
+            for &slot in inputs {
+                self.add_unary("Identity", "T", slot, node, &[]);
+                after.push(self.routine.steps.len() - 1);
+            }
+        }
         let gate = (!after.is_empty()).then(|| self.join(node, after));
         let (mut outputs, mut effects) = self.add_function(&function, inputs, gate)?;
         if let Some(gate) = gate {
@@ -327,11 +371,15 @@ impl<'a> Inliner<'a> {
 
     fn control(&mut self, node: &Node) -> Result<Option<Control>> {
         let op = node.op.trim_start_matches("Stateless").trim_start_matches("Xla");
-        if !matches!(op, "While" | "If" | "Case") {
+        if !matches!(op, "While" | "If" | "Case" | "For") {
             return Ok(None);
         }
         let (inputs, outputs) = (node.input_types()?, node.output_types()?);
-        let arguments = if op == "While" { &inputs[..] } else { &inputs[1..] };
+        let arguments = match op {
+            "While" => &inputs[..],
+            "For" => &inputs[2..],
+            _ => &inputs[1..],
+        };
         let mut routine = |reference, results| {
             check_signature(&*self.routines.graph.library.function(reference)?, arguments, results)?;
             function(self.routines, reference, self.callers)
@@ -342,6 +390,7 @@ impl<'a> Inliner<'a> {
                 ensure!(condition.results.len() == 1, "a loop's condition must have one result");
                 Control::While { condition, body: routine(node.attr("body")?, Some(&outputs))? }
             }
+            "For" => Control::For { body: routine(node.attr("body")?, Some(&outputs))? },
             "If" => Control::If {
                 then: routine(node.attr("then_branch")?, Some(&outputs))?,
                 otherwise: routine(node.attr("else_branch")?, Some(&outputs))?,
@@ -396,8 +445,7 @@ impl Routine {
     ) -> StepId {
         let (id, first) = (self.steps.len(), self.slots.len());
         self.slots.extend(outputs.iter().map(|&ty| (ty, Source::Step(id))));
-        let (outputs, rule) = (first..self.slots.len(), Registry::standard().rule(&node.op));
-        self.steps.push(Step { node, inputs, after, outputs, rule, control: None, fault: None });
+        self.steps.push(Step::new(node, inputs, after, first..self.slots.len()));
         id
     }
 }
@@ -414,4 +462,10 @@ fn check_signature(function: &Function, arguments: &[DataType], results: Option<
         }
         _ => Ok(()),
     }
+}
+
+fn ensure_type(node: &Node, position: usize, expected: DataType, given: DataType) -> Result<()> {
+    let name = || node.input_arg(position).map_or("", |arg| &arg.name);
+    ensure!(given == expected || given == UNKNOWN, "input `{}` must be {expected}, but is {given}", name());
+    Ok(())
 }

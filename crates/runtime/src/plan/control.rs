@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use tk_bridge::{Control, Routine};
 use tk_error::{Result, ensure};
 use tk_tensor::{Tensor, with_element};
+use tk_value::Value;
 
+use super::dataflow::Dataflow;
 use super::{Plan, Run};
 use crate::callable::check_support;
 use crate::frame::Cell;
@@ -15,6 +17,8 @@ pub(super) enum Nested {
     While { condition: Box<LazyPlan>, body: Box<LazyPlan> },
     If { then: Box<LazyPlan>, otherwise: Box<LazyPlan> },
     Case { branches: Vec<LazyPlan> },
+    For { body: Box<LazyPlan> },
+    Dataflow(Box<Dataflow>),
 }
 
 /// Planned when it first runs.
@@ -25,7 +29,7 @@ pub(super) struct LazyPlan {
 }
 
 impl LazyPlan {
-    fn new(routine: &Arc<Routine>, is_in_loop: bool) -> Self {
+    pub fn new(routine: &Arc<Routine>, is_in_loop: bool) -> Self {
         Self { routine: routine.clone(), is_in_loop, plan: OnceLock::new() }
     }
 
@@ -37,7 +41,7 @@ impl LazyPlan {
         self.plan.get_or_init(plan).as_ref().map_err(Clone::clone)
     }
 
-    fn call(&self, arguments: impl Iterator<Item = Cell>, run: Run) -> Result<Vec<Cell>> {
+    pub fn call(&self, arguments: impl Iterator<Item = Cell>, run: Run) -> Result<Vec<Cell>> {
         let plan = self.get(run)?;
         let mut frame = plan.frame();
         frame.reset(arguments);
@@ -57,6 +61,8 @@ impl Nested {
             Control::If { then, otherwise } => {
                 Self::If { then: Box::new(once(then)), otherwise: Box::new(once(otherwise)) }
             }
+            Control::For { body } => Self::For { body: repeated(body) },
+            Control::Dataflow(routine) => Self::Dataflow(Box::new(Dataflow::new(routine))),
             Control::Case { branches } => Self::Case { branches: branches.iter().map(once).collect() },
         }
     }
@@ -64,6 +70,8 @@ impl Nested {
     pub fn run(&self, inputs: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {
         let branch = match self {
             Self::While { condition, body } => return while_loop(condition, body, inputs, run),
+            Self::For { body } => return for_loop(body, inputs, run),
+            Self::Dataflow(dataflow) => return dataflow.run(inputs, run),
             Self::If { then, .. } if is_true(inputs[0].value.as_tensor()?)? => then,
             Self::If { otherwise, .. } => otherwise,
             Self::Case { branches } => {
@@ -89,8 +97,25 @@ fn while_loop(condition: &LazyPlan, body: &LazyPlan, mut state: Vec<Cell>, run: 
     }
 }
 
+fn for_loop(body: &LazyPlan, mut inputs: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {
+    let mut state = inputs.split_off(3);
+    let bound = |position: usize| inputs[position].value.as_tensor()?.to_scalar::<i32>().map(i64::from);
+    let (mut index, limit, delta) = (bound(0)?, bound(1)?, bound(2)?);
+    ensure!(
+        index == limit || (limit - index).signum() == delta.signum(),
+        "steps of {delta} do not lead from {index} to {limit}"
+    );
+    while (limit - index).signum() * delta > 0 {
+        let counter = Cell::from(Value::from(Tensor::scalar(index as i32)));
+        state = body.call(std::iter::once(counter).chain(state), run)?;
+        index += delta;
+        run.environment.poll()?;
+    }
+    Ok(state)
+}
+
 /// A scalar is true unless it is zero or empty; any other tensor is true if it has elements.
-pub(super) fn is_true(tensor: &Tensor) -> Result<bool> {
+fn is_true(tensor: &Tensor) -> Result<bool> {
     if tensor.rank() > 0 {
         return Ok(!tensor.is_empty());
     }
