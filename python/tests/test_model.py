@@ -41,7 +41,7 @@ def test_run_feeds_and_fetches_any_tensor(fixtures):
 def test_a_variable_keeps_its_own_copy_of_what_a_target_assigns(fixtures):
     model = tensorkiln.load(fixtures / "training" / "model.meta")
     bias = np.array([7, 8], np.float32)
-    assert model.run(feeds={"bias/Initializer/Const": bias}, targets=["bias/Assign"]) == []
+    assert model.run(feeds={"bias/initial_value": bias}, targets=["bias/Assign"]) == []
     bias[:] = 0
     assert model.run(["bias"])[0].tolist() == [7, 8]
 

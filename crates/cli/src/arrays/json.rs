@@ -1,72 +1,176 @@
 //! Tensors as nested JSON lists. Numbers get the widest type, and the call narrows them.
+//!
+//! The parser is JSON5's, since Python writes `NaN` and `Infinity`, and people write comments and single quotes.
 
-use serde_json::Value;
+use std::{fmt, mem};
+
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tensorkiln::{Result, Tensor};
 use tk_error::{ensure, invalid};
 
-/// The parser refuses nesting beyond 128 levels.
-pub fn parse(text: &[u8]) -> Result<Value> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    serde_json::from_slice(text).map_err(|error| invalid!("it is not JSON ({error})"))
+const MAX_NESTING: usize = 128;
+
+pub enum Json {
+    Null,
+    Bool(bool),
+    /// As a float, and exactly if it was written as an integer.
+    Number(f64, Option<i128>),
+    String(String),
+    List(Vec<Json>),
+    Object(Vec<(String, Json)>),
 }
 
-pub fn named_tensors(object: &Value) -> Result<Vec<(String, Tensor)>> {
-    let object =
-        object.as_object().ok_or_else(|| invalid!("expected a JSON object, as in {{\"x\": [1, 2]}}"))?;
-    let named = |(name, value): (&String, _)| {
-        Ok((name.clone(), tensor(value).map_err(|error| error.context(format_args!("input {name:?}")))?))
-    };
-    object.iter().map(named).collect()
-}
-
-pub fn tensor(value: &Value) -> Result<Tensor> {
-    let (shape, leaves) = flatten(value)?;
-    if let Some(integers) = all(&leaves, Value::as_i64) {
-        Tensor::new(&shape, integers)
-    } else if let Some(large_integers) = all(&leaves, Value::as_u64) {
-        Tensor::new(&shape, large_integers)
-    } else if let Some(numbers) = all(&leaves, Value::as_f64) {
-        let rounded = leaves
-            .iter()
-            .find(|leaf| leaf.as_number().and_then(|n| n.as_i128()).is_some_and(|n| n as f64 as i128 != n));
-        ensure!(
-            rounded.is_none(),
-            "{} is too large to be mixed with these other numbers",
-            rounded.unwrap_or(&value)
-        );
-        Tensor::new(&shape, numbers)
-    } else if let Some(flags) = all(&leaves, Value::as_bool) {
-        Tensor::new(&shape, flags)
-    } else if let Some(strings) = all(&leaves, Value::as_str) {
-        Tensor::from_strings(&shape, strings)
-    } else {
-        let same_kind = |leaf: &&&Value| std::mem::discriminant(**leaf) == std::mem::discriminant(leaves[0]);
-        let odd = leaves.iter().find(|leaf| !same_kind(leaf)).unwrap_or(&leaves[0]).to_string();
-        Err(invalid!("the elements must be all numbers, all booleans or all strings, but one is {odd:.60}"))
+impl Json {
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let text = str::from_utf8(text).map_err(|_| invalid!("it is not JSON in UTF-8"))?;
+        json5::from_str(text).map_err(|error| invalid!("it is not JSON ({error})"))
     }
-}
 
-fn all<'a, T>(leaves: &[&'a Value], read: impl Fn(&'a Value) -> Option<T>) -> Option<Vec<T>> {
-    leaves.iter().map(|leaf| read(leaf)).collect()
-}
+    pub fn named_tensors(&self) -> Result<Vec<(String, Tensor)>> {
+        let Self::Object(entries) = self else {
+            return Err(invalid!("expected a JSON object, as in {{\"x\": [1, 2]}}"));
+        };
+        let named = |(name, value): &(String, Self)| {
+            Ok((name.clone(), value.tensor().map_err(|error| error.context(format_args!("input {name:?}")))?))
+        };
+        entries.iter().map(named).collect()
+    }
 
-/// The shape, and the elements in row-major order.
-fn flatten(value: &Value) -> Result<(Vec<usize>, Vec<&Value>)> {
-    let (mut shape, mut level) = (Vec::new(), vec![value]);
-    while let Some(Value::Array(first)) = level.first() {
-        let (axis, size) = (shape.len(), first.len());
-        let mut next = Vec::new();
-        for item in &level {
-            let row = item.as_array().filter(|row| row.len() == size);
-            next.extend(row.ok_or_else(|| {
-                invalid!(
-                    "every list on axis {axis} must have {size} elements, but one is {:.60}",
-                    item.to_string()
-                )
-            })?);
+    pub fn tensor(&self) -> Result<Tensor> {
+        let (shape, leaves) = self.flatten()?;
+        let (mut flags, mut numbers, mut strings) = (Vec::new(), Vec::new(), Vec::new());
+        for &leaf in &leaves {
+            match (leaf, mem::discriminant(leaf) == mem::discriminant(leaves[0])) {
+                (&Self::Bool(flag), true) => flags.push(flag),
+                (&Self::Number(float, integer), true) => numbers.push((float, integer)),
+                (Self::String(text), true) => strings.push(text.as_str()),
+                _ => {
+                    return Err(invalid!(
+                        "the elements must be all numbers, all booleans or all strings, but one is {leaf}"
+                    ));
+                }
+            }
         }
-        shape.push(size);
-        level = next;
+        match leaves.first() {
+            Some(Self::Bool(_)) => Tensor::new(&shape, flags),
+            Some(Self::String(_)) => Tensor::from_strings(&shape, strings),
+            _ => number_tensor(&shape, &numbers),
+        }
     }
-    Ok((shape, level))
+
+    /// The shape, and the elements in row-major order.
+    fn flatten(&self) -> Result<(Vec<usize>, Vec<&Self>)> {
+        let (mut shape, mut level) = (Vec::new(), vec![self]);
+        while let Some(Self::List(first)) = level.first() {
+            let (axis, size) = (shape.len(), first.len());
+            let mut next = Vec::new();
+            for item in level {
+                match item {
+                    Self::List(row) if row.len() == size => next.extend(row),
+                    _ => {
+                        return Err(invalid!(
+                            "every list on axis {axis} must have {size} elements, but one is {item}"
+                        ));
+                    }
+                }
+            }
+            shape.push(size);
+            level = next;
+        }
+        Ok((shape, level))
+    }
+}
+
+fn number_tensor(shape: &[usize], numbers: &[(f64, Option<i128>)]) -> Result<Tensor> {
+    fn integers<T: TryFrom<i128>>(numbers: &[(f64, Option<i128>)]) -> Option<Vec<T>> {
+        numbers.iter().map(|&(_, integer)| integer?.try_into().ok()).collect()
+    }
+    if let Some(signed) = integers::<i64>(numbers) {
+        return Tensor::new(shape, signed);
+    }
+    if let Some(unsigned) = integers::<u64>(numbers) {
+        return Tensor::new(shape, unsigned);
+    }
+    for (float, integer) in numbers.iter().filter_map(|&(float, integer)| Some((float, integer?))) {
+        ensure!(float as i128 == integer, "{integer} is too large for a type that holds all these numbers");
+    }
+    Tensor::new(shape, Vec::from_iter(numbers.iter().map(|&(float, _)| float)))
+}
+
+/// Short enough for a message.
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::Bool(flag) => flag.fmt(f),
+            Self::Number(_, Some(integer)) => integer.fmt(f),
+            Self::Number(float, None) => write!(f, "{float:?}"),
+            Self::String(text) => write!(f, "{:?}", format!("{text:.60}")),
+            Self::List(items) => write!(f, "a list of {}", items.len()),
+            Self::Object(_) => f.write_str("an object"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Reader { depth: 0 }.deserialize(deserializer)
+    }
+}
+
+/// Reads one value. The parser itself would recurse without limit.
+struct Reader {
+    depth: usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Reader {
+    type Value = Json;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json, D::Error> {
+        if self.depth > MAX_NESTING {
+            return Err(de::Error::custom(format_args!("it is nested more than {MAX_NESTING} deep")));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! visit {
+    ($($method:ident($($argument:ident: $rust:ty)?) => $json:expr;)*) => {$(
+        fn $method<E>(self, $($argument: $rust)?) -> Result<Json, E> {
+            Ok($json)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Reader {
+    type Value = Json;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a value, or an integer of at most 64 bits")
+    }
+
+    visit! {
+        visit_unit() => Json::Null;
+        visit_bool(flag: bool) => Json::Bool(flag);
+        visit_i64(x: i64) => Json::Number(x as f64, Some(x.into()));
+        visit_u64(x: u64) => Json::Number(x as f64, Some(x.into()));
+        visit_f64(x: f64) => Json::Number(x, None);
+        visit_str(text: &str) => Json::String(text.to_owned());
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Json, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(Self { depth: self.depth + 1 })? {
+            items.push(item);
+        }
+        Ok(Json::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Json, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(key) = object.next_key()? {
+            entries.push((key, object.next_value_seed(Self { depth: self.depth + 1 })?));
+        }
+        Ok(Json::Object(entries))
+    }
 }

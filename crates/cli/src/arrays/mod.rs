@@ -7,6 +7,7 @@ mod npz;
 use std::fs;
 use std::path::Path;
 
+use json::Json;
 pub use npz::write_npz;
 use tensorkiln::{Result, Tensor};
 use tk_error::invalid;
@@ -19,9 +20,9 @@ pub fn read_named(path: &Path) -> Result<Vec<(String, Tensor)>> {
         _ if contents.starts_with(npy::MAGIC) => {
             Err(invalid!("it holds one array with no name; use --input NAME=FILE"))
         }
-        _ => {
-            json::named_tensors(&json::parse(contents).map_err(|error| error.context("it is no .npz file"))?)
-        }
+        _ => Json::parse(contents)
+            .map_err(|error| invalid!("it is no .npz file, and {error}"))?
+            .named_tensors(),
     })
 }
 
@@ -31,8 +32,8 @@ pub fn read_argument(value: &str, rank: usize) -> Result<Tensor> {
         return parse_file(path.as_ref(), |contents| Tensor::from_strings(&vec![1; rank], [contents]));
     }
     let path = Path::new(value);
-    match json::parse(value.as_bytes()) {
-        Ok(literal) => json::tensor(&literal),
+    match Json::parse(value.as_bytes()) {
+        Ok(literal) => literal.tensor(),
         Err(_) if path.exists() || [".npy", ".json"].iter().any(|suffix| value.ends_with(suffix)) => {
             read_one(path)
         }
@@ -46,9 +47,13 @@ fn read_one(path: &Path) -> Result<Tensor> {
     parse_file(path, |contents| match contents {
         _ if contents.starts_with(npy::MAGIC) => npy::read(contents),
         _ if contents.starts_with(npz::MAGIC) => Err(invalid!("it holds named arrays; use --inputs FILE")),
-        _ => json::tensor(&json::parse(contents).map_err(|error| {
-            invalid!("it is no .npy file, and {error}; to pass its bytes as a string, put @ before its name")
-        })?),
+        _ => Json::parse(contents)
+            .map_err(|error| {
+                invalid!(
+                    "it is no .npy file, and {error}; to pass its bytes as a string, put @ before its name"
+                )
+            })?
+            .tensor(),
     })
 }
 

@@ -82,14 +82,21 @@ fn json_comes_as_a_literal_a_file_or_an_object() {
 }
 
 #[test]
+fn json_may_be_as_python_and_people_write_it() {
+    let scale = |x: &str| succeeds(&["run", "tf2", "--signature", "scale", "--input", &format!("x={x}")]);
+    assert!(scale("[NaN, -Infinity, .5, /* last */ 1,]").ends_with("[NaN, -inf, 1.5, 3.0]\n"));
+    assert_eq!(echo("['a', 'b']"), echo(r#"["a", "b"]"#));
+}
+
+#[test]
 fn bad_json_is_refused() {
-    refuses("[[1, 2, 3], [4]]", "every list on axis 1 must have 3 elements, but one is [4]");
+    refuses("[[1, 2, 3], [4]]", "every list on axis 1 must have 3 elements, but one is a list of 1");
     refuses("[[1, null, 3]]", "but one is null");
-    refuses("[[1, [2], 3]]", "but one is [2]");
+    refuses("[[1, [2], 3]]", "but one is a list of 1");
     refuses("[[1, 2, 16777217]]", "16777217 does not fit");
     refuses("[[0.5, 2, 9007199254740993]]", "9007199254740993 is too large");
     refuses("hello", "a string needs double quotes");
-    refuses(&"[".repeat(1000), "recursion limit");
+    refuses(&"[".repeat(1000), "nested more than 128 deep");
 }
 
 #[test]
