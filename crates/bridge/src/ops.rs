@@ -12,6 +12,7 @@ mod random;
 mod scan;
 mod special;
 mod variable;
+mod xla;
 
 use crate::Registry;
 
@@ -28,4 +29,5 @@ pub(crate) fn register(ops: &mut Registry) {
     scan::register(ops);
     special::register(ops);
     variable::register(ops);
+    xla::register(ops);
 }

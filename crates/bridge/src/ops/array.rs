@@ -14,6 +14,8 @@ mod shape;
 mod slice;
 mod strided_slice;
 
+pub(crate) use indices::entry;
+
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {

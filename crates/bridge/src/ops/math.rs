@@ -38,6 +38,7 @@ pub(crate) fn register(ops: &mut Registry) {
     matmul::register(ops);
     normalization::register(ops);
     optimizer::register(ops);
+    patches::register(ops);
     pooling::register(ops);
     quantize::register(ops);
     reduction::register(ops);

@@ -33,6 +33,7 @@ tables! {
     segment,
     shape,
     slice,
+    xla,
 }
 
 fn check_table(table: &str) {

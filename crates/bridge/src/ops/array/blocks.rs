@@ -4,8 +4,8 @@ use std::iter::zip;
 
 use itertools::{Itertools, chain};
 use tk_error::{Result, ensure, invalid};
-use tk_hlo::{Builder, Padding, Value, Window};
-use tk_tensor::{DType, Dims, element_count};
+use tk_hlo::{Builder, Padding, Value};
+use tk_tensor::{Dims, element_count};
 
 use super::indices::constant_pairs;
 use crate::{Lowering, Registry};
@@ -17,8 +17,6 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("BatchToSpaceND", batch_to_space);
     ops.add("SpaceToDepth", |cx| in_channels_last(cx, space_to_depth));
     ops.add("DepthToSpace", |cx| in_channels_last(cx, depth_to_space));
-    ops.add("ExtractImagePatches", |cx| extract_patches(cx, cx.input_of_rank("images", 4)?));
-    ops.add("ExtractVolumePatches", |cx| extract_patches(cx, cx.input_of_rank("input", 5)?));
 }
 
 /// Splits the axes of `x` into `split`, reorders those, and merges them into `merged`.
@@ -118,49 +116,4 @@ fn depth_to_space(ir: &mut Builder, x: Value, [n, h, w, depth]: [usize; 4], bloc
     ensure!(depth.is_multiple_of(pixels), "{depth} channels do not fill blocks of {block} by {block}");
     let (c, [height, width]) = (depth / pixels, [h, w].map(|size| size.saturating_mul(block)));
     regroup(ir, x, &[n, h, w, block, block, c], &[0, 1, 3, 2, 4, 5], &[n, height, width, c])
-}
-
-/// Each window's pixels become the channels of one pixel.
-fn extract_patches(cx: &mut Lowering, x: Value) -> Result<()> {
-    let dims = cx.dims(x);
-    let count = dims.len() - 2;
-    let spatial = |name| match &cx.optional_attr::<Vec<usize>>(name)?.unwrap_or(vec![1; count + 2])[..] {
-        [1, spatial @ .., 1] if spatial.len() == count && !spatial.contains(&0) => Ok(spatial.to_vec()),
-        other => Err(invalid!("`{name}` must be 1, {count} positive numbers and 1, but is {other:?}")),
-    };
-    let (sizes, strides, rates) = (spatial("ksizes")?, spatial("strides")?, spatial("rates")?);
-    let same = cx.attr::<&str>("padding")? == "SAME";
-    let (mut patches, mut grid) = (x, vec![0; count]);
-    // From the last spatial axis to the first, each becomes two: the window's position and the place in it.
-    for i in (0..count).rev() {
-        let (axis, size) = (i + 1, dims[i + 1]);
-        let mut window =
-            Window { size: sizes[i], stride: strides[i], dilation: rates[i], padding: Padding::NONE };
-        if same {
-            let last_start = size.saturating_sub(1) / window.stride * window.stride;
-            let total = last_start.saturating_add(window.span()).saturating_sub(size.max(1));
-            window.padding = Padding::edges(total / 2, total - total / 2);
-        }
-        let reaches = same || window.span() < size.saturating_add(window.stride.saturating_mul(2));
-        ensure!(reaches, "a window that spans {} does not fit in axis {axis}, of size {size}", window.span());
-        grid[i] = window.positions(size);
-        let mut padding = vec![Padding::NONE; cx.rank(patches)];
-        padding[axis] = window.padding;
-        let padded = cx.ir.pad_with_zeros(patches, padding)?;
-        let sources = window_entries(cx.ir, window, grid[i])?;
-        patches = cx.ir.take(padded, sources, axis)?;
-    }
-    let order = chain!([0], (0..count).map(|i| 2 * i + 1), (1..=count).map(|i| 2 * i), [2 * count + 1]);
-    let depth = element_count(&[&sizes[..], &dims[count + 1..]].concat())?;
-    let patches = cx.ir.transpose(patches, &order.collect_vec())?;
-    let patches = cx.ir.reshape(patches, &[&dims[..1], &grid, &[depth]].concat())?;
-    cx.output(patches)
-}
-
-/// The index, in the padded axis, of each entry of each position: `[positions, window.size]`.
-fn window_entries(ir: &mut Builder, window: Window, positions: usize) -> Result<Value> {
-    let dims = [positions, window.size];
-    let (position, tap) = (ir.iota(DType::I64, &dims, 0)?, ir.iota(DType::I64, &dims, 1)?);
-    let (start, offset) = (ir.mul(position, window.stride)?, ir.mul(tap, window.dilation)?);
-    ir.add(start, offset)
 }

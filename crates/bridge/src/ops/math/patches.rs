@@ -2,9 +2,34 @@
 
 use tk_error::Result;
 use tk_hlo::{Builder, Reduction, Value, Window};
-use tk_tensor::DType;
+use tk_tensor::{DType, Dims, element_count};
 
+use super::layout::{Layout, positions, sliding_windows};
 use crate::formula::formula;
+use crate::{Lowering, Registry};
+
+pub(super) fn register(ops: &mut Registry) {
+    ops.add("ExtractImagePatches", |cx| extract_patches(cx, cx.input_of_rank("images", 4)?));
+    ops.add("ExtractVolumePatches", |cx| extract_patches(cx, cx.input_of_rank("input", 5)?));
+}
+
+/// Each window's pixels become the channels of one pixel.
+fn extract_patches(cx: &mut Lowering, x: Value) -> Result<()> {
+    let (dims, rank) = (cx.dims(x), cx.rank(x));
+    let [sizes, strides, rates] =
+        ["ksizes", "strides", "rates"].map(|name| Layout::ChannelsLast.spatial_attr(cx, name, rank));
+    let sizes = sizes?;
+    let windows = sliding_windows(cx, &dims, &sizes, &strides?, &rates?)?;
+    let patches = gather_patches(cx.ir, x, &windows)?;
+    let (position, tap, channel) = (|axis| 2 * axis, |axis| 2 * axis + 1, rank - 1);
+    let order: Dims =
+        (0..channel).map(position).chain((0..rank).map(tap)).chain([position(channel)]).collect();
+    let mut result = positions(&windows, &dims);
+    result[channel] = element_count(&[&sizes, &dims[channel..]].concat())?;
+    let patches = cx.ir.transpose(patches, &order)?;
+    let patches = cx.ir.reshape(patches, &result)?;
+    cx.output(patches)
+}
 
 /// For `[position, tap]`, the index along the padded axis.
 fn tap_indices(ir: &mut Builder, window: Window, size: usize) -> Result<Value> {
