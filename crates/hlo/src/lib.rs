@@ -14,6 +14,7 @@ mod op;
 pub mod passes;
 #[cfg(feature = "testing")]
 pub mod testing;
+pub mod text;
 mod verify;
 
 pub use builder::*;

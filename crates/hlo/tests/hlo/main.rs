@@ -1,1 +1,7 @@
+mod interpreter;
+mod known;
+mod loops;
+mod passes;
 mod random;
+mod support;
+mod text;

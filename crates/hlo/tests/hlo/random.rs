@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use tensorkiln_hlo::testing::{RandomProgram, random_program};
-use tensorkiln_hlo::{Computation, Isolated, Op, interpret, optimize, verify};
+use tensorkiln_hlo::{Builder, Computation, Isolated, Op, interpret, optimize, text, verify};
 use tk_tensor::{DType, Tensor};
 
 /// `TENSORKILN_SEEDS=1000..5000` picks other programs.
@@ -48,5 +48,18 @@ fn optimized_programs_agree_with_the_originals() {
     for program in programs() {
         let optimized = optimize(program.computation.clone()).unwrap();
         program.assert_agrees(&interpret(&optimized, &program.arguments, &Isolated));
+    }
+}
+
+#[test]
+fn text_round_trips() {
+    for RandomProgram { computation, seed, .. } in programs() {
+        // The text lists the parameters first.
+        let mut ir = Builder::new();
+        let shapes = computation.shapes(computation.parameters());
+        let parameters: Vec<_> = shapes.into_iter().map(|shape| ir.parameter(shape)).collect();
+        let results = ir.inline(&computation, &parameters).unwrap();
+        let (written, constants) = text::print(&computation);
+        assert!(text::parse(&written, &constants).unwrap() == ir.finish(&results), "seed {seed}:\n{written}");
     }
 }
