@@ -41,10 +41,16 @@ pub(crate) fn shared_bytes(file: MappedFile) -> Bytes {
     Bytes::from_owner(Owner(file))
 }
 
-/// Writes a file whole or not at all: it is made under another name, then renamed.
+/// Writes a file whole or not at all: it is made under another name, then renamed. A symbolic link is
+/// followed.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     let attempt = || {
-        let folder = path.parent().unwrap_or(path);
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        // Renaming would put a file in the place of a device or a pipe.
+        if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let folder = path.parent().unwrap_or(&path);
         // Made here, the file gets the usual permissions and not a temporary file's private ones.
         let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
         let mut writer = BufWriter::new(temporary.as_file());

@@ -74,6 +74,21 @@ fn a_failed_run_leaves_the_old_output_and_nothing_else() {
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 2);
 }
 
+#[cfg(unix)]
+#[test]
+fn an_output_replaces_neither_a_special_file_nor_a_link() {
+    let scratch = Scratch::new();
+    let run = ["run", "tf2", "--device", "interpreter", "--inputs", "arrays/plain.npz", "--output"];
+    let (socket, link, target) = (scratch.path("socket"), scratch.path("link"), scratch.write("target", ""));
+    std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    fails(1, &[&run[..], &[&socket]].concat(), "it is not a regular file");
+
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    succeeds(&[&run[..], &[&link]].concat());
+    assert!(fs::symlink_metadata(link).unwrap().is_symlink());
+    assert!(fs::read(target).unwrap().starts_with(b"PK"));
+}
+
 #[test]
 fn bad_usage_exits_with_2() {
     fails(2, &["run"], "<MODEL>");
