@@ -109,6 +109,14 @@ impl<'a> Call<'a> {
         values.next().map_or(Ok(()), |_| Err(internal!("too many values for output `{name}`")))
     }
 
+    /// Sets every output, in order.
+    pub fn set_all(&mut self, values: impl IntoIterator<Item: Into<Value>>) -> Result<()> {
+        let mut values = values.into_iter();
+        self.outputs.fill_with(|| values.next().map(Into::into));
+        ensure!(values.next().is_none(), "the attrs declare only {} outputs", self.outputs.len());
+        Ok(())
+    }
+
     /// Sets the only output.
     pub fn output(&mut self, value: impl Into<Value>) -> Result<()> {
         let [only] = self.outputs else { return Err(internal!("the op does not have exactly one output")) };

@@ -1,6 +1,6 @@
 use std::path::{Component, Path, PathBuf};
 
-use tk_error::{Result, invalid};
+use tk_error::{Error, ErrorKind, Result, invalid};
 
 /// The folders in which a graph may name files.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,13 @@ impl Files {
             .chain(from_model)
             .find(allowed)
             .ok_or_else(|| invalid!("the graph names the file {text:?}, which is outside the model's folder"))
+    }
+
+    /// The contents of a file that a graph names.
+    pub fn read(&self, path: &[u8]) -> Result<Vec<u8>> {
+        let path = self.resolve(path)?;
+        std::fs::read(&path)
+            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot read {path:?}: {error}")))
     }
 }
 

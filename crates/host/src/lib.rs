@@ -5,8 +5,15 @@
 
 mod call;
 mod files;
+mod hashes;
+mod indices;
+mod keys;
+mod number;
 mod ops;
 mod registry;
+mod rows;
+mod text;
+mod variants;
 
 pub use call::{Call, Host};
 pub use files::Files;

@@ -1,7 +1,19 @@
 //! One module for each family of ops.
 
+mod audio;
+mod count;
+mod ctc;
+mod image;
+mod io;
 mod list;
+mod parsing;
+mod ragged;
 mod restore;
+mod segment;
+mod selection;
+mod sparse;
+mod strings;
+mod table;
 mod tensor_array;
 mod variable;
 mod variant;
@@ -9,8 +21,20 @@ mod variant;
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
+    audio::register(ops);
+    count::register(ops);
+    ctc::register(ops);
+    image::register(ops);
+    io::register(ops);
     list::register(ops);
+    parsing::register(ops);
+    ragged::register(ops);
     restore::register(ops);
+    segment::register(ops);
+    selection::register(ops);
+    sparse::register(ops);
+    strings::register(ops);
+    table::register(ops);
     tensor_array::register(ops);
     variable::register(ops);
     variant::register(ops);

@@ -8,6 +8,7 @@ use tk_graph::{DataType, PartialShape};
 use tk_tensor::{DType, Shape, Tensor};
 use tk_value::{List, Value, copy_into, merge_shapes, shape_from_tensor, shape_to_tensor};
 
+use crate::variants::Variants;
 use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -185,6 +186,10 @@ fn resize(cx: &mut Call) -> Result<()> {
 }
 
 fn from_tensor(cx: &mut Call) -> Result<()> {
+    if cx.value("tensor")?.data_type() == DataType::Variant {
+        let rows = Variants::of(cx.value("tensor")?).rows()?;
+        return cx.output(List { items: rows.into_iter().map(Some).collect(), ..new_list(cx)? });
+    }
     let (mut list, tensor) = (new_list(cx)?, cx.input("tensor")?);
     let rows = rows(&tensor)?;
     let shape = &list.element_shape;
@@ -286,6 +291,9 @@ fn stack(cx: &mut Call) -> Result<()> {
     let (list, expected) = (input_list(cx)?, cx.attr::<i64>("num_elements")?);
     let len = list.items.len();
     ensure!(expected == -1 || expected == len as i64, "the list has {len} items, not {expected}");
+    if list.dtype == DataType::Variant {
+        return cx.output(Variants::stack(&list.items)?);
+    }
     cx.output(stack_items(list.dtype.dtype()?, &declared_shape(cx, list)?, list.items.iter())?)
 }
 

@@ -1,0 +1,48 @@
+use std::sync::Arc;
+
+use tk_error::{Result, ensure, invalid};
+use tk_tensor::Dims;
+use tk_value::Value;
+
+/// A tensor of `variant` elements, such as the rows of an encoded ragged tensor.
+pub struct Variants {
+    pub dims: Dims,
+    pub items: Vec<Value>,
+}
+
+impl Variants {
+    /// Any other variant is a scalar.
+    pub fn of(value: &Value) -> Arc<Self> {
+        let array = if let Value::Variant(any) = value { any.clone().downcast().ok() } else { None };
+        array.unwrap_or_else(|| Arc::new(Self { dims: Dims::new(), items: vec![value.clone()] }))
+    }
+
+    /// The entries of the first axis.
+    pub fn rows(&self) -> Result<Vec<Value>> {
+        let inner = self.dims.get(1..).ok_or_else(|| invalid!("a scalar variant has no rows"))?;
+        let width = inner.iter().product();
+        (0..self.dims[0]).map(|row| Self::value(inner, self.items[row * width..][..width].to_vec())).collect()
+    }
+
+    /// The inverse of [`Self::rows`]. A row that is not set holds nothing.
+    pub fn stack(rows: &[Option<Value>]) -> Result<Value> {
+        let rows: Vec<_> =
+            rows.iter().map(|row| Self::of(row.as_ref().unwrap_or(&Value::Optional(None)))).collect();
+        let inner = rows.first().map_or(&[][..], |row| &row.dims);
+        Self::value(&[&[rows.len()], inner].concat(), rows.iter().flat_map(|row| row.items.clone()).collect())
+    }
+
+    /// The inverse of [`Self::of`].
+    pub fn value(dims: &[usize], mut items: Vec<Value>) -> Result<Value> {
+        ensure!(
+            tk_tensor::element_count(dims)? == items.len(),
+            "{} variants do not fill the shape {dims:?}",
+            items.len()
+        );
+        Ok(if dims.is_empty() {
+            items.remove(0)
+        } else {
+            Value::Variant(Arc::new(Self { dims: dims.into(), items }))
+        })
+    }
+}
