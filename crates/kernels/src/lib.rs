@@ -1,0 +1,79 @@
+//! Precompiled `f32` kernels, each written once and built for every SIMD instruction set. Internal to Tensorkiln.
+//!
+//! A kernel does one block of work on one thread, through raw pointers. The CPU back end chooses the blocks.
+#![allow(unsafe_code)]
+
+pub mod depthwise;
+mod finish;
+pub mod gemm;
+pub mod lanes;
+pub mod math;
+pub mod pack;
+pub mod window_max;
+pub mod winograd;
+
+use fearless_simd::{Level, Simd, dispatch, prelude::*};
+
+pub use finish::Finish;
+
+/// The SIMD instruction set that kernels run on.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(Level);
+
+impl Isa {
+    /// The best that this CPU has.
+    pub fn detect() -> Self {
+        Self(Level::new())
+    }
+
+    /// What every CPU of this architecture has.
+    pub fn baseline() -> Self {
+        Self(Level::baseline())
+    }
+
+    /// The number of `f32` in a vector.
+    pub fn lanes(self) -> usize {
+        dispatch!(self.0, simd => lanes_of(simd))
+    }
+}
+
+fn lanes_of<S: Simd>(_: S) -> usize {
+    S::f32s::LEN
+}
+
+/// The most `f32` that any vector holds.
+const MAX_LANES: usize = 16;
+
+/// # Safety
+/// A whole vector can be read at `at`.
+#[inline(always)]
+unsafe fn load<S: Simd>(simd: S, at: *const f32) -> S::f32s {
+    // SAFETY: the caller's promise.
+    S::f32s::from_slice(simd, unsafe { std::slice::from_raw_parts(at, S::f32s::LEN) })
+}
+
+/// # Safety
+/// A whole vector can be written at `at`.
+#[inline(always)]
+unsafe fn store<S: Simd>(vector: S::f32s, at: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe { at.copy_from_nonoverlapping(vector.as_slice().as_ptr(), S::f32s::LEN) }
+}
+
+/// Where the blocks of `width` start that cover `len`. The last one overlaps its neighbour rather than overrun.
+#[inline(always)]
+fn overlapping_blocks(len: usize, width: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(width)).map(move |block| (block * width).min(len - width))
+}
+
+/// Starts to bring a cache line near. Any address will do.
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
