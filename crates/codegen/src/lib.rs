@@ -1,0 +1,71 @@
+//! Turns an optimised computation into a [`Schedule`]: fused kernels in order, over planned memory. Internal to
+//! Tensorkiln, and shared by its back ends.
+//!
+//! | Stage | Module |
+//! |---|---|
+//! | Rewrite ops into the forms that kernels take | `legalize` |
+//! | Choose the values that are stored; all others are recomputed where they are used | `fusion` |
+//! | Make the steps that compute each stored value | `tasks`, `kernel_builder`, `view` |
+//! | Let results, loop state and updated variables share memory | `placement` |
+//! | Run chains of row-wise kernels a band of rows at a time | `bands` |
+//! | Give every temporary an offset in one arena | `arena` |
+#![forbid(unsafe_code)]
+
+mod arena;
+mod bands;
+mod buffers;
+mod describe;
+mod fusion;
+mod kernel;
+mod kernel_builder;
+mod legalize;
+mod placement;
+mod schedule;
+mod tasks;
+mod view;
+
+pub use buffers::{Array, Buffer, Location};
+pub use kernel::{Access, Body, Expr, LoopKernel, Node};
+pub use schedule::{Action, Bands, Conv, MatMul, Schedule, Step, Strided, Walk};
+
+use tk_error::Result;
+use tk_hlo::{Computation, Convolution};
+use tk_tensor::Shape;
+
+use buffers::{Buffers, Home};
+use placement::{Destination, Placer};
+
+/// What scheduling needs to know of a back end.
+pub trait Target {
+    /// Elements that the innermost loop of a kernel handles at once.
+    fn lanes(&self) -> usize;
+
+    /// How many bytes the rows of one band may take together.
+    fn band_bytes(&self) -> usize;
+
+    /// Whether the kernel for this convolution pads its input itself. If not, it gets a padded copy.
+    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool;
+}
+
+/// Schedules a computation whose last results are the new values of the parameters in `updated`.
+pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Target) -> Result<Schedule> {
+    let computation = legalize::legalize(computation, target)?;
+    let parameters = computation.shapes(computation.parameters());
+    let outputs = computation.shapes(&computation.results()[..computation.results().len() - updated.len()]);
+
+    let mut buffers = Buffers::default();
+    let mut arrays = |shapes: &[Shape], home: fn(usize) -> Home| -> Vec<Array> {
+        shapes.iter().enumerate().map(|(index, shape)| buffers.array(shape, home(index))).collect()
+    };
+    let (arguments, results) = (arrays(&parameters, Home::Argument), arrays(&outputs, Home::Output));
+    let destinations = results.into_iter().map(Destination::Plain);
+    let destinations =
+        destinations.chain(updated.iter().map(|&index| Destination::Variable(arguments[index].clone())));
+    let destinations: Vec<_> = destinations.collect();
+
+    let mut steps =
+        Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;
+    let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
+    let (locations, arena_bytes) = arena::plan(&steps, &buffers);
+    Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes })
+}

@@ -1,0 +1,227 @@
+//! What a back end is given to compile.
+
+use std::iter::zip;
+
+use tk_hlo::{Convolution, Op, Origin};
+use tk_tensor::{DType, Dims, Shape};
+
+use crate::view::{Strides, merge_axes};
+use crate::{Array, Buffer, Location, LoopKernel};
+
+pub struct Schedule {
+    pub steps: Vec<Step>,
+    pub parameters: Vec<Shape>,
+    pub outputs: Vec<Shape>,
+    pub(crate) locations: Vec<Location>,
+    pub arena_bytes: usize,
+    /// What each thread needs for [`Location::Scratch`].
+    pub scratch_bytes: usize,
+}
+
+impl Schedule {
+    pub fn location(&self, buffer: Buffer) -> &Location {
+        &self.locations[buffer.index()]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub action: Action,
+    pub origin: Origin,
+}
+
+/// Outputs never overlap inputs, except where that is said.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Loop(LoopKernel),
+    Bands(Bands),
+    MatMul(Box<MatMul>),
+    Conv(Box<Conv>),
+    /// An op that does not fuse. For a scatter or a dynamic update, the result already holds the first operand,
+    /// and that operand is the result.
+    Op {
+        op: Op,
+        operands: Vec<Array>,
+        results: Vec<Array>,
+    },
+    Copy {
+        from: Array,
+        to: Array,
+    },
+    /// Runs `condition`, and then `body` and the whole step again for as long as `verdict` is true.
+    While {
+        condition: Vec<Step>,
+        verdict: Array,
+        body: Vec<Step>,
+    },
+    Case {
+        index: Array,
+        branches: Vec<Vec<Step>>,
+    },
+}
+
+/// Kernels whose outermost loops all divide into `slabs` equal parts, such that each part depends only on the
+/// same part of the kernels before it. They run `band` slabs at a time, so that what they pass on stays in cache.
+#[derive(Clone, Debug)]
+pub struct Bands {
+    pub kernels: Vec<LoopKernel>,
+    pub slabs: usize,
+    pub band: usize,
+}
+
+/// An `f32` product of `[batch, m, k]` and `[batch, k, n]`.
+#[derive(Clone, Debug)]
+pub struct MatMul {
+    pub lhs: Strided,
+    pub rhs: Strided,
+    pub output: Array,
+    /// Finishes the output in place, as loops over all its rows and over its columns.
+    pub epilogue: Option<LoopKernel>,
+}
+
+/// An `f32` convolution.
+#[derive(Clone, Debug)]
+pub struct Conv {
+    pub spec: Convolution,
+    /// Each axis has at most one stride. If the kernel pads the input itself, the input is dense.
+    pub input: Strided,
+    pub filter: Strided,
+    pub output: Array,
+    /// Finishes the output in place, as loops over all its pixels and over its channels.
+    pub epilogue: Option<LoopKernel>,
+}
+
+/// An array read where it lies, through whatever transposes, reshapes and slices define it.
+#[derive(Clone, Debug)]
+pub struct Strided {
+    pub buffer: Buffer,
+    pub dtype: DType,
+    pub offset: usize,
+    pub axes: Vec<Walk>,
+}
+
+impl Strided {
+    pub fn dims(&self) -> Dims {
+        self.axes.iter().map(Walk::len).collect()
+    }
+}
+
+/// The way along one axis, or several: nested loops, outermost first, with strides in elements.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Walk {
+    extents: Dims,
+    strides: Strides,
+}
+
+impl Walk {
+    pub fn new(extents: &[usize], strides: &[isize]) -> Self {
+        let (extents, strides) = merge_axes(extents, strides);
+        Self { extents, strides }
+    }
+
+    pub fn linear(len: usize, stride: isize) -> Self {
+        Self::new(&[len], &[stride])
+    }
+
+    /// Walks each of `parts` within the one before it.
+    pub fn nested<'a>(parts: impl IntoIterator<Item = &'a Walk>) -> Self {
+        let (extents, strides): (Dims, Strides) =
+            parts.into_iter().flat_map(|part| zip(part.extents.clone(), part.strides.clone())).unzip();
+        Self::new(&extents, &strides)
+    }
+
+    #[expect(clippy::len_without_is_empty, reason = "steps never walk an empty axis")]
+    pub fn len(&self) -> usize {
+        self.extents.iter().product()
+    }
+
+    /// The distance between neighbours, if it is the same everywhere. A single element counts as contiguous.
+    pub fn stride(&self) -> Option<isize> {
+        match self.strides[..] {
+            [] => Some(1),
+            [stride] => Some(stride),
+            _ => None,
+        }
+    }
+
+    pub fn offset(&self, mut index: usize) -> isize {
+        let mut offset = 0;
+        for (&extent, &stride) in zip(&self.extents, &self.strides).skip(1).rev() {
+            offset += (index % extent) as isize * stride;
+            index /= extent;
+        }
+        offset + index as isize * self.strides.first().unwrap_or(&0)
+    }
+
+    /// The offsets of the elements from `start` on.
+    pub fn offsets(&self, start: usize) -> impl Iterator<Item = isize> {
+        let (run, stride) = (*self.extents.last().unwrap_or(&1), *self.strides.last().unwrap_or(&0));
+        let (mut offset, mut left) = (0, 0);
+        (start..self.len()).map(move |index| {
+            if left == 0 {
+                (offset, left) =
+                    (self.offset(index) - stride, run - if index == start { start % run } else { 0 });
+            }
+            left -= 1;
+            offset += stride;
+            offset
+        })
+    }
+}
+
+impl Action {
+    /// The lists of steps nested in this one, in order.
+    pub(crate) fn blocks(&self) -> Vec<&Vec<Step>> {
+        match self {
+            Action::While { condition, body, .. } => vec![condition, body],
+            Action::Case { branches, .. } => branches.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn blocks_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Action::While { condition, body, .. } => vec![condition, body],
+            Action::Case { branches, .. } => branches.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Visits every buffer that this step reads or writes, but not those of nested steps.
+    pub(crate) fn for_each_buffer(&self, visit: &mut impl FnMut(Buffer)) {
+        let (buffers, kernels): (Vec<Buffer>, &[LoopKernel]) = match self {
+            Action::Loop(kernel) => (vec![], std::slice::from_ref(kernel)),
+            Action::Bands(bands) => (vec![], &bands.kernels),
+            Action::MatMul(it) => {
+                (vec![it.lhs.buffer, it.rhs.buffer, it.output.buffer], it.epilogue.as_slice())
+            }
+            Action::Conv(it) => {
+                (vec![it.input.buffer, it.filter.buffer, it.output.buffer], it.epilogue.as_slice())
+            }
+            Action::Op { operands, results, .. } => {
+                (operands.iter().chain(results).map(|x| x.buffer).collect(), &[])
+            }
+            Action::Copy { from, to } => (vec![from.buffer, to.buffer], &[]),
+            Action::While { verdict: array, .. } | Action::Case { index: array, .. } => {
+                (vec![array.buffer], &[])
+            }
+        };
+        buffers
+            .into_iter()
+            .chain(kernels.iter().flat_map(|k| k.accesses().map(|x| x.buffer)))
+            .for_each(visit);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walk_can_start_in_the_middle_of_a_run() {
+        let walk = Walk::new(&[2, 1, 3], &[10, 7, -1]);
+        assert_eq!(walk.offsets(1).collect::<Vec<_>>(), [-1, -2, 10, 9, 8]);
+        assert_eq!(walk.stride(), None);
+        assert_eq!(Walk::new(&[2, 3], &[6, 2]).stride(), Some(2));
+    }
+}

@@ -1,0 +1,140 @@
+//! The loop kernels for an elementwise op, a view, a reduction, a concatenation or a pad.
+
+use std::iter::zip;
+
+use tk_hlo::{Instruction, Op, Padding, Value};
+use tk_tensor::Dims;
+
+use super::TaskMaker;
+use crate::buffers::Home;
+use crate::fusion::{Role, role};
+use crate::kernel_builder::{KernelBuilder, Request};
+use crate::view::{Footprint, Strides, View};
+use crate::{Access, Expr, LoopKernel, Node};
+
+/// A load that is repeated this often is worth copying into the order in which the kernel reads it.
+const RELAYOUT_REUSE: usize = 16;
+
+impl TaskMaker<'_, '_> {
+    pub(super) fn loop_kernels(&mut self, instruction: &Instruction) -> Vec<LoopKernel> {
+        let root = instruction.result();
+        let mut kernels = Vec::new();
+        for request in self.requests(instruction) {
+            if request.extents.contains(&0) {
+                continue;
+            }
+            let mut builder = KernelBuilder {
+                computation: self.computation,
+                buffers: &self.homes,
+                stored: &mut self.stored,
+            };
+            let mut kernel = builder.build(root, request);
+            self.relayout_loads(&mut kernel, &mut kernels);
+            kernels.push(kernel);
+        }
+        kernels
+    }
+
+    fn requests(&self, instruction: &Instruction) -> Vec<Request> {
+        let (computation, root) = (self.computation, instruction.result());
+        let dims = computation.shape(root).dims();
+        let output = View::dense(dims);
+        let request = |extents: &[usize], source: Value, view: View, store: View| {
+            let store =
+                Access { buffer: self.homes[root.index()], dtype: computation.dtype(root), view: store };
+            Request { extents: extents.into(), source, view, store, reduction: None }
+        };
+        let copy = |source: Value, store: View| {
+            let dims = computation.shape(source).dims();
+            request(dims, source, View::dense(dims), store)
+        };
+        let operand = instruction.operands[0];
+        match &instruction.op {
+            _ if role(computation, instruction) != Role::Root => vec![copy(root, output)],
+            Op::Concat { axis } => {
+                let mut place = output;
+                let part = |&part: &Value| {
+                    let request = copy(part, place.clone());
+                    place.offset += computation.shape(part).dims()[*axis] as isize * place.strides[*axis];
+                    request
+                };
+                instruction.operands.iter().map(part).collect()
+            }
+            Op::Pad(padding) => {
+                let fill = |(extents, store): (Dims, View)| {
+                    let everywhere = View { offset: 0, strides: Strides::from_elem(0, extents.len()) };
+                    request(&extents, instruction.operands[1], everywhere, store)
+                };
+                let mut inside = output;
+                for (stride, (padding, &size)) in zip(&mut inside.strides, zip(padding, dims)) {
+                    inside.offset += padding.low as isize * *stride;
+                    *stride *= padding.interior.min(size) as isize + 1;
+                }
+                borders(dims, padding).into_iter().map(fill).chain([copy(operand, inside)]).collect()
+            }
+            Op::Reduce { reduction, axes } => {
+                let mut store = output;
+                axes.iter().for_each(|&axis| store.strides.insert(axis, 0));
+                vec![Request { reduction: Some(*reduction), ..copy(operand, store) }]
+            }
+            Op::ReduceWindow { reduction, .. } => {
+                let Footprint { first: mut view, extents, strides } =
+                    Footprint::of(computation, instruction).expect("a reduction has a footprint");
+                // The window's loops go just outside the last axis, so that each output is finished while in cache.
+                let (mut all, mut store, at) = (Dims::from_slice(dims), output, dims.len() - 1);
+                all.insert_from_slice(at, &extents);
+                view.strides.insert_from_slice(at, &strides);
+                store.strides.insert_many(at, extents.iter().map(|_| 0));
+                vec![Request { reduction: Some(*reduction), ..request(&all, operand, view, store) }]
+            }
+            op => unreachable!("{op:?} is not the root of a kernel"),
+        }
+    }
+
+    /// Replaces small loads that the vector loop would gather over and over with contiguous copies of them.
+    fn relayout_loads(&mut self, kernel: &mut LoopKernel, copies: &mut Vec<LoopKernel>) {
+        let is_reused =
+            |load: &Access| kernel.footprint(load).saturating_mul(RELAYOUT_REUSE) <= kernel.iterations();
+        let vector = kernel.vector_level_if(self.target.lanes(), is_reused);
+        let scattered = |load: &Access| !matches!(load.view.strides[vector], 0 | 1) && is_reused(load);
+        let moved: Vec<usize> =
+            (0..kernel.loads.len()).filter(|&index| scattered(&kernel.loads[index])).collect();
+        for index in moved {
+            let load = kernel.loads[index].clone();
+            let mut extents = Dims::from_elem(1, kernel.extents.len());
+            let (mut strides, mut len) = (Strides::from_elem(0, extents.len()), 1);
+            let inner_first =
+                [vector].into_iter().chain((0..extents.len()).rev().filter(|&level| level != vector));
+            for level in inner_first.filter(|&level| load.view.strides[level] != 0) {
+                (extents[level], strides[level]) = (kernel.extents[level], len as isize);
+                len *= extents[level];
+            }
+            let buffer = self.buffers.add(len * load.dtype.size(), Home::Temporary);
+            let store = Access { buffer, dtype: load.dtype, view: View { offset: 0, strides } };
+            kernel.loads[index] = store.clone();
+            let body = vec![Node { expr: Expr::Load(0), dtype: load.dtype }];
+            let mut copy = LoopKernel { extents, loads: vec![load], body, store, reduction: None };
+            copy.merge_loops();
+            copies.push(copy);
+        }
+    }
+}
+
+/// Blocks of a padded array that together cover all of its padding.
+fn borders(dims: &[usize], padding: &[Padding]) -> Vec<(Dims, View)> {
+    let (mut extents, mut view) = (Dims::from_slice(dims), View::dense(dims));
+    if padding.iter().any(|padding| padding.interior > 0) {
+        return vec![(extents, view)];
+    }
+    let mut blocks = Vec::new();
+    for (axis, &Padding { low, high, .. }) in padding.iter().enumerate() {
+        for (start, size) in [(0, low), (dims[axis] - high, high)] {
+            extents[axis] = size;
+            let offset = view.offset + start as isize * view.strides[axis];
+            blocks.push((extents.clone(), View { offset, ..view.clone() }));
+        }
+        extents[axis] = dims[axis] - low - high;
+        view.offset += low as isize * view.strides[axis];
+    }
+    blocks
+}
