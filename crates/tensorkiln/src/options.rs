@@ -3,6 +3,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use tk_cpu::CpuBackend;
 use tk_device::{Backend, Interpreter};
 use tk_error::{Error, Result, ensure, invalid, unsupported};
 
@@ -89,9 +90,8 @@ impl Options {
         ensure!(threads <= MAX_THREADS, "cannot use {threads} threads; the limit is {MAX_THREADS}");
         match self.device {
             Device::Interpreter => Ok(Arc::new(Interpreter)),
-            Device::Cpu | Device::Cuda => {
-                Err(unsupported!("device {} is not available in this build", self.device))
-            }
+            Device::Cpu => Ok(Arc::new(CpuBackend::new(self.threads.filter(|&threads| threads > 0)))),
+            Device::Cuda => Err(unsupported!("device {} is not available in this build", self.device)),
         }
     }
 }

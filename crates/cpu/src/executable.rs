@@ -1,0 +1,100 @@
+//! A compiled program, and what it takes to start a call.
+
+use std::iter::zip;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tk_codegen::Schedule;
+use tk_device::Executable;
+use tk_error::{Result, internal};
+use tk_hlo::Environment;
+use tk_tensor::{Shape, Tensor};
+
+use crate::CpuBackend;
+use crate::compiler::Compiler;
+use crate::float_mode::FlushToZero;
+use crate::frame::{Frame, Kernel, run_all};
+use crate::memory::Block;
+use crate::pool::Pool;
+
+/// Keeps one thread's scratch memory out of the pages that another's prefetcher walks.
+const SCRATCH_ALIGNMENT: usize = 4096;
+
+pub(crate) struct CpuExecutable {
+    kernels: Vec<Box<dyn Kernel>>,
+    parameters: Vec<Shape>,
+    outputs: Vec<Shape>,
+    updated: Vec<usize>,
+    /// The kernels hold their addresses.
+    _constants: Vec<Tensor>,
+    pool: Arc<Pool>,
+    arena_bytes: usize,
+    scratch_stride: usize,
+    arenas: Arc<Arenas>,
+}
+
+/// Arenas that no call is using. The executables of one back end share them, so that memory grows with the number
+/// of concurrent calls and not with the number of shapes.
+#[derive(Default)]
+pub(crate) struct Arenas(Mutex<Vec<(usize, Block)>>);
+
+impl Arenas {
+    fn with<T>(&self, bytes: usize, work: impl FnOnce(&Block) -> T) -> Result<T> {
+        let idle = self.0.lock().pop().filter(|(size, _)| *size >= bytes);
+        let arena = match idle {
+            Some(arena) => arena,
+            None => (bytes, Block::new(bytes)?),
+        };
+        let outcome = work(&arena.1);
+        self.0.lock().push(arena);
+        Ok(outcome)
+    }
+}
+
+impl CpuExecutable {
+    pub fn new(backend: &CpuBackend, schedule: &Schedule, updated: Vec<usize>) -> Result<Self> {
+        let mut compiler = Compiler::new(backend, schedule);
+        let kernels = compiler.steps(&schedule.steps)?;
+        Ok(Self {
+            kernels,
+            parameters: schedule.parameters.clone(),
+            outputs: schedule.outputs.clone(),
+            updated,
+            pool: backend.pool.clone(),
+            arena_bytes: schedule.arena_bytes,
+            scratch_stride: compiler.scratch_bytes.next_multiple_of(SCRATCH_ALIGNMENT),
+            _constants: compiler.constants,
+            arenas: backend.arenas.clone(),
+        })
+    }
+}
+
+impl Executable for CpuExecutable {
+    fn run(&self, arguments: &mut [Tensor], environment: &dyn Environment) -> Result<Vec<Tensor>> {
+        let fits = zip(&*arguments, &self.parameters).all(|(argument, shape)| argument.shape() == shape);
+        if !fits || arguments.len() != self.parameters.len() {
+            return Err(internal!("an executable for {:?} was called with {arguments:?}", self.parameters));
+        }
+        self.updated.iter().try_for_each(|&index| arguments[index].make_unique())?;
+        let mut outputs = Vec::with_capacity(self.outputs.len());
+        for shape in &self.outputs {
+            // SAFETY: there are no strings here, and an output is only returned once the steps have written it.
+            outputs.push(unsafe { Tensor::uninitialized(shape.clone()) }?);
+        }
+        let bytes = self.arena_bytes.saturating_add(self.scratch_stride.saturating_mul(self.pool.threads()));
+        self.arenas.with(bytes, |arena| {
+            let arena = arena.as_ptr().expose_provenance();
+            let mut bases = SmallVec::<[usize; 32]>::from_slice(&[0, arena]);
+            bases.extend(arguments.iter().chain(&outputs).map(|tensor| tensor.as_ptr().expose_provenance()));
+            let scratch = arena + self.arena_bytes;
+            let frame =
+                Frame { bases: &bases, pool: &self.pool, scratch, scratch_stride: self.scratch_stride };
+            let _mode = FlushToZero::enable();
+            // SAFETY: the arguments have the scheduled shapes, those that are written are unique, and the outputs
+            // and the arena belong to this call.
+            unsafe { run_all(&self.kernels, &frame, environment) }
+        })??;
+        Ok(outputs)
+    }
+}

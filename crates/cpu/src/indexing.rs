@@ -1,0 +1,357 @@
+//! Kernels that move runs of elements to or from places that are only known at run time.
+
+use std::iter::zip;
+use std::slice;
+
+use tk_codegen::{Array, Walk};
+use tk_error::Result;
+use tk_hlo::{Environment, Op, Reduction};
+use tk_kernels::Isa;
+use tk_kernels::window_max::scatter_to_max;
+use tk_tensor::{DType, Dims, row_major_strides};
+
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+use crate::pool::part;
+use crate::products::Windows;
+
+/// The kernel for an op, if it has one for these types.
+pub(crate) fn kernel(
+    compiler: &mut Compiler,
+    op: &Op,
+    operands: &[Array],
+    results: &[Array],
+) -> Option<Box<dyn Kernel>> {
+    Some(match (op, operands, results) {
+        (Op::DynamicSlice { .. }, [whole, starts @ ..], [block]) => {
+            Box::new(DynamicBlock::new(compiler, whole, block, starts, false)?)
+        }
+        (Op::DynamicUpdateSlice, [whole, block, starts @ ..], _) => {
+            Box::new(DynamicBlock::new(compiler, whole, block, starts, true)?)
+        }
+        (&Op::Gather { axis, batch }, [table, indices], [result]) => {
+            let points = Points::new(compiler, indices, table, axis)?;
+            let [batches, tables] =
+                [batch, axis].map(|end| table.shape.dims()[..end].iter().product::<usize>());
+            let tasks = compiler.tasks_for(result.shape.byte_size() / 2);
+            let (table_bytes, rows) =
+                (table.shape.byte_size() / tables, result.shape.byte_size() / points.run_bytes);
+            let (table, result) = (compiler.array(table), compiler.array(result));
+            Box::new(Gather {
+                table,
+                result,
+                table_bytes,
+                tables_per_batch: tables / batches,
+                rows_per_table: rows / tables,
+                rows,
+                points,
+                tasks,
+            })
+        }
+        (&Op::Scatter { combine }, [target, indices, updates], _)
+            if combine.is_none() || (combine, target.shape.dtype()) == (Some(Reduction::Sum), DType::F32) =>
+        {
+            let points = Points::new(compiler, indices, target, 0)?;
+            let rows = updates.shape.byte_size() / points.run_bytes;
+            Box::new(Scatter {
+                target: compiler.array(target),
+                updates: compiler.array(updates),
+                rows,
+                points,
+                adds: combine.is_some(),
+            })
+        }
+        (Op::ScatterToWindowMax { windows }, [input, source], [result]) => {
+            let ([batch, spatial @ .., channel], [images, sizes @ .., channels]) =
+                (&windows[..], input.shape.dims())
+            else {
+                return None;
+            };
+            let is_plain =
+                [*batch, *channel] == [tk_hlo::Window::UNIT; 2] && input.shape.dtype() == DType::F32;
+            Box::new(WindowMaxGradient {
+                windows: Windows::new(spatial, sizes, *channels).filter(|_| is_plain)?,
+                isa: compiler.isa(),
+                arrays: [input, source, result].map(|array| compiler.array(array)),
+                images: *images,
+                tasks: compiler.tasks_for(4 * input.shape.len()).min(*images),
+            })
+        }
+        _ => return None,
+    })
+}
+
+/// # Safety
+/// As for `copy_nonoverlapping`.
+#[inline]
+unsafe fn copy_run(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise. A single element is too short to be worth a call.
+    unsafe {
+        match bytes {
+            4 => to.copy_from_nonoverlapping(from, 4),
+            8 => to.copy_from_nonoverlapping(from, 8),
+            _ => to.copy_from_nonoverlapping(from, bytes),
+        }
+    }
+}
+
+pub(crate) struct WholeCopy {
+    from: Address,
+    to: Address,
+    bytes: usize,
+    tasks: usize,
+}
+
+impl WholeCopy {
+    pub fn new(compiler: &mut Compiler, from: &Array, to: &Array) -> Self {
+        let bytes = from.shape.byte_size();
+        Self {
+            from: compiler.array(from),
+            to: compiler.array(to),
+            bytes,
+            tasks: compiler.tasks_for(bytes / 2),
+        }
+    }
+}
+
+impl Kernel for WholeCopy {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        frame.parallel(self.tasks, |frame, task| {
+            let bytes = part(self.bytes, self.tasks, task);
+            // SAFETY: the two arrays are apart, and of one size.
+            unsafe {
+                copy_run(
+                    frame.at::<u8>(self.from).add(bytes.start),
+                    frame.at::<u8>(self.to).add(bytes.start),
+                    bytes.len(),
+                )
+            }
+        });
+        Ok(())
+    }
+}
+
+/// An array of `i32` or `i64`.
+struct Indices {
+    address: Address,
+    is_wide: bool,
+}
+
+impl Indices {
+    fn new(compiler: &mut Compiler, array: &Array) -> Option<Self> {
+        let dtype = array.shape.dtype();
+        matches!(dtype, DType::I32 | DType::I64)
+            .then(|| Self { address: compiler.array(array), is_wide: dtype == DType::I64 })
+    }
+
+    /// # Safety
+    /// The array has that position.
+    #[inline]
+    unsafe fn get(&self, frame: &Frame, position: usize) -> i64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.is_wide {
+                true => *frame.at::<i64>(self.address).add(position),
+                false => (*frame.at::<i32>(self.address).add(position)).into(),
+            }
+        }
+    }
+}
+
+/// A dynamic slice, or the update of one.
+struct DynamicBlock {
+    whole: Address,
+    block: Address,
+    /// For each axis along which the block can move: its start, the largest one allowed, and the stride in bytes.
+    starts: Vec<(Indices, i64, usize)>,
+    /// The offsets in bytes of the block's contiguous runs.
+    runs: Walk,
+    run_bytes: usize,
+    is_update: bool,
+}
+
+impl DynamicBlock {
+    fn new(
+        compiler: &mut Compiler,
+        whole: &Array,
+        block: &Array,
+        starts: &[Array],
+        is_update: bool,
+    ) -> Option<Self> {
+        let (outer, inner, size) = (whole.shape.dims(), block.shape.dims(), whole.shape.dtype().size());
+        let strides: Vec<isize> =
+            row_major_strides(outer).iter().map(|stride| (stride * size) as isize).collect();
+        let movable: Dims = (0..outer.len()).filter(|&axis| inner[axis] < outer[axis]).collect();
+        let start = |&axis: &usize| {
+            Some((
+                Indices::new(compiler, &starts[axis])?,
+                (outer[axis] - inner[axis]) as i64,
+                strides[axis] as usize,
+            ))
+        };
+        let last = movable.last().copied().unwrap_or(0);
+        Some(Self {
+            starts: movable.iter().map(start).collect::<Option<_>>()?,
+            whole: compiler.array(whole),
+            block: compiler.array(block),
+            runs: Walk::new(&inner[..last], &strides[..last]),
+            run_bytes: inner[last..].iter().product::<usize>() * size,
+            is_update,
+        })
+    }
+}
+
+impl Kernel for DynamicBlock {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        // SAFETY: the starts are clamped so that the block lies inside the whole.
+        unsafe {
+            let starts = self
+                .starts
+                .iter()
+                .map(|(start, most, stride)| start.get(frame, 0).clamp(0, *most) as usize * stride);
+            let corner = frame.at::<u8>(self.whole).add(starts.sum());
+            for (run, offset) in self.runs.offsets(0).enumerate() {
+                let (there, here) =
+                    (corner.offset(offset), frame.at::<u8>(self.block).add(run * self.run_bytes));
+                let (from, to) = if self.is_update { (here, there) } else { (there, here) };
+                copy_run(from, to, self.run_bytes);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Index vectors, each of which picks a run of elements.
+struct Points {
+    indices: Indices,
+    /// The size of each indexed axis, and its stride in bytes.
+    axes: Vec<(i64, usize)>,
+    run_bytes: usize,
+}
+
+impl Points {
+    fn new(compiler: &mut Compiler, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
+        let (dims, size) = (table.shape.dims(), table.shape.dtype().size());
+        let indexed = first_axis..first_axis + indices.shape.dims().last()?;
+        let strides = row_major_strides(dims);
+        Some(Self {
+            indices: Indices::new(compiler, indices)?,
+            run_bytes: dims[indexed.end..].iter().product::<usize>() * size,
+            axes: indexed.map(|axis| (dims[axis] as i64, strides[axis] * size)).collect(),
+        })
+    }
+
+    /// The byte offset of a point's run after clamping, and whether it was in range.
+    ///
+    /// # Safety
+    /// There is such a point.
+    #[inline]
+    unsafe fn locate(&self, frame: &Frame, point: usize) -> (usize, bool) {
+        zip(point * self.axes.len().., &self.axes).fold(
+            (0, true),
+            |(offset, inside), (position, &(size, stride))| {
+                // SAFETY: the caller's promise.
+                let index = unsafe { self.indices.get(frame, position) };
+                let clamped = index.min(size - 1).max(0);
+                (offset + clamped as usize * stride, inside && clamped == index)
+            },
+        )
+    }
+}
+
+struct Gather {
+    table: Address,
+    result: Address,
+    points: Points,
+    /// The operand is a sequence of tables, one for each index of the axes before the indexed ones.
+    table_bytes: usize,
+    tables_per_batch: usize,
+    rows_per_table: usize,
+    rows: usize,
+    tasks: usize,
+}
+
+impl Kernel for Gather {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
+        frame.parallel(self.tasks, |frame, task| {
+            let rows = part(self.rows, self.tasks, task);
+            for table in rows.start / per_table..rows.end.div_ceil(per_table) {
+                let (first_row, first_point) = (table * per_table, table / self.tables_per_batch * per_table);
+                for row in rows.start.max(first_row)..rows.end.min(first_row + per_table) {
+                    // SAFETY: the row is one of the result's, and its run is clamped into its table.
+                    unsafe {
+                        let (offset, _) = self.points.locate(frame, first_point + row - first_row);
+                        let from = frame.at::<u8>(self.table).add(table * self.table_bytes + offset);
+                        copy_run(from, frame.at::<u8>(self.result).add(row * bytes), bytes);
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+struct Scatter {
+    target: Address,
+    updates: Address,
+    points: Points,
+    rows: usize,
+    /// Adds `f32` rather than replace.
+    adds: bool,
+}
+
+impl Kernel for Scatter {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let (bytes, floats) = (self.points.run_bytes, self.points.run_bytes / size_of::<f32>());
+        for row in 0..self.rows {
+            // SAFETY: there is a point for each row of updates, and its run is inside the target.
+            unsafe {
+                let (offset, true) = self.points.locate(frame, row) else { continue };
+                let (from, to) =
+                    (frame.at::<u8>(self.updates).add(row * bytes), frame.at::<u8>(self.target).add(offset));
+                if self.adds {
+                    let terms = slice::from_raw_parts(from.cast::<f32>(), floats);
+                    zip(slice::from_raw_parts_mut(to.cast::<f32>(), floats), terms)
+                        .for_each(|(sum, term)| *sum += term);
+                } else {
+                    copy_run(from, to, bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct WindowMaxGradient {
+    isa: Isa,
+    windows: Windows,
+    /// The input, the source and the result.
+    arrays: [Address; 3],
+    images: usize,
+    tasks: usize,
+}
+
+impl Kernel for WindowMaxGradient {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let windows = &self.windows;
+        frame.parallel(self.tasks, |frame, task| {
+            let [input, source, result] = self.arrays.map(|array| frame.at::<f32>(array));
+            for image in part(self.images, self.tasks, task) {
+                // SAFETY: each image has its own part of the result, and a region's taps are inside the image.
+                unsafe {
+                    result.add(image * windows.image_len).write_bytes(0, windows.image_len);
+                    for region in windows.regions.iter().filter(|region| !region.taps.is_empty()) {
+                        windows.for_each_pixel(region, windows.rows_of(image), |corner, pixel| {
+                            let (input, result) =
+                                (input.wrapping_offset(corner), result.wrapping_offset(corner));
+                            let source = source.add(pixel * windows.channels);
+                            scatter_to_max(self.isa, &region.taps, windows.channels, input, source, result);
+                        });
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The CPU back end. Internal to Tensorkiln.
+//!
+//! Each step of a [`tk_codegen::Schedule`] becomes a kernel: generated machine code for fused loops, precompiled
+//! SIMD kernels for products. A call runs them in order over one arena, and plans nothing.
+//!
+//! Kernels work through raw pointers. They are sound because the schedule keeps every access inside its buffer,
+//! and because [`executable`] checks the arguments' shapes.
+#![allow(unsafe_code)]
+
+mod compiler;
+mod control;
+mod executable;
+mod float_mode;
+mod frame;
+mod indexing;
+mod loops;
+mod memory;
+mod opaque;
+mod pool;
+mod products;
+mod profile;
+mod weak_cache;
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use tk_codegen::Target;
+use tk_device::{Backend, Executable, Interpreter, Program};
+use tk_error::Result;
+use tk_hlo::{Computation, Convolution};
+use tk_kernels::Isa;
+use tk_tensor::{DType, Shape};
+
+use executable::{Arenas, CpuExecutable};
+use pool::Pool;
+
+#[derive(Clone)]
+pub struct CpuBackend {
+    pool: Arc<Pool>,
+    arenas: Arc<Arenas>,
+    isa: Isa,
+    /// Whether fused loops become machine code, rather than run on the tile evaluator.
+    generates_code: bool,
+}
+
+impl CpuBackend {
+    /// By default there is a thread for each core that the process may use.
+    pub fn new(threads: Option<usize>) -> Self {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        Self {
+            pool: Pool::shared(threads),
+            arenas: Arc::default(),
+            isa: Isa::detect(),
+            generates_code: loops::can_generate_code(),
+        }
+    }
+
+    /// The back end as it runs on a CPU for which no code is generated, with the narrowest vectors.
+    pub fn portable(threads: Option<usize>) -> Self {
+        Self { isa: Isa::baseline(), generates_code: false, ..Self::new(threads) }
+    }
+}
+
+impl Backend for CpuBackend {
+    fn compile(&self, Program { computation, updated }: Program) -> Result<Box<dyn Executable>> {
+        let computation = tk_hlo::optimize(computation)?;
+        if has_strings(&computation) {
+            // Strings are reference-counted, so they cannot live in an arena.
+            return Interpreter.compile(Program { computation, updated });
+        }
+        let schedule = tk_codegen::schedule(&computation, &updated, self)?;
+        Ok(Box::new(CpuExecutable::new(self, &schedule, updated)?))
+    }
+}
+
+fn has_strings(computation: &Computation) -> bool {
+    computation.values().any(|value| computation.dtype(value) == DType::String)
+        || computation.instructions().iter().flat_map(|it| it.op.regions()).any(|region| has_strings(region))
+}
+
+impl Target for CpuBackend {
+    fn lanes(&self) -> usize {
+        self.isa.lanes()
+    }
+
+    fn band_bytes(&self) -> usize {
+        64 << 10
+    }
+
+    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool {
+        products::Algorithm::choose(self.isa, conv, input.dims(), filter.dims())
+            != products::Algorithm::Direct
+    }
+}

@@ -1,0 +1,39 @@
+//! Large blocks of memory: arenas and packed weights.
+
+use memmap2::MmapMut;
+use tk_error::{Error, ErrorKind, Result};
+use tk_tensor::AlignedBytes;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Memory that starts on a cache line, and whose contents are undefined until they are written.
+pub(crate) enum Block {
+    Small(AlignedBytes),
+    /// Huge pages are several times quicker to touch for the first time, and spare the TLB ever after.
+    Large(MmapMut),
+}
+
+impl Block {
+    pub fn new(bytes: usize) -> Result<Self> {
+        if bytes < HUGE_PAGE {
+            return AlignedBytes::uninitialized(bytes).map(Self::Small);
+        }
+        let exhausted =
+            |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {bytes} bytes"));
+        let mapping = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?;
+        #[cfg(target_os = "linux")]
+        {
+            // Only whole huge pages, so that none is half used. Without them the block still works.
+            let start = mapping.as_ptr().align_offset(HUGE_PAGE);
+            let _ = mapping.advise_range(memmap2::Advice::HugePage, start, bytes / HUGE_PAGE * HUGE_PAGE);
+        }
+        Ok(Self::Large(mapping))
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        match self {
+            Self::Small(bytes) => bytes.as_ptr(),
+            Self::Large(mapping) => mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE)),
+        }
+    }
+}

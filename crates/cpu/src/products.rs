@@ -1,0 +1,102 @@
+//! Matrix products and convolutions in `f32`.
+
+mod depthwise;
+mod epilogue;
+mod gemm;
+mod weights;
+mod windows;
+mod winograd;
+
+use std::cmp::Reverse;
+use std::iter::zip;
+
+use tk_codegen::{Conv, MatMul, Walk};
+use tk_error::Result;
+use tk_hlo::{Convolution, Window};
+use tk_kernels::Isa;
+
+pub(crate) use windows::Windows;
+
+use crate::compiler::Compiler;
+use crate::frame::Kernel;
+use epilogue::Output;
+use gemm::{Batching, Gemm, Matrices};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Algorithm {
+    /// A matrix product whose rows are the windows of an input that is padded already.
+    Direct,
+    Depthwise,
+    Winograd,
+}
+
+impl Algorithm {
+    /// Gives the same answer for an input that has been padded in place of the windows' padding.
+    pub fn choose(isa: Isa, conv: &Convolution, input: &[usize], filter: &[usize]) -> Self {
+        let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
+        let has_gaps = conv.windows.iter().any(|window| window.padding.interior > 0);
+        if has_gaps || !(1..=2).contains(&conv.windows.len()) || channels < isa.lanes() {
+            Self::Direct
+        } else if conv.groups == channels && features == channels {
+            Self::Depthwise
+        } else if winograd::pays(isa, conv, input, features) {
+            Self::Winograd
+        } else {
+            Self::Direct
+        }
+    }
+}
+
+pub(crate) fn matmul(
+    compiler: &mut Compiler,
+    MatMul { lhs, rhs, output, epilogue }: &MatMul,
+) -> Result<Box<dyn Kernel>> {
+    let [lhs, rhs] = [lhs, rhs].map(|operand| {
+        let [batch @ .., rows, columns] = &operand.axes[..] else { unreachable!("a matrix has two axes") };
+        Matrices::new(operand, Walk::nested(batch), rows.clone(), columns.clone())
+    });
+    let output = Output::new(compiler, output, epilogue.as_ref())?;
+    Ok(Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::Stacked)?))
+}
+
+pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kernel>> {
+    let output = Output::new(compiler, &conv.output, conv.epilogue.as_ref())?;
+    let [input, filter] = [&conv.input, &conv.filter].map(tk_codegen::Strided::dims);
+    Ok(match Algorithm::choose(compiler.isa(), &conv.spec, &input, &filter) {
+        Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(compiler, conv, output)?),
+        Algorithm::Winograd => Box::new(winograd::Winograd::new(compiler, conv, output)?),
+        Algorithm::Direct => {
+            let (lhs, rhs) = as_matrices(conv);
+            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide)?)
+        }
+    })
+}
+
+/// A convolution without padding as one product for each group.
+fn as_matrices(Conv { spec, input, filter, .. }: &Conv) -> (Matrices, Matrices) {
+    let ([images, spatial @ .., channels], [taps @ .., depth, features]) =
+        (&input.axes[..], &filter.axes[..])
+    else {
+        unreachable!("images and filters have two axes besides the spatial ones")
+    };
+    let pitch = |axis: &Walk| axis.stride().expect("each axis of a convolution's input has one stride");
+    // A step that is never taken may be too large to multiply.
+    let along = |axis: &Walk, count: usize, step: usize| {
+        Walk::linear(count, pitch(axis) * step.min(axis.len()) as isize)
+    };
+    let slide = |(axis, window): (&Walk, &Window)| along(axis, window.positions(axis.len()), window.stride);
+    let pixels: Vec<Walk> =
+        [images.clone()].into_iter().chain(zip(spatial, &spec.windows).map(slide)).collect();
+
+    let within = zip(spatial, &spec.windows).map(|(axis, window)| along(axis, window.size, window.dilation));
+    let mut sums: Vec<(Walk, &Walk)> =
+        zip(within, taps).chain([(along(channels, depth.len(), 1), depth)]).collect();
+    // The terms can be summed in any order, so take the one that walks through the input.
+    sums.sort_by_key(|(in_input, _)| Reverse(pitch(in_input).unsigned_abs()));
+    let (in_input, in_filter) =
+        (Walk::nested(sums.iter().map(|sum| &sum.0)), Walk::nested(sums.iter().map(|sum| sum.1)));
+
+    let lhs =
+        Matrices::new(input, along(channels, spec.groups, depth.len()), Walk::nested(&pixels), in_input);
+    (lhs, Matrices::new(filter, Walk::default(), in_filter, features.clone()))
+}

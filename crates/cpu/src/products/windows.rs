@@ -1,0 +1,103 @@
+//! Windows over padded images of one or two spatial axes, without the padding: the output is divided into regions
+//! in which every window has the same taps inside the image.
+
+use std::ops::Range;
+
+use itertools::{Itertools, iproduct};
+use tk_hlo::Window;
+
+pub(crate) struct Windows {
+    pub channels: usize,
+    /// Elements in one input image.
+    pub image_len: usize,
+    pub regions: Vec<Region>,
+    /// The height and width of an output image.
+    pub output: [usize; 2],
+    /// For each axis: from one window to the next, and the first window's corner, in elements.
+    steps: [isize; 2],
+    first_corner: isize,
+}
+
+pub(crate) struct Region {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    /// From a window's corner to each tap that is inside the image, in elements.
+    pub taps: Vec<isize>,
+    /// The row-major positions of those taps in the window.
+    pub positions: Vec<usize>,
+}
+
+impl Windows {
+    /// Nothing for other ranks, or if there is padding between the elements.
+    pub fn new(windows: &[Window], sizes: &[usize], channels: usize) -> Option<Self> {
+        let (windows, sizes) = match (windows, sizes) {
+            (&[window], &[size]) => ([Window::UNIT, window], [1, size]),
+            _ => (windows.try_into().ok()?, sizes.try_into().ok()?),
+        };
+        if windows.iter().any(|window| window.padding.interior > 0) {
+            return None;
+        }
+        let pitches = [sizes[1] * channels, channels].map(|pitch| pitch as isize);
+        // Offsets in the padding may wrap; those of the taps that are used come out right.
+        let offset = |y: usize, x: usize| {
+            (y as isize).wrapping_mul(pitches[0]).wrapping_add((x as isize).wrapping_mul(pitches[1]))
+        };
+        let region = |((rows, ys), (columns, xs)): (Run, Run)| {
+            let tap =
+                |(y, x)| (offset(y * windows[0].dilation, x * windows[1].dilation), y * windows[1].size + x);
+            let (taps, positions) = iproduct!(ys, xs).map(tap).unzip();
+            Region { rows, columns, taps, positions }
+        };
+        Some(Self {
+            channels,
+            image_len: sizes[0] * sizes[1] * channels,
+            regions: iproduct!(runs(windows[0], sizes[0]), runs(windows[1], sizes[1])).map(region).collect(),
+            output: [0, 1].map(|axis| windows[axis].positions(sizes[axis])),
+            steps: [offset(windows[0].stride, 0), offset(0, windows[1].stride)],
+            first_corner: offset(windows[0].padding.low, windows[1].padding.low).wrapping_neg(),
+        })
+    }
+
+    /// The rows of an output image, counted through all images.
+    pub fn rows_of(&self, image: usize) -> Range<usize> {
+        image * self.output[0]..(image + 1) * self.output[0]
+    }
+
+    /// Visits the region's pixels in these rows, which are counted through all images. Gives the offset of each
+    /// window's corner in the input, and the number of its pixel in the output.
+    #[inline]
+    pub fn for_each_pixel(&self, region: &Region, rows: Range<usize>, mut visit: impl FnMut(isize, usize)) {
+        let [height, width] = self.output;
+        for image in rows.start / height..rows.end.div_ceil(height) {
+            let top = image * height;
+            for row in rows.start.max(top + region.rows.start)..rows.end.min(top + region.rows.end) {
+                let down = ((row - top) as isize).wrapping_mul(self.steps[0]).wrapping_add(self.first_corner);
+                let start = down.wrapping_add((image * self.image_len) as isize);
+                for column in region.columns.clone() {
+                    visit(
+                        start.wrapping_add((column as isize).wrapping_mul(self.steps[1])),
+                        row * width + column,
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// Consecutive positions of a window, and its taps that are inside the axis there.
+type Run = (Range<usize>, Range<usize>);
+
+fn runs(window: Window, size: usize) -> Vec<Run> {
+    let taps_inside = |position: usize| {
+        let taps_before = |edge: usize| {
+            edge.saturating_sub(position * window.stride).div_ceil(window.dilation).min(window.size)
+        };
+        taps_before(window.padding.low)..taps_before(window.padding.low + size)
+    };
+    let mut start = 0;
+    let run = |(count, taps): (usize, Range<usize>)| {
+        start += count;
+        (start - count..start, taps)
+    };
+    (0..window.positions(size)).map(taps_inside).dedup_with_count().map(run).collect()
+}

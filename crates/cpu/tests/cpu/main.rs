@@ -1,0 +1,3 @@
+//! The CPU back end against the interpreter.
+
+mod random_programs;
