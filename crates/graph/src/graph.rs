@@ -3,6 +3,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tk_error::{Result, bad_model, ensure, invalid};
 
@@ -91,6 +92,10 @@ impl Body {
         Ok(port)
     }
 
+    pub fn placeholders(&self) -> impl Iterator<Item = Port> {
+        self.nodes.iter().positions(Node::is_placeholder).map(|id| Port::new(id, 0))
+    }
+
     /// A guess at what a graph without signatures is for: the computed values that no node uses.
     pub fn likely_outputs(&self) -> Vec<Port> {
         let mut used = vec![false; self.nodes.len()];
@@ -104,6 +109,7 @@ impl Body {
             node.output_count > 0
                 && !node.inputs.is_empty()
                 && !is_assignment
+                && !node.name.starts_with("save/")
                 && !PLUMBING.contains(&node.op.as_str())
         };
         (0..self.nodes.len())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tk_error::{Error, Result, invalid};
-use tk_graph::MetaGraph;
+use tk_graph::{MetaGraph, TensorInfo};
 
 use crate::session::Session;
 use crate::{Options, Signature, Tensor, TensorSpec};
@@ -65,11 +65,9 @@ impl Model {
     fn no_signature(&self, name: &str) -> Error {
         if self.signatures.is_empty() {
             let body = &self.session.graph.body;
-            let outputs =
-                body.likely_outputs().into_iter().map(|port| body.name_of(port)).take(20).join(", ");
-            return invalid!(
-                "the model has no signatures, so name the tensors to fetch; its likely outputs are: {outputs}"
-            );
+            let outputs = body.likely_outputs().into_iter().map(|port| body.name_of(port));
+            let hint = listing("; its likely outputs are", outputs);
+            return invalid!("the model has no signatures, so name the tensors to fetch{hint}");
         }
         let names = self.signatures.iter().map(Signature::name).format(", ");
         invalid!("the model has no signature {name:?}; its signatures are: {names}")
@@ -79,14 +77,29 @@ impl Model {
     ///
     /// Any tensor may be fed, and only what is then still needed runs. `name` is short for `name:0`.
     pub fn run(&self, fetches: &[&str], feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<Vec<Tensor>> {
-        let accept = |(name, tensor): &(&str, Tensor)| {
-            TensorSpec::of_feed(&self.session.graph.body, name)?.accept(tensor.clone())
-        };
-        let values = feeds.iter().map(accept).try_collect()?;
+        let values =
+            feeds.iter().map(|(name, tensor)| self.feed(name)?.accept(tensor.clone())).try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
         let results = self.session.prepare(&names, fetches, targets)?.call(values);
         Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(Tensor).collect())
     }
+
+    /// What the graph declares of a tensor that is fed by name.
+    fn feed(&self, name: &str) -> Result<TensorSpec> {
+        let body = &self.session.graph.body;
+        let spec = |port| TensorSpec(TensorInfo::of_port(body, port));
+        body.port_named(name).map(spec).map_err(|error| {
+            let hint = listing("; its placeholders are", body.placeholders().map(spec));
+            Error::new(error.kind(), format!("{}{hint}", error.message()))
+        })
+    }
+}
+
+/// The first few items after a heading, or nothing if there are none.
+fn listing(heading: &str, mut items: impl Iterator<Item: fmt::Display>) -> String {
+    let shown = items.by_ref().take(20).join(", ");
+    let more = if items.next().is_some() { ", ..." } else { "" };
+    if shown.is_empty() { shown } else { format!("{heading}: {shown}{more}") }
 }
 
 impl fmt::Debug for Model {

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use tk_error::{Result, ensure};
-use tk_graph::{Body, DataType, PartialShape, TensorInfo};
+use tk_graph::{DataType, PartialShape, TensorInfo};
 
 use crate::convert::convert;
 use crate::{DType, Tensor};
@@ -24,11 +24,6 @@ impl TensorSpec {
     /// The size of each axis, `None` where any size will do; or `None` if any rank will do.
     pub fn shape(&self) -> Option<&[Option<usize>]> {
         self.0.shape.dims()
-    }
-
-    /// What the graph declares of a tensor that is fed by name.
-    pub(crate) fn of_feed(body: &Body, name: &str) -> Result<Self> {
-        Ok(Self(TensorInfo::of_port(body, body.port_named(name)?)))
     }
 
     /// Checks an input's shape and gives it the declared type.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::Result;
-use tk_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, Node, NodeId, Port, TensorInfo};
+use tk_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, NodeId, TensorInfo};
 use tk_tensor::DType;
 
 use crate::arguments::ModelPath;
@@ -48,9 +48,8 @@ fn interface(model: &MetaGraph) -> Vec<String> {
     }
     if lines.is_empty() {
         let body = &model.graph.body;
-        let placeholders = body.nodes().iter().positions(Node::is_placeholder).map(|id| Port::new(id, 0));
         lines.push("no signatures; the placeholders and likely outputs are:".to_owned());
-        lines.extend(placeholders.map(|port| format!("  input  {}", TensorInfo::of_port(body, port))));
+        lines.extend(body.placeholders().map(|port| format!("  input  {}", TensorInfo::of_port(body, port))));
         lines.extend(
             body.likely_outputs()
                 .into_iter()

@@ -105,3 +105,9 @@ fn a_custom_op_is_defined_by_the_model_s_own_list() {
     let node = &load(folder.path()).unwrap().graph.body[0];
     assert_eq!((node.output_range("parts"), node.validate()), (Ok(0..3), Ok(())));
 }
+
+#[test]
+fn the_saver_s_nodes_are_not_likely_outputs() {
+    let body = &load(fixture("training/model.meta")).unwrap().graph.body;
+    assert_eq!(body.likely_outputs(), [body.port_named("y").unwrap()]);
+}

@@ -68,6 +68,7 @@ fn any_tensor_may_be_fed() {
     );
     assert_fails(model.run(&["z"], &[], &[]), "no node \"z\"");
     assert_fails(model.run(&["y"], &[("x", y())], &[]), "must have shape [?, 3]");
+    assert_fails(model.run(&["y"], &[("X", x())], &[]), "no node \"X\"; its placeholders are: x:0 f32[?, 3]");
     assert_fails(model.default_signature(), "its likely outputs are: y:0");
 }
 
