@@ -4,6 +4,7 @@ mod array;
 mod basic;
 mod control;
 mod fft;
+mod gradient;
 mod linalg;
 mod list;
 mod math;
@@ -11,6 +12,7 @@ mod order;
 mod random;
 mod scan;
 mod special;
+mod tensor_array;
 mod variable;
 mod xla;
 
@@ -21,6 +23,7 @@ pub(crate) fn register(ops: &mut Registry) {
     basic::register(ops);
     control::register(ops);
     fft::register(ops);
+    gradient::register(ops);
     linalg::register(ops);
     list::register(ops);
     math::register(ops);
@@ -28,6 +31,7 @@ pub(crate) fn register(ops: &mut Registry) {
     random::register(ops);
     scan::register(ops);
     special::register(ops);
+    tensor_array::register(ops);
     variable::register(ops);
     xla::register(ops);
 }

@@ -24,7 +24,7 @@ pub type Slot = usize;
 pub type StepId = usize;
 
 /// Steps that all run, each listed after those that it depends on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Routine {
     /// The arguments are the first slots.
     pub argument_count: usize,
@@ -33,6 +33,10 @@ pub struct Routine {
     pub results: Vec<Slot>,
     /// For each result, whether it is the argument of the same number: in a loop's body, an invariant.
     pub unchanged: Vec<bool>,
+    /// Whether a function that was inlined has a gradient of its own.
+    pub(crate) inlines_custom_gradient: bool,
+    /// The steps that a function lists as its side effects, where that is known.
+    control_results: Option<Vec<StepId>>,
 }
 
 /// Where a slot's value comes from.
@@ -137,6 +141,7 @@ impl Routine {
             steps: vec![step],
             unchanged: vec![false; outputs.len()],
             results: outputs.collect(),
+            ..Self::default()
         }
     }
 

@@ -16,14 +16,14 @@ use rustc_hash::FxHashMap;
 pub(crate) use scope::Region;
 use scope::Scope;
 use smallvec::{SmallVec, smallvec};
-pub use symbol::{ListSymbol, Symbol};
+pub use symbol::{ListSymbol, Local, Symbol};
 use tk_error::{Error, Result, bad_model, ensure, internal, unsupported};
 use tk_graph::{DataType, Literal};
 use tk_hlo::{Builder, Op, Value};
 use tk_tensor::{DType, Shape};
 use tk_value::Variable;
 
-use crate::{Lowering, Routine, Routines, Slot, Source, Step};
+use crate::{Lowering, Routine, Routines, Slot, Source, Step, StepId};
 
 /// Functions that lowerings call may call each other.
 const MAX_INLINE_DEPTH: usize = 100;
@@ -69,6 +69,8 @@ pub(crate) struct Tracer {
     /// Whether a cut before the current step would tell nothing new, because the cluster computes none of its inputs.
     inputs_are_given: bool,
     inline_depth: usize,
+    /// The cluster's step that is being lowered.
+    current_step: StepId,
 }
 
 impl Tracer {
@@ -89,6 +91,17 @@ impl Tracer {
         routine: &Routine,
         arguments: Vec<Symbol>,
     ) -> Result<Vec<Symbol>> {
+        let mut bindings = self.inline_steps(ir, routine, arguments)?;
+        routine.results.iter().map(|&slot| lookup(ir, routine, slot, &mut bindings)).collect()
+    }
+
+    /// As [`Self::inline`], giving the value of every slot that a step uses or sets.
+    pub fn inline_steps(
+        &mut self,
+        ir: &mut Builder,
+        routine: &Routine,
+        arguments: Vec<Symbol>,
+    ) -> Result<Bindings> {
         let (expected, given) = (routine.argument_count, arguments.len());
         ensure!(expected == given, "a function takes {expected} arguments, not {given}");
         for (argument, (ty, _)) in arguments.iter().zip(&routine.slots) {
@@ -108,8 +121,7 @@ impl Tracer {
             }
         });
         self.inline_depth -= 1;
-        outcome?;
-        routine.results.iter().map(|&slot| lookup(ir, routine, slot, &mut bindings)).collect()
+        outcome.map(|()| bindings)
     }
 
     fn lower_step(
@@ -154,10 +166,12 @@ impl Tracer {
         });
         outcome.map_err(|error| {
             if self.obstacle.is_none()
-                && operands.iter().any(|operand| matches!(operand, Symbol::List(_) | Symbol::Opaque(_)))
+                && operands
+                    .iter()
+                    .any(|operand| matches!(operand, Symbol::List(_) | Symbol::Opaque(_) | Symbol::Local(_)))
             {
                 // The host knows all that can be done with a list or a variant, and how each attempt fails.
-                self.obstacle = Some(Obstacle::Host("it takes a list or a variant"));
+                self.obstacle = Some(Obstacle::Host("it takes a list, an array or a variant"));
             }
             tk_value::blame(error, node, operands.iter().map(|operand| operand.describe(ir)))
         })

@@ -32,6 +32,7 @@ pub struct Function {
 #[derive(Default)]
 pub struct Library {
     functions: FxHashMap<String, Entry>,
+    gradients: FxHashMap<String, String>,
     /// The producer's `OpList`, for ops that TensorFlow itself does not define.
     producer_ops: Bytes,
     custom_ops: OnceLock<FxHashMap<String, Bytes>>,
@@ -45,18 +46,25 @@ struct Entry {
 }
 
 impl Library {
-    pub(crate) fn new(functions: Vec<Bytes>, producer_ops: Bytes) -> Result<Self> {
+    pub(crate) fn new(library: proto::FunctionDefLibrary, producer_ops: Bytes) -> Result<Self> {
         let entry = |encoded: Bytes| {
             let name =
                 decode::<proto::FunctionName>(&encoded, "a function")?.signature.unwrap_or_default().name;
             Ok((name, Entry { encoded, signature: OnceLock::new(), instances: Mutex::default() }))
         };
-        let functions = functions.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(Self { functions, producer_ops, custom_ops: OnceLock::new() })
+        let gradients =
+            library.gradient.into_iter().map(|def| (def.function_name, def.gradient_func)).collect();
+        let functions = library.function.into_iter().map(entry).collect::<Result<_>>()?;
+        Ok(Self { functions, gradients, producer_ops, custom_ops: OnceLock::new() })
     }
 
     pub fn contains(&self, name: &str) -> bool {
         self.functions.contains_key(name)
+    }
+
+    /// The function that the producer gave as the gradient of the one of this name.
+    pub fn gradient_of(&self, name: &str) -> Option<&str> {
+        self.gradients.get(name).map(String::as_str)
     }
 
     /// In no particular order.

@@ -20,7 +20,7 @@ const LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
 
 pub(crate) fn graph(graph_def: &Bytes, producer_ops: &Bytes) -> Result<Graph> {
     let def: proto::GraphDef = decode(graph_def, "the graph")?;
-    let library = Library::new(def.library.unwrap_or_default().function, producer_ops.clone())?;
+    let library = Library::new(def.library.unwrap_or_default(), producer_ops.clone())?;
     let (mut nodes, edges) = read_nodes(&def.node, &Attrs::new(), &library)?;
     if def.versions.unwrap_or_default().producer <= LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS {
         for node in nodes.iter_mut().filter(|node| node.op == "Placeholder") {

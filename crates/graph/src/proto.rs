@@ -56,6 +56,16 @@ pub(crate) struct NodeDef {
 pub(crate) struct FunctionDefLibrary {
     #[prost(bytes = "bytes", repeated, tag = "1")]
     pub function: Vec<Bytes>,
+    #[prost(message, repeated, tag = "2")]
+    pub gradient: Vec<GradientDef>,
+}
+
+#[derive(Message)]
+pub(crate) struct GradientDef {
+    #[prost(string, tag = "1")]
+    pub function_name: String,
+    #[prost(string, tag = "2")]
+    pub gradient_func: String,
 }
 
 /// Just the name of a `FunctionDef`.

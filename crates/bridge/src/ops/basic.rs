@@ -25,6 +25,8 @@ pub(crate) fn register(ops: &mut Registry) {
         "DebugGradientIdentity",
         "DebugGradientRefIdentity",
         "PlaceholderWithDefault",
+        "_ListToArray",
+        "_ArrayToList",
     ] {
         ops.add(op, |cx| cx.set_all_outputs(cx.operands.iter().cloned()));
     }

@@ -22,7 +22,7 @@ pub(crate) fn register(ops: &mut Registry) {
         ops.add(op, control);
     }
     // Calls are inlined before lowering; one is left only to report its fault.
-    for op in ["PartitionedCall", "StatefulPartitionedCall"] {
+    for op in ["PartitionedCall", "StatefulPartitionedCall", "BatchFunction"] {
         ops.add(op, |_| Err(internal!("a call was not inlined")));
     }
     ops.add("ToBool", |cx| {

@@ -75,7 +75,7 @@ fn make_room(cx: &mut Lowering, list: &ListSymbol, item: Value) -> Result<(Value
     Ok((items, cx.ir.expand_dims(item, 0)?))
 }
 
-fn check_indices(cx: &mut Lowering, indices: Value, len: usize) -> Result<()> {
+pub(super) fn check_indices(cx: &mut Lowering, indices: Value, len: usize) -> Result<()> {
     if let Some(known) = cx.known(indices)? {
         ensure!(
             known.to_i64s()?.iter().all(|index| (0..len as i64).contains(index)),

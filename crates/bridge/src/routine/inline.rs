@@ -10,7 +10,7 @@ use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
 use tk_graph::{Attrs, Body, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
 use tk_value::{ResourceName, Variable};
 
-use super::prune::prune;
+use super::prune::{prune, prune_branches};
 use super::structure::structure;
 use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
 
@@ -47,7 +47,8 @@ pub(super) fn subgraph(
     let fetched =
         fetches.iter().map(|&port| inliner.value_of(instance.slot(port), &graph.body[port.node], &[]));
     let results = fetched.collect();
-    inliner.finish(results)
+    let targets = targets.iter().map(|&target| &graph.body[target]).collect::<Vec<_>>();
+    inliner.finish(results).map(|routine| prune_branches(routine, &targets))
 }
 
 pub(super) fn function(
@@ -165,6 +166,7 @@ struct Inliner<'a> {
     /// Slots that hold a TF1 variable where its value is declared.
     references: FxHashSet<Slot>,
     callers: &'a mut Vec<Arc<Function>>,
+    temporaries: FxHashSet<String>,
     node_count: usize,
     /// Whether any step is of TF1's control flow.
     has_primitives: bool,
@@ -180,6 +182,7 @@ impl<'a> Inliner<'a> {
             required: Vec::new(),
             references: FxHashSet::default(),
             callers,
+            temporaries: FxHashSet::default(),
             node_count: 0,
             has_primitives: false,
         }
@@ -218,6 +221,9 @@ impl<'a> Inliner<'a> {
         outcome?;
         let effects: Steps = effects.into_iter().filter_map(|id| instance.completion(id)).collect();
         self.required.extend(&effects);
+        // The outermost function is the last to get here.
+        self.routine.control_results =
+            Some(function.control_results.iter().filter_map(|&id| instance.completion(id)).collect());
         let results =
             function.results.iter().map(|&port| self.value_of(instance.slot(port), &body[port.node], &[]));
         Ok((results.collect(), effects))
@@ -277,7 +283,7 @@ impl<'a> Inliner<'a> {
                 *slot = self.value_of(*slot, &node, &after);
             }
         }
-        let fault = self.check(&node, &inputs).err();
+        let fault = self.check(&node, &inputs).and_then(|()| self.track_temporary(&node)).err();
         if fault.is_none() {
             if is_free && let Some(slot) = self.without_step(&node, &inputs)? {
                 return Ok(Added {
@@ -285,7 +291,7 @@ impl<'a> Inliner<'a> {
                     completion: self.routine.producer(slot),
                 });
             }
-            if matches!(node.op.as_str(), "PartitionedCall" | "StatefulPartitionedCall") {
+            if matches!(node.op.as_str(), "PartitionedCall" | "StatefulPartitionedCall" | "BatchFunction") {
                 return self.add_call(&node, &inputs, after);
             }
         }
@@ -307,6 +313,22 @@ impl<'a> Inliner<'a> {
         node.validate()?;
         for (position, (expected, &slot)) in zip(node.input_types()?, inputs).enumerate() {
             ensure_type(node, position, expected, self.routine.slots[slot].0)?;
+        }
+        Ok(())
+    }
+
+    /// Two temporary variables may not have one name at once.
+    fn track_temporary(&mut self, node: &Node) -> Result<()> {
+        match node.op.as_str() {
+            "TemporaryVariable" => {
+                let name: String = node.attr("var_name")?;
+                ensure!(
+                    name.is_empty() || self.temporaries.insert(name.clone()),
+                    "the temporary variable {name:?} already exists"
+                );
+            }
+            "DestroyTemporaryVariable" => drop(self.temporaries.remove(node.attr::<&str>("var_name")?)),
+            _ => {}
         }
         Ok(())
     }
@@ -345,6 +367,8 @@ impl<'a> Inliner<'a> {
 
     fn add_call(&mut self, node: &Node, inputs: &[Slot], mut after: Steps) -> Result<Added> {
         let function = self.routines.graph.library.function(node.attr("f")?)?;
+        self.routine.inlines_custom_gradient |=
+            self.routines.graph.library.gradient_of(&function.name).is_some();
         check_signature(&function, &node.input_types()?, Some(&node.output_types()?))?;
         if self.has_primitives {
             // Nothing of the call may run if an argument is dead, or outside its arguments' frame.

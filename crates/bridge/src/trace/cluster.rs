@@ -55,7 +55,7 @@ pub fn lower_cluster(
             let (step, start) = (&routine.steps[id], ir.instructions().len());
             tracer.inputs_are_given =
                 step.inputs.iter().all(|slot| routine.producer(*slot).is_none() || given.contains(slot));
-            tracer.obstacle = None;
+            (tracer.obstacle, tracer.current_step) = (None, id);
             if let Err(error) = tracer.lower_step(&mut ir, routine, step, &mut bindings) {
                 match tracer.take_obstacle() {
                     Some(obstacle) => obstacles.push((id, obstacle)),
@@ -77,6 +77,10 @@ pub fn lower_cluster(
                 work,
                 has_strings: handles_strings(&ir, start),
             });
+        }
+        if obstacles.is_empty() {
+            let escaping = outputs.iter().filter_map(|slot| bindings[slot].local_from(0));
+            obstacles.extend(escaping.map(|local| (local.step, Obstacle::Host("it is used after a cut"))));
         }
         if !obstacles.is_empty() {
             return Ok(Outcome::Obstructed(obstacles));
@@ -102,6 +106,7 @@ impl Tracer {
             obstacle: None,
             inputs_are_given: false,
             inline_depth: 0,
+            current_step: 0,
         }
     }
 

@@ -137,6 +137,7 @@ impl Exporter<'_> {
             },
             Symbol::Variable(variable) => Export::Fixed(Resource::new(variable.clone()).into()),
             Symbol::Opaque(input) => Export::Input(*input),
+            Symbol::Local(_) => return Err(internal!("a local handle leaves its cluster")),
             Symbol::List(list) => {
                 let element_shape = list.element_shape.clone();
                 let empty = List {

@@ -1,16 +1,19 @@
 //! Nested computations, and what they use from those around them: values and variables.
 
+use std::any::Any;
 use std::mem;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tk_error::Result;
+use tk_graph::PartialShape;
 use tk_hlo::{Builder, Op, Value};
-use tk_tensor::{Shape, Tensor};
+use tk_tensor::{DType, Shape, Tensor};
 use tk_value::{Reading, Variable};
 
 use super::dependence::Dependence;
-use super::{Symbol, Tracer};
+use super::{Local, Obstacle, Symbol, Tracer};
 
 /// The most elements of a constant that is worth evaluating just to have it as a literal.
 pub(super) const SMALL_CONSTANT: usize = 64;
@@ -48,6 +51,8 @@ pub(super) struct Binding {
     /// What the scope read, if it did so before writing.
     pub initial: Option<Value>,
     pub current: Value,
+    /// Whether the variable exists in this scope alone.
+    is_local: bool,
 }
 
 /// A lowered loop body, condition or branch. Its parameters are its state, then its captures.
@@ -68,12 +73,14 @@ impl Scope {
         let position = *self.positions.entry(Arc::as_ptr(variable).addr()).or_insert(self.variables.len());
         match self.variables.get_mut(position) {
             Some(binding) => binding.current = current,
-            None => self.variables.push(Binding { variable: variable.clone(), initial, current }),
+            None => {
+                self.variables.push(Binding { variable: variable.clone(), initial, current, is_local: false })
+            }
         }
     }
 
     pub fn written(&self) -> impl Iterator<Item = &Binding> {
-        self.variables.iter().filter(|binding| binding.initial != Some(binding.current))
+        self.variables.iter().filter(|binding| !binding.is_local && binding.initial != Some(binding.current))
     }
 
     pub fn parameter(&mut self, ir: &mut Builder, shape: Shape, meaning: Parameter) -> Value {
@@ -100,12 +107,16 @@ impl Tracer {
         let results = build(self, &mut nested);
         let scope = self.scopes.pop().expect("it was just pushed");
         *ir = self.outer.pop().expect("it was just pushed");
+        let results = results?;
+        if results.iter().any(|result| result.local_from(self.scopes.len()).is_some()) {
+            return Err(self.obstruct(Obstacle::Host("it gives a handle to an array")));
+        }
         let captures = scope.parameters.iter().filter_map(|parameter| match parameter {
             Parameter::Captured(value, _) => Some(*value),
             _ => None,
         });
         let writes = scope.written().map(|binding| (binding.variable.clone(), binding.current)).collect();
-        Ok(Region { ir: nested, captures: captures.collect(), results: results?, writes })
+        Ok(Region { ir: nested, captures: captures.collect(), results, writes })
     }
 
     /// A parameter of the current region that differs from run to run.
@@ -166,6 +177,27 @@ impl Tracer {
         };
         self.scopes[depth].bind(variable, Some(value), value);
         Ok(value)
+    }
+
+    /// A handle to an object of the current scope.
+    pub fn local(&self, object: Rc<dyn Any>) -> Symbol {
+        Symbol::Local(Local { object, depth: self.depth(), step: self.current_step })
+    }
+
+    /// A variable that starts as zeros in the open scope at `depth`, and ends with it.
+    pub fn local_variable(
+        &mut self,
+        current: &mut Builder,
+        depth: usize,
+        dtype: DType,
+        dims: &[usize],
+    ) -> Result<Arc<Variable>> {
+        let variable = Arc::new(Variable::new(String::new(), dtype.into(), PartialShape::UNKNOWN));
+        let current = self.outer.get_mut(depth).unwrap_or(current).zeros(dtype, dims)?;
+        let scope = &mut self.scopes[depth];
+        scope.positions.insert(Arc::as_ptr(&variable).addr(), scope.variables.len());
+        scope.variables.push(Binding { variable: variable.clone(), initial: None, current, is_local: true });
+        Ok(variable)
     }
 
     pub fn write(&mut self, variable: &Arc<Variable>, value: Value) {

@@ -1,3 +1,5 @@
+use std::any::Any;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tk_error::{Result, invalid};
@@ -5,6 +7,8 @@ use tk_graph::PartialShape;
 use tk_hlo::{Builder, Value};
 use tk_tensor::DType;
 use tk_value::Variable;
+
+use crate::StepId;
 
 /// What one edge of a graph carries while it is being lowered.
 #[derive(Clone)]
@@ -15,6 +19,16 @@ pub enum Symbol {
     Optional(Option<Vec<Symbol>>),
     /// The cluster's input of this number, which compiled code can only pass along: a table's handle, say.
     Opaque(usize),
+    Local(Local),
+}
+
+/// A handle to something that exists only in compiled code, and so cannot leave the scope that made it.
+#[derive(Clone)]
+pub struct Local {
+    pub(crate) object: Rc<dyn Any>,
+    pub(crate) depth: usize,
+    /// The cluster's step that made it.
+    pub(crate) step: StepId,
 }
 
 /// A list of known length whose items all have one shape.
@@ -50,7 +64,16 @@ impl Symbol {
             Self::Variable(variable) => format!("variable {:?}", variable.name),
             Self::List(list) => format!("list of {} {}{}", list.len, list.dtype, list.element_shape),
             Self::Optional(_) => "optional".to_owned(),
-            Self::Opaque(_) => "handle or variant".to_owned(),
+            Self::Opaque(_) | Self::Local(_) => "handle or variant".to_owned(),
+        }
+    }
+
+    /// A handle in it that was made at `depth` or deeper.
+    pub(super) fn local_from(&self, depth: usize) -> Option<&Local> {
+        match self {
+            Self::Local(local) if local.depth >= depth => Some(local),
+            Self::Optional(parts) => parts.iter().flatten().find_map(|part| part.local_from(depth)),
+            _ => None,
         }
     }
 
@@ -60,7 +83,7 @@ impl Symbol {
             Self::Tensor(value) => arrays.push(*value),
             Self::List(list) => arrays.extend(list.items),
             Self::Optional(parts) => parts.iter().flatten().for_each(|part| part.collect_arrays(arrays)),
-            Self::Variable(_) | Self::Opaque(_) => {}
+            Self::Variable(_) | Self::Opaque(_) | Self::Local(_) => {}
         }
     }
 
@@ -78,6 +101,7 @@ impl Symbol {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.has_form_of(ir, b, other_ir))
             }
             (Self::Opaque(a), Self::Opaque(b)) => a == b,
+            (Self::Local(a), Self::Local(b)) => Rc::ptr_eq(&a.object, &b.object),
             _ => false,
         }
     }
@@ -92,7 +116,7 @@ impl Symbol {
             Self::Optional(Some(parts)) => {
                 Self::Optional(Some(parts.iter().map(|part| part.map(replace)).collect::<Result<_>>()?))
             }
-            Self::Variable(_) | Self::Optional(None) | Self::Opaque(_) => self.clone(),
+            Self::Variable(_) | Self::Optional(None) | Self::Opaque(_) | Self::Local(_) => self.clone(),
         })
     }
 }
