@@ -22,17 +22,29 @@ macro_rules! tables {
 }
 
 tables! {
+    activation,
+    binary,
     blocks,
+    convolution,
     diagonal,
     fill,
     gather,
+    image,
     join,
+    logic,
+    normalization,
+    optimizer,
     pad,
+    pooling,
+    products,
+    quantize,
+    reduction,
     reorder,
     scatter,
     segment,
     shape,
     slice,
+    unary,
     xla,
 }
 

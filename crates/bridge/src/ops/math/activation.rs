@@ -35,7 +35,7 @@ const GRADIENTS: &[(&str, BinaryFormula)] = &[
 
 pub(crate) fn register(ops: &mut Registry) {
     for &(op, formula) in GRADIENTS {
-        ops.add(op, move |cx| gradient(cx, formula));
+        ops.add(op, move |cx| gradient(cx, gradient_operands(cx)?, formula));
     }
     ops.add("LeakyRelu", |cx| {
         let y = leaky_relu(cx, cx.input("features")?, cx.attr("alpha")?)?;
@@ -43,7 +43,7 @@ pub(crate) fn register(ops: &mut Registry) {
     });
     ops.add("LeakyReluGrad", |cx| {
         let alpha = cx.attr("alpha")?;
-        gradient(cx, |dy, x| leak(x, dy, alpha))
+        gradient(cx, gradient_operands(cx)?, |dy, x| leak(x, dy, alpha))
     });
     for op in ["BiasAdd", "BiasAddV1"] {
         ops.add(op, |cx| {
@@ -52,6 +52,10 @@ pub(crate) fn register(ops: &mut Registry) {
         });
     }
     ops.add("BiasAddGrad", bias_add_grad);
+}
+
+fn gradient_operands(cx: &Lowering) -> Result<[Value; 2]> {
+    cx.inputs_alike(["gradients", if cx.has_input("features") { "features" } else { "outputs" }])
 }
 
 fn leak<'s>(x: Term<'s>, signal: Term<'s>, alpha: f64) -> Term<'s> {

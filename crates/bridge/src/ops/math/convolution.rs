@@ -169,10 +169,14 @@ pub(super) fn convolve(cx: &mut Lowering, kind: Kind) -> Result<Value> {
 
 fn convolve_batch(cx: &mut Lowering, input: Value, depthwise: bool) -> Result<Value> {
     let (layout, filter) = (Layout::of(cx)?, cx.input("filter")?);
-    let shape = cx.ir.shape(filter);
-    ensure!(depthwise || !shape.is_empty(), "the filter must not be empty, but is {shape}");
     let input = layout.enter(cx.ir, input)?;
     let geometry = Geometry::new(cx, depthwise, &cx.dims(input), &cx.dims(filter))?;
+    let has_work = !geometry.input.contains(&0) && !geometry.output.contains(&0);
+    ensure!(
+        !has_work || !geometry.is_empty(),
+        "the filter must not be empty, but is {}",
+        cx.ir.shape(filter)
+    );
     let groups = cx.optional_attr("groups")?.unwrap_or(geometry.groups);
     ensure!(groups == geometry.groups, "`groups` is {groups}, but the shapes imply {}", geometry.groups);
     let result = geometry.forward(cx.ir, input, filter)?;

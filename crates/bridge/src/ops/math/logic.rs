@@ -67,8 +67,7 @@ fn clip_by_value(cx: &mut Lowering) -> Result<()> {
     }
     let clipped = formula(cx.ir, [x, low, high], |[x, low, high]| {
         if x.dtype().is_complex() {
-            let real = x.real().clamp(low.real(), high.real());
-            real.complex(x.imag().clamp(low.imag(), high.imag()))
+            clip(x.real(), low.real(), high.real()).complex(clip(x.imag(), low.imag(), high.imag()))
         } else {
             clip(x, low, high)
         }

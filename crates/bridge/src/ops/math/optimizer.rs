@@ -71,7 +71,11 @@ fn apply(cx: &mut Lowering, optimizer: &Optimizer) -> Result<()> {
         ensure!(own == other, "`var` and `{name}` must have one shape, but are {own} and {other}");
     }
     let scalars: Vec<_> = scalar_names.iter().map(|name| cx.input_of_rank(name, 0)).try_collect()?;
-    check_signs(cx, optimizer)?;
+    // TensorFlow's other kernels take any hyperparameters.
+    if optimizer.name == "ProximalAdagrad" || (optimizer.name.starts_with("Ftrl") && cx.has_input("indices"))
+    {
+        check_signs(cx)?;
+    }
 
     let names = [slots, &["grad"], &scalar_names].concat();
     let update = |ir: &mut Builder, variables: &[Value], gradient: Value, scalars: &[Value]| {
@@ -94,14 +98,14 @@ fn apply(cx: &mut Lowering, optimizer: &Optimizer) -> Result<()> {
     zip(slots, updated).try_for_each(|(slot, value)| cx.assign_variable(slot, value))
 }
 
-fn check_signs(cx: &mut Lowering, optimizer: &Optimizer) -> Result<()> {
-    let present = optimizer.signs.iter().filter(|(name, _)| cx.has_input(name)).collect_vec();
-    for &(name, comparison) in present {
-        // Nothing is divided by the learning rate then.
-        let scaled = name == "lr" && cx.optional_attr("multiply_linear_by_lr")? == Some(true);
-        let (comparison, demand) = match comparison {
-            Comparison::Gt if !scaled => (comparison, "be positive"),
-            Comparison::Le => (comparison, "not be positive"),
+fn check_signs(cx: &mut Lowering) -> Result<()> {
+    // With this attr nothing is divided by the learning rate.
+    let rate_may_be_zero = cx.optional_attr("multiply_linear_by_lr")? == Some(true);
+    for name in ["lr", "l1", "l2", "l2_shrinkage", "lr_power"] {
+        let (comparison, demand) = match name {
+            _ if !cx.has_input(name) => continue,
+            "lr" if !rate_may_be_zero => (Comparison::Gt, "be positive"),
+            "lr_power" => (Comparison::Le, "not be positive"),
             _ => (Comparison::Ge, "not be negative"),
         };
         let value = cx.input(name)?;
@@ -124,10 +128,7 @@ fn update_rows(
     update: impl FnOnce(&mut Builder, &[Value], Value, &[Value]) -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
     let (indices, mut row) = (cx.input_of_rank("indices", 1)?, cx.dims(variables[0]));
-    ensure!(
-        !row.is_empty() && !row[1..].contains(&0),
-        "`var` must have rows with elements, but has shape {row:?}"
-    );
+    ensure!(!row.is_empty(), "`var` must have rows, but is a scalar");
     let (count, rows) = (cx.dims(indices)[0], std::mem::replace(&mut row[0], 1));
     let (expected, given) = ([&[count], &row[1..]].concat(), cx.ir.shape(gradient));
     ensure!(given.dims() == expected, "`grad` must have shape {expected:?}, but is {given}");

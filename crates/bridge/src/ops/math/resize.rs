@@ -150,6 +150,12 @@ fn nearest(cx: &mut Lowering) -> Result<()> {
 
 fn nearest_grad(cx: &mut Lowering) -> Result<()> {
     let (dy, size) = (cx.input_of_rank("grads", 4)?, requested_size(cx)?);
+    if let [batch, 0, _, channels] | [batch, _, 0, channels] = cx.dims(dy)[..]
+        && !size.contains(&0)
+    {
+        let zeros = cx.ir.zeros(cx.dtype(dy), &[batch, size[0], size[1], channels])?;
+        return cx.output(zeros);
+    }
     let sampling = Sampling::new(cx, size, image_size(cx, dy))?;
     let pixels = sampling.nearest(cx.ir)?;
     let dx = sampling.scatter(cx.ir, &[(dy, pixels)])?;

@@ -79,7 +79,12 @@ pub(crate) fn register(ops: &mut Registry) {
         ops.add(op, move |cx| complex_part(cx, part));
     }
     for &(op, formula) in GRADIENTS {
-        ops.add(op, move |cx| gradient(cx, formula));
+        ops.add(op, move |cx| {
+            // These kernels only count the elements.
+            let y = cx.input("y")?;
+            let dy = cx.ir.reshape(cx.input("dy")?, &cx.dims(y))?;
+            gradient(cx, [y, dy], formula)
+        });
     }
     ops.add("_UnaryOpsComposition", composition);
     ops.add("CheckNumerics", check_numerics);
@@ -110,15 +115,12 @@ fn complex_part(cx: &mut Lowering, part: UnaryFormula) -> Result<()> {
     cx.output(y)
 }
 
-/// Lowers an op whose two inputs have one shape.
 pub(super) fn gradient(
     cx: &mut Lowering,
+    operands: [Value; 2],
     write: impl for<'s> FnOnce(Term<'s>, Term<'s>) -> Term<'s>,
 ) -> Result<()> {
-    let (a, b) = (cx.input_at(0)?, cx.input_at(1)?);
-    let (first, second) = (cx.ir.shape(a), cx.ir.shape(b));
-    ensure!(first == second, "the inputs must have one shape, but are {first} and {second}");
-    let result = formula(cx.ir, [a, b], |[a, b]| write(a.widen(), b.widen()).cast(a.dtype()))?;
+    let result = formula(cx.ir, operands, |[a, b]| write(a.widen(), b.widen()).cast(a.dtype()))?;
     cx.output(result)
 }
 

@@ -47,9 +47,6 @@ impl Affine {
             cx.input_of_rank(name, axis.is_some().into())?;
         }
         let [scale, zero_point] = range_inputs(cx, [&scales, &zero_points], x, axis)?;
-        let positive = cx.ir.gt(scale, 0)?;
-        let message = [format!("`{scales}` must be positive, but holds ").into(), Piece::Element(0)];
-        cx.ir.check(positive, message, &[scale])?;
         Ok(Self { axis, scale, zero_point, least: cx.attr(&least)?, most: cx.attr(&most)? })
     }
 
@@ -69,6 +66,10 @@ impl Affine {
 
     /// Expresses `i32` multiples of the product of `scales` as multiples of this scale.
     fn rescale(&self, ir: &mut Builder, centred: Value, scales: &[Value]) -> Result<Value> {
+        for &scale in scales.iter().chain([&self.scale]) {
+            let positive = ir.gt(scale, 0)?;
+            ir.check(positive, ["scales must be positive, but one is ".into(), Piece::Element(0)], &[scale])?;
+        }
         let mut product = ir.scalar(F64, 1.0)?;
         for &scale in scales {
             product = formula(ir, [product, scale], |[product, scale]| product * scale.cast(F64))?;
@@ -121,7 +122,7 @@ fn requantize(cx: &mut Lowering) -> Result<()> {
 fn clip_by_value(cx: &mut Lowering) -> Result<()> {
     let (x, _) = (cx.input("operand")?, cx.inputs_alike(["min", "max"])?);
     let axis = quantization_axis(cx, "quantization_axis", x)?;
-    range_inputs(cx, ["scales", "zero_points"], x, axis)?;
+    Affine::of(cx, "", x)?;
     let [min, max] = range_inputs(cx, ["min", "max"], x, axis)?;
     let clipped = cx.ir.clamp(x, min, max)?;
     cx.output(clipped)

@@ -1,7 +1,5 @@
 //! The optimisers, as the documentation of TensorFlow's training ops defines them.
 
-use tk_hlo::Comparison::{self, Ge, Gt, Le};
-
 use super::optimizer::Update;
 use crate::formula::Term;
 
@@ -11,15 +9,11 @@ pub(super) struct Optimizer {
     pub prefixes: &'static [&'static str],
     /// How many of the first inputs are variables.
     pub variables: usize,
-    /// How hyperparameters must compare with zero.
-    pub signs: &'static [(&'static str, Comparison)],
     pub rule: fn(&mut Update),
 }
 
 const DENSE: &[&str] = &["Apply", "ResourceApply"];
 const ALL: &[&str] = &["Apply", "ResourceApply", "SparseApply", "ResourceSparseApply"];
-const SIGNS: &[(&str, Comparison)] =
-    &[("lr", Gt), ("l1", Ge), ("l2", Ge), ("l2_shrinkage", Ge), ("lr_power", Le)];
 
 const fn row(
     name: &'static str,
@@ -27,7 +21,7 @@ const fn row(
     variables: usize,
     rule: fn(&mut Update),
 ) -> Optimizer {
-    Optimizer { name, prefixes, variables, signs: &[], rule }
+    Optimizer { name, prefixes, variables, rule }
 }
 
 pub(super) const OPTIMIZERS: &[Optimizer] = &[
@@ -38,15 +32,15 @@ pub(super) const OPTIMIZERS: &[Optimizer] = &[
     row("Adagrad", ALL, 2, adagrad),
     row("AdagradV2", ALL, 2, adagrad),
     row("AdagradDA", ALL, 3, adagrad_dual_averaging),
-    Optimizer { signs: SIGNS, ..row("ProximalAdagrad", ALL, 2, proximal_adagrad) },
+    row("ProximalAdagrad", ALL, 2, proximal_adagrad),
     row("Adadelta", ALL, 3, adadelta),
     row("RMSProp", ALL, 3, rms_prop),
     row("CenteredRMSProp", ALL, 4, rms_prop),
     row("Adam", DENSE, 3, adam),
     row("AdamWithAmsgrad", &["ResourceApply"], 4, adam),
     row("AdaMax", DENSE, 3, ada_max),
-    Optimizer { signs: SIGNS, ..row("Ftrl", ALL, 3, ftrl) },
-    Optimizer { signs: SIGNS, ..row("FtrlV2", ALL, 3, ftrl) },
+    row("Ftrl", ALL, 3, ftrl),
+    row("FtrlV2", ALL, 3, ftrl),
     row("AddSign", DENSE, 2, add_sign),
     row("PowerSign", DENSE, 2, power_sign),
 ];
@@ -146,14 +140,14 @@ fn ftrl(u: &mut Update) {
     u["accum"] = old + u["grad"].square();
     let mut gradient =
         if u.has("l2_shrinkage") { u["grad"] + 2.0 * u["l2_shrinkage"] * var } else { u["grad"] };
-    let [mut before, mut after] = [old, u["accum"]].map(|squares| squares.pow(-u["lr_power"]));
-    let (mut l1, mut l2) = (u["l1"], u["l2"]);
+    let [before, mut after] = [old, u["accum"]].map(|squares| squares.pow(-u["lr_power"]));
+    let (mut growth, mut l1, mut l2) = (after - before, u["l1"], u["l2"]);
     if u.flag("multiply_linear_by_lr") == Some(true) {
         [gradient, l1, l2] = [gradient, l1, l2].map(|term| term * rate);
     } else {
-        [before, after] = [before, after].map(|term| term / rate);
+        [growth, after] = [growth, after].map(|term| term / rate);
     }
-    let linear = u["linear"] + gradient - (after - before) * var;
+    let linear = u["linear"] + gradient - growth * var;
     u["linear"] = linear;
     u["var"] = linear.abs().gt(l1).select((l1 * linear.sign() - linear) / (after + 2.0 * l2), 0);
 }
