@@ -45,6 +45,10 @@ pub struct LoadArguments {
 }
 
 impl LoadArguments {
+    pub fn threads(&self) -> Option<usize> {
+        self.threads.filter(|&threads| threads > 0)
+    }
+
     pub fn load(&self) -> Result<Model> {
         let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
         if let Some(tags) = self.model.tags() {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::{Model, Result, Signature, Tensor};
+use tensorkiln::{DType, Model, Result, Signature, Tensor, TensorSpec};
+use tk_error::invalid;
 
 use crate::arrays;
 
@@ -66,6 +67,18 @@ impl CallArguments {
 }
 
 impl Call<'_> {
+    /// Makes up the inputs of a signature if none were given.
+    pub fn or_on_zeros(mut self) -> Result<Self> {
+        if let (Some(signature), []) = (self.signature, &self.inputs[..]) {
+            self.inputs = signature
+                .inputs()
+                .iter()
+                .map(|spec| Ok((spec.name().to_owned(), zeros(spec)?)))
+                .collect::<Result<_>>()?;
+        }
+        Ok(self)
+    }
+
     /// The outputs, in the order of their names.
     pub fn run(&self) -> Result<Vec<Tensor>> {
         let inputs = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone()));
@@ -73,5 +86,20 @@ impl Call<'_> {
             Some(signature) => Ok(signature.call(inputs)?.into_vec()),
             None => self.model.run(&self.output_names, &inputs.collect_vec(), &[]),
         }
+    }
+}
+
+fn zeros(spec: &TensorSpec) -> Result<Tensor> {
+    let (Some(dtype), Some(sizes)) = (spec.dtype(), spec.shape()) else {
+        return Err(invalid!(
+            "cannot make up a value for input {spec}; give the inputs with --input or --inputs"
+        ));
+    };
+    let dims = sizes.iter().map(|size| size.unwrap_or(1)).collect_vec();
+    let zeros =
+        |dtype| Ok(Tensor::from_internal(tk_tensor::Tensor::zeros(tk_tensor::Shape::new(dtype, &dims)?)?));
+    match dtype {
+        DType::String => zeros(tk_tensor::DType::String),
+        _ => zeros(tk_tensor::DType::U8)?.convert(dtype),
     }
 }

@@ -135,9 +135,9 @@ impl Former<'_> {
             }
         }
         self.scratch_bytes = self.scratch_bytes.max(offset);
-        let origin = members.last().and_then(|step| step.origin.clone());
+        let origins = members.iter().flat_map(|step| step.origins.clone()).collect();
         let kernel = |step: Step| if let Action::Loop(kernel) = step.action { Some(kernel) } else { None };
         let kernels = members.into_iter().filter_map(kernel).collect();
-        steps.push(Step { action: Action::Bands(Bands { kernels, slabs, band }), origin });
+        steps.push(Step { action: Action::Bands(Bands { kernels, slabs, band }), origins });
     }
 }

@@ -1,5 +1,7 @@
 //! Builds one loop kernel by walking back from the value that it stores to values that are in memory.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use tk_hlo::{Computation, Op, Reduction, Value};
@@ -26,6 +28,8 @@ pub(crate) struct KernelBuilder<'a> {
     pub buffers: &'a [Buffer],
     /// Grows when a value turns out not to fuse.
     pub stored: &'a mut [bool],
+    /// Receives the origins of what is fused.
+    pub origins: &'a mut Vec<Arc<str>>,
 }
 
 /// One attempt at a kernel, with a fixed set of loops.
@@ -114,6 +118,7 @@ impl KernelBuilder<'_> {
         }
         let operands = instruction.operands.iter().map(|&operand| self.node(draft, operand, view));
         let operands = operands.collect::<Result<SmallVec<_>, _>>()?;
+        self.origins.extend(instruction.origin.clone());
         Ok(draft.push(Expr::Apply(instruction.op.clone(), operands), shape.dtype()))
     }
 

@@ -52,7 +52,7 @@ impl Placer<'_> {
                 }
             }
             if let Some(action) = self.control_flow(&task)? {
-                steps.push(Step { action, origin: task.instruction.origin.clone() });
+                steps.push(Step { action, origins: Vec::new() });
             }
             steps.extend(task.steps);
         }
@@ -105,7 +105,7 @@ impl Placer<'_> {
 
 fn copy(from: &Array, to: &Array) -> Option<Step> {
     let action = Action::Copy { from: from.clone(), to: to.clone() };
-    (!from.shape.is_empty()).then_some(Step { action, origin: None })
+    (!from.shape.is_empty()).then_some(Step { action, origins: Vec::new() })
 }
 
 impl Destination {

@@ -1,8 +1,9 @@
 //! What a back end is given to compile.
 
 use std::iter::zip;
+use std::sync::Arc;
 
-use tk_hlo::{Convolution, Op, Origin};
+use tk_hlo::{Convolution, Op};
 use tk_tensor::{DType, Dims, Shape};
 
 use crate::view::{Strides, merge_axes};
@@ -27,7 +28,8 @@ impl Schedule {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub action: Action,
-    pub origin: Origin,
+    /// The nodes of the user's model that it computes.
+    pub origins: Vec<Arc<str>>,
 }
 
 /// Outputs never overlap inputs, except where that is said.

@@ -91,8 +91,8 @@ impl<'a> TaskMaker<'a, '_> {
             Role::Opaque => self.add_opaque(instruction),
             Role::Contraction => self.add_contraction(instruction),
             Role::View | Role::Pointwise | Role::Root => {
-                let actions = self.loop_kernels(instruction).into_iter().map(Action::Loop).collect();
-                self.add_steps(instruction, actions);
+                let steps = self.loop_steps(instruction);
+                self.add_steps(instruction, steps);
             }
         }
     }
@@ -119,19 +119,17 @@ impl<'a> TaskMaker<'a, '_> {
                 }
                 let arrays = results.iter().map(|outcome| outcome.array.clone()).collect();
                 let action = Action::Op { op: op.clone(), operands, results: arrays };
-                task.steps.push(Step { action, origin: instruction.origin.clone() });
+                task.steps.push(Step { action, origins: instruction.origin.iter().cloned().collect() });
             }
         }
         self.push(Task { results, ..task });
     }
 
-    fn add_steps(&mut self, instruction: &'a Instruction, actions: Vec<Action>) {
+    fn add_steps(&mut self, instruction: &'a Instruction, steps: Vec<Step>) {
         let results = self.outcomes(instruction);
         let mut reads = Vec::new();
-        actions.iter().for_each(|action| action.for_each_buffer(&mut |buffer| reads.push(buffer)));
+        steps.iter().for_each(|step| step.action.for_each_buffer(&mut |buffer| reads.push(buffer)));
         reads.retain(|&buffer| buffer != results[0].array.buffer);
-        let steps =
-            actions.into_iter().map(|action| Step { action, origin: instruction.origin.clone() }).collect();
         self.push(Task { instruction, steps, operands: Vec::new(), reads, results });
     }
 

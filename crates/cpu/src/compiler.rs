@@ -41,7 +41,7 @@ impl<'a> Compiler<'a> {
             Action::Conv(conv) => products::conv(self, conv)?,
             Action::Op { op, operands, results } => match indexing::kernel(self, op, operands, results) {
                 Some(kernel) => kernel,
-                None => opaque::kernel(self, op, operands, results, &step.origin),
+                None => opaque::kernel(self, op, operands, results, &step.origins.first().cloned()),
             },
             Action::Copy { from, to } => Box::new(indexing::WholeCopy::new(self, from, to)),
             Action::While { condition, verdict, body } => Box::new(control::While {

@@ -13,6 +13,7 @@ mod executable;
 mod float_mode;
 mod frame;
 mod indexing;
+mod limits;
 mod loops;
 mod memory;
 mod opaque;
@@ -32,7 +33,9 @@ use tk_kernels::Isa;
 use tk_tensor::{DType, Shape};
 
 use executable::{Arenas, CpuExecutable};
+pub use limits::Limits;
 use pool::Pool;
+pub use profile::PROFILE_TARGET;
 
 #[derive(Clone)]
 pub struct CpuBackend {

@@ -1,32 +1,33 @@
 //! Timing of single kernels, reported as `tracing` events to whoever listens when a program is compiled.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use itertools::Itertools;
 use tk_codegen::{Action, Step};
 use tk_error::Result;
-use tk_hlo::{Environment, Origin};
+use tk_hlo::Environment;
 use tracing::Level;
 
 use crate::frame::{Frame, Kernel};
 
-const TARGET: &str = "tensorkiln::kernel";
+/// The target of the events. One describes each kernel; later ones with the same `id` time its runs.
+pub const PROFILE_TARGET: &str = "tensorkiln::kernel";
 
-pub(crate) fn observed(kernel: Box<dyn Kernel>, Step { action, origin }: &Step) -> Box<dyn Kernel> {
-    if !tracing::enabled!(target: TARGET, Level::TRACE)
-        || matches!(action, Action::While { .. } | Action::Case { .. })
-    {
+pub(crate) fn observed(kernel: Box<dyn Kernel>, Step { action, origins }: &Step) -> Box<dyn Kernel> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    let has_nested_steps = matches!(action, Action::While { .. } | Action::Case { .. });
+    if has_nested_steps || !tracing::enabled!(target: PROFILE_TARGET, Level::TRACE) {
         return kernel;
     }
-    let (flops, bytes) = (action.flops(), action.bytes());
-    Box::new(Observed { kernel, description: action.to_string(), origin: origin.clone(), flops, bytes })
+    let (id, nodes) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), origins.iter().unique().join(", "));
+    tracing::trace!(target: PROFILE_TARGET, id, kernel = %action, %nodes, flops = action.flops(), bytes = action.bytes());
+    Box::new(Observed { kernel, id })
 }
 
 struct Observed {
     kernel: Box<dyn Kernel>,
-    description: String,
-    origin: Origin,
-    flops: usize,
-    bytes: usize,
+    id: u64,
 }
 
 impl Kernel for Observed {
@@ -34,15 +35,8 @@ impl Kernel for Observed {
         let start = Instant::now();
         // SAFETY: the caller's promise.
         unsafe { self.kernel.run(frame, environment) }?;
-        tracing::trace!(
-            target: TARGET,
-            nanoseconds = start.elapsed().as_nanos() as u64,
-            id = std::ptr::from_ref(self).addr(),
-            kernel = self.description,
-            node = self.origin.as_deref(),
-            flops = self.flops,
-            bytes = self.bytes,
-        );
+        let nanoseconds = start.elapsed().as_nanos() as u64;
+        tracing::trace!(target: PROFILE_TARGET, id = self.id, nanoseconds);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@
 //! The right operand is packed into panels two vectors wide.
 
 use std::array;
+use std::hint::black_box;
 
 use fearless_simd::{Simd, dispatch, prelude::*};
 
@@ -183,4 +184,18 @@ unsafe fn store_ragged(block: &Block, sums: &[[f32; 2 * MAX_LANES]], outputs: &[
             unsafe { block.finish.store_one(sum, output, column) };
         }
     }
+}
+
+/// Does nothing but independent multiply-adds, and returns the number of floating-point operations.
+pub fn spin(isa: Isa, rounds: usize) -> usize {
+    #[inline(always)]
+    fn spin_with<S: Simd>(simd: S, rounds: usize) -> usize {
+        let mut sums = black_box([S::f32s::splat(simd, 1.0); 2 * TILE_ROWS]);
+        let half = black_box(S::f32s::splat(simd, 0.5));
+        for _ in 0..rounds {
+            sums.iter_mut().for_each(|sum| *sum = sum.mul_add(half, half));
+        }
+        2 * black_box(sums).len() * S::f32s::LEN * rounds
+    }
+    dispatch!(isa.0, simd => spin_with(simd, rounds))
 }

@@ -2,8 +2,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::{DType, Result, Tensor, TensorSpec};
-use tk_error::invalid;
+use tensorkiln::Result;
 
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;
@@ -30,7 +29,7 @@ pub struct Bench {
     seconds: Duration,
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
@@ -43,14 +42,7 @@ const MAX_CALLS: usize = 5_000_000;
 impl Bench {
     pub fn execute(&self) -> Result<()> {
         let (model, load) = timed(|| self.load.load())?;
-        let mut call = self.call.resolve(&model)?;
-        if let (Some(signature), []) = (call.signature, &call.inputs[..]) {
-            call.inputs = signature
-                .inputs()
-                .iter()
-                .map(|spec| Ok((spec.name().to_owned(), zeros(spec)?)))
-                .collect::<Result<_>>()?;
-        }
+        let call = self.call.resolve(&model)?.or_on_zeros()?;
         let (_, first) = timed(|| call.run())?;
 
         let start = Instant::now();
@@ -80,19 +72,4 @@ impl Bench {
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     let start = Instant::now();
     Ok((work()?, start.elapsed()))
-}
-
-fn zeros(spec: &TensorSpec) -> Result<Tensor> {
-    let (Some(dtype), Some(sizes)) = (spec.dtype(), spec.shape()) else {
-        return Err(invalid!(
-            "cannot make up a value for input {spec}; give the inputs with --input or --inputs"
-        ));
-    };
-    let dims = sizes.iter().map(|size| size.unwrap_or(1)).collect_vec();
-    let zeros =
-        |dtype| Ok(Tensor::from_internal(tk_tensor::Tensor::zeros(tk_tensor::Shape::new(dtype, &dims)?)?));
-    match dtype {
-        DType::String => zeros(tk_tensor::DType::String),
-        _ => zeros(tk_tensor::DType::U8)?.convert(dtype),
-    }
 }

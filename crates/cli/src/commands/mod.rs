@@ -2,6 +2,7 @@
 
 mod bench;
 mod inspect;
+mod profile;
 mod run;
 
 use clap::Subcommand;
@@ -12,6 +13,7 @@ pub enum Command {
     Run(run::Run),
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
+    Profile(profile::Profile),
 }
 
 impl Command {
@@ -20,6 +22,7 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Profile(command) => command.execute(),
         }
     }
 }

@@ -32,11 +32,13 @@ impl<'a> TaskMaker<'a, '_> {
             }
             _ => Action::MatMul(Box::new(MatMul { lhs, rhs, output, epilogue })),
         };
-        let Some(user) = user else { return self.add_steps(instruction, vec![action]) };
+        let mut step = Step { action, origins: instruction.origin.iter().cloned().collect() };
+        let Some(user) = user else { return self.add_steps(instruction, vec![step]) };
         // The product moves down to its user, so nothing runs before a check that it came after.
         self.note_reads(user, &reads);
         let task = &mut self.tasks[user];
-        task.steps = vec![Step { action, origin: instruction.origin.clone() }];
+        step.origins.append(&mut task.steps[0].origins);
+        task.steps = vec![step];
         task.reads.extend(reads);
     }
 

@@ -10,29 +10,30 @@ use crate::buffers::Home;
 use crate::fusion::{Role, role};
 use crate::kernel_builder::{KernelBuilder, Request};
 use crate::view::{Footprint, Strides, View};
-use crate::{Access, Expr, LoopKernel, Node};
+use crate::{Access, Action, Expr, LoopKernel, Node, Step};
 
 /// A load that is repeated this often is worth copying into the order in which the kernel reads it.
 const RELAYOUT_REUSE: usize = 16;
 
 impl TaskMaker<'_, '_> {
-    pub(super) fn loop_kernels(&mut self, instruction: &Instruction) -> Vec<LoopKernel> {
-        let root = instruction.result();
-        let mut kernels = Vec::new();
-        for request in self.requests(instruction) {
-            if request.extents.contains(&0) {
-                continue;
-            }
+    pub(super) fn loop_steps(&mut self, instruction: &Instruction) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for request in self.requests(instruction).into_iter().filter(|request| !request.extents.contains(&0))
+        {
+            let mut origins = Vec::new();
             let mut builder = KernelBuilder {
                 computation: self.computation,
                 buffers: &self.homes,
                 stored: &mut self.stored,
+                origins: &mut origins,
             };
-            let mut kernel = builder.build(root, request);
-            self.relayout_loads(&mut kernel, &mut kernels);
-            kernels.push(kernel);
+            let mut kernel = builder.build(instruction.result(), request);
+            origins.extend(instruction.origin.clone());
+            let copies = self.relayout_loads(&mut kernel);
+            let step = |kernel| Step { action: Action::Loop(kernel), origins: origins.clone() };
+            steps.extend(copies.into_iter().chain([kernel]).map(step));
         }
-        kernels
+        steps
     }
 
     fn requests(&self, instruction: &Instruction) -> Vec<Request> {
@@ -92,13 +93,14 @@ impl TaskMaker<'_, '_> {
     }
 
     /// Replaces small loads that the vector loop would gather over and over with contiguous copies of them.
-    fn relayout_loads(&mut self, kernel: &mut LoopKernel, copies: &mut Vec<LoopKernel>) {
+    fn relayout_loads(&mut self, kernel: &mut LoopKernel) -> Vec<LoopKernel> {
         let is_reused =
             |load: &Access| kernel.footprint(load).saturating_mul(RELAYOUT_REUSE) <= kernel.iterations();
         let vector = kernel.vector_level_if(self.target.lanes(), is_reused);
         let scattered = |load: &Access| !matches!(load.view.strides[vector], 0 | 1) && is_reused(load);
         let moved: Vec<usize> =
             (0..kernel.loads.len()).filter(|&index| scattered(&kernel.loads[index])).collect();
+        let mut copies = Vec::new();
         for index in moved {
             let load = kernel.loads[index].clone();
             let mut extents = Dims::from_elem(1, kernel.extents.len());
@@ -117,6 +119,7 @@ impl TaskMaker<'_, '_> {
             copy.merge_loops();
             copies.push(copy);
         }
+        copies
     }
 }
 
