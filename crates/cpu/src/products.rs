@@ -3,6 +3,7 @@
 mod depthwise;
 mod epilogue;
 mod gemm;
+mod grid;
 mod weights;
 mod windows;
 mod winograd;

@@ -4,7 +4,7 @@ use std::array;
 
 use fearless_simd::{Simd, dispatch, prelude::*};
 
-use crate::{Finish, Isa, load, overlapping_blocks};
+use crate::{Finish, Isa, load, overlapping_blocks, prefetch};
 
 /// Where one element of the filter applies, relative to a pixel's window, and where its weights start.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +42,14 @@ pub unsafe fn convolve(isa: Isa, block: &Block) {
 #[inline(always)]
 unsafe fn convolve_with<S: Simd>(simd: S, block: &Block) {
     let lanes = S::f32s::LEN;
-    for group in block.pixels.chunks(PIXELS) {
-        let pixels: [Pixel; PIXELS] = array::from_fn(|p| group[p.min(group.len() - 1)]);
+    let group = |first: usize| array::from_fn(|p| block.pixels[(first + p).min(block.pixels.len() - 1)]);
+    for first in (0..block.pixels.len()).step_by(PIXELS) {
+        let (pixels, next) = (group(first), group(first + PIXELS));
         // SAFETY: the pixels and the channels are the block's.
         unsafe {
             if block.channels >= 2 * lanes {
                 for channel in overlapping_blocks(block.channels, 2 * lanes) {
+                    fetch(block, &next, channel);
                     tile::<S, 2>(simd, block, &pixels, channel);
                 }
             } else {
@@ -57,6 +59,14 @@ unsafe fn convolve_with<S: Simd>(simd: S, block: &Block) {
             }
         }
     }
+}
+
+/// Of a window's inputs, only those of its last tap have not been read for an earlier pixel.
+#[inline(always)]
+fn fetch(block: &Block, pixels: &[Pixel; PIXELS], channel: usize) {
+    let last = block.taps.last().map_or(0, |tap| tap.input) + channel as isize;
+    pixels.iter().for_each(|pixel| prefetch(pixel.window.wrapping_offset(last)));
+    block.finish.prefetch(pixels.map(|pixel| pixel.output.wrapping_add(channel)));
 }
 
 #[inline(always)]

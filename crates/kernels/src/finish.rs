@@ -2,7 +2,7 @@
 
 use fearless_simd::{Simd, prelude::*};
 
-use crate::{load, store};
+use crate::{load, prefetch, prefetch_for_writing, store};
 
 /// `clamp((sum + bias) * scale + shift + residual)`, where any part may be absent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,6 +23,15 @@ impl Finish {
     pub fn from_column(self, column: usize) -> Self {
         let skip = |values: Option<*const f32>| values.map(|values| values.wrapping_add(column));
         Self { bias: skip(self.bias), scale: skip(self.scale), shift: skip(self.shift), ..self }
+    }
+
+    /// Prepares for storing to the cache lines at these addresses, which may be any.
+    #[inline(always)]
+    pub(crate) fn prefetch<const R: usize>(&self, outputs: [*mut f32; R]) {
+        outputs.into_iter().for_each(prefetch_for_writing);
+        if let Some(distance) = self.residual {
+            outputs.into_iter().for_each(|output| prefetch(output.wrapping_byte_offset(distance)));
+        }
     }
 
     /// Finishes `V` vectors of columns, from `column` on, and stores them in each of `R` rows.

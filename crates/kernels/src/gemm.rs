@@ -30,6 +30,16 @@ pub struct Block<'a> {
     pub output: *mut f32,
     pub output_stride: usize,
     pub finish: Finish,
+    /// What this thread will need after the block, to be fetched meanwhile. Any addresses will do.
+    pub next: Next,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Next {
+    pub panels: *const f32,
+    pub output: *mut f32,
+    /// A range of the left operand, and its length in bytes.
+    pub input: (*const f32, usize),
 }
 
 /// # Safety
@@ -83,46 +93,81 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
     first_row: usize,
     count: usize,
 ) -> usize {
-    let (lanes, last_row) = (S::f32s::LEN, block.rows.len() - 1);
-    let panel_len = block.depth.len() * 2 * lanes;
+    let (lanes, rows) = (S::f32s::LEN, block.rows.len());
+    let (width, panel_len) = (V * lanes, block.depth.len() * 2 * lanes);
     let panel = block.panels.wrapping_add(column * block.depth.len());
-    // The tiles of this panel share the work of fetching the next, which may have to come from memory.
-    let ahead_step =
-        (UNROLL * 2 * lanes * size_of::<f32>()).div_ceil(block.rows.len().div_ceil(TILE_ROWS)).min(64);
-    let ahead_len = block.depth.len() / UNROLL * ahead_step;
-    let next = panel.wrapping_add(panel_len * V.div_ceil(2)).cast::<u8>();
-    let mut ahead = next.wrapping_add(first_row.div_ceil(TILE_ROWS) * ahead_len);
+    let (next_panel, next_output) = match column + width < block.columns {
+        true => (panel.wrapping_add(panel_len * V.div_ceil(2)), block.output.wrapping_add(column + width)),
+        false => (block.next.panels, block.next.output),
+    };
+    // The tiles of a panel share the fetching of the next one, and all the tiles that of the next input.
+    let (strips, panels) = (rows.div_ceil(TILE_ROWS), block.columns.div_ceil(2 * lanes));
+    let (strip, groups) = (first_row.div_ceil(TILE_ROWS), (block.depth.len() / UNROLL).max(1));
+    let mut ahead = [
+        Stream::new(next_panel, panel_len * size_of::<f32>(), strips * groups, strip * groups),
+        Stream::new(
+            block.next.input.0,
+            block.next.input.1,
+            panels * strips * groups,
+            (column / (2 * lanes) * strips + strip) * groups,
+        ),
+    ];
+    // A block with fewer rows than a tile repeats its last one; otherwise the last tile moves up to fit.
+    let within: [usize; R] = array::from_fn(|r| r.min(rows - 1));
+    let output_offsets = within.map(|r| r * block.output_stride);
     simd.vectorize(
         #[inline(always)]
-        || {
-            for strip in 0..count {
-                // Rows past the end repeat the last one, which is then stored more than once.
-                let rows: [usize; R] = array::from_fn(|r| (first_row + strip * R + r).min(last_row));
+        move || {
+            for first in (0..count).map(|strip| (first_row + strip * R).min(rows.saturating_sub(R))) {
+                let in_rows_of = |output: *mut f32| {
+                    output_offsets.map(|at| output.wrapping_add(first * block.output_stride + at))
+                };
+                block.finish.prefetch(in_rows_of(next_output));
                 // SAFETY: the rows are the block's, and `by_panel` chose columns that its panels have.
                 unsafe {
-                    let inputs = rows.map(|row| *block.rows.get_unchecked(row));
-                    let sums =
-                        tile::<S, R, V>(simd, inputs, block.depth, panel, panel_len, ahead, ahead_step);
-                    let outputs = rows.map(|row| block.output.add(row * block.output_stride));
-                    if V > 2 || column + V * lanes <= block.columns {
-                        block.finish.store(simd, sums, outputs, column);
+                    let inputs = within.map(|r| *block.rows.get_unchecked(first + r));
+                    let sums = tile::<S, R, V>(simd, inputs, block.depth, panel, panel_len, &mut ahead);
+                    if V > 2 || column + V * S::f32s::LEN <= block.columns {
+                        block.finish.store(simd, sums, in_rows_of(block.output), column);
                     } else {
                         let mut spilled = [[0.0; 2 * MAX_LANES]; R];
-                        for r in 0..R {
-                            for v in 0..V {
-                                store::<S>(sums[r][v], spilled[r].as_mut_ptr().add(v * lanes));
-                            }
+                        for (sums, spilled) in sums.into_iter().zip(&mut spilled) {
+                            (0..V).for_each(|v| {
+                                store::<S>(sums[v], spilled.as_mut_ptr().add(v * S::f32s::LEN))
+                            });
                         }
-                        store_ragged(block, &spilled, &outputs, column);
+                        store_ragged(block, &spilled[..rows.min(R)], first, column);
                     }
                 }
-                ahead = ahead.wrapping_add(ahead_len);
             }
         },
     );
-    V * lanes
+    width
 }
 
+/// Fetches a range of memory a little at a time.
+#[derive(Clone, Copy)]
+struct Stream {
+    at: *const u8,
+    step: usize,
+}
+
+impl Stream {
+    /// To be finished in `steps`, of which `done` have been taken.
+    #[inline(always)]
+    fn new(start: *const f32, bytes: usize, steps: usize, done: usize) -> Self {
+        let step = bytes.div_ceil(steps).min(CACHE_LINE);
+        Self { at: start.cast::<u8>().wrapping_add(done * step), step }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        prefetch(self.at);
+        self.at = self.at.wrapping_add(self.step);
+    }
+}
+
+const CACHE_LINE: usize = 64;
 const UNROLL: usize = 4;
 
 #[inline(always)]
@@ -133,8 +178,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
     depth: &[isize],
     mut panel: *const f32,
     panel_len: usize,
-    mut ahead: *const u8,
-    ahead_step: usize,
+    ahead: &mut [Stream; 2],
 ) -> [[S::f32s; V]; R] {
     let lanes = S::f32s::LEN;
     let mut sums = [[S::f32s::splat(simd, 0.0); V]; R];
@@ -159,8 +203,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
     let (groups, rest) = depth.as_chunks::<UNROLL>();
     for group in groups {
         if V <= 2 {
-            prefetch(ahead);
-            ahead = ahead.wrapping_add(ahead_step);
+            ahead.iter_mut().for_each(Stream::advance);
         }
         step!(group[0]);
         step!(group[1]);
@@ -174,14 +217,11 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
 }
 
 #[inline(never)]
-unsafe fn store_ragged(block: &Block, sums: &[[f32; 2 * MAX_LANES]], outputs: &[*mut f32], first: usize) {
-    for (index, (sums, &output)) in sums.iter().zip(outputs).enumerate() {
-        if index > 0 && output == outputs[index - 1] {
-            break;
-        }
-        for (column, &sum) in (first..block.columns).zip(sums) {
+unsafe fn store_ragged(block: &Block, sums: &[[f32; 2 * MAX_LANES]], first_row: usize, first_column: usize) {
+    for (row, sums) in (first_row..).zip(sums) {
+        for (column, &sum) in (first_column..block.columns).zip(sums) {
             // SAFETY: the row and the column are the block's.
-            unsafe { block.finish.store_one(sum, output, column) };
+            unsafe { block.finish.store_one(sum, block.output.add(row * block.output_stride), column) };
         }
     }
 }

@@ -49,7 +49,7 @@ const MAX_LANES: usize = 16;
 #[inline(always)]
 unsafe fn load<S: Simd>(simd: S, at: *const f32) -> S::f32s {
     // SAFETY: the caller's promise.
-    S::f32s::from_slice(simd, unsafe { std::slice::from_raw_parts(at, S::f32s::LEN) })
+    S::f32s::load_array(simd, unsafe { at.cast::<<S::f32s as SimdBase<S>>::Array>().read_unaligned() })
 }
 
 /// # Safety
@@ -66,13 +66,25 @@ fn overlapping_blocks(len: usize, width: usize) -> impl Iterator<Item = usize> {
     (0..len.div_ceil(width)).map(move |block| (block * width).min(len - width))
 }
 
-/// Starts to bring a cache line near. Any address will do.
+/// Starts to bring a cache line into the second-level cache. Any address will do.
 #[inline(always)]
-fn prefetch(address: *const u8) {
+fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Starts to take a cache line away from other cores, so that a store to it will not wait. Any address will do.
+#[inline(always)]
+fn prefetch_for_writing<T>(address: *mut T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and a CPU without this one does nothing for it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

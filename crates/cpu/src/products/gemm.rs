@@ -1,29 +1,21 @@
-//! Divides a batch of matrix products into blocks that fit the caches, and the blocks among threads.
+//! A batch of matrix products, a block at a time.
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use tk_codegen::{Strided, Walk};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_kernels::Isa;
-use tk_kernels::gemm::{Block, TILE_ROWS, multiply, panel_width};
+use tk_kernels::gemm::{Block, Next, multiply, panel_width};
 use tk_kernels::pack::pack;
 
 use super::epilogue::Output;
+use super::grid::{Grid, MAX_ROWS, panels_part};
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
 use crate::pool::part;
-
-/// The rows of a block pass over one panel after another, so they should stay in the second-level cache.
-const ROW_BLOCK_FLOATS: usize = 48 << 10;
-/// With fewer rows, fetching a panel would take longer than using it.
-const MIN_ROWS: usize = 12 * TILE_ROWS;
-const MAX_ROWS: usize = 24 * TILE_ROWS;
-/// A block of output, which its epilogue should find in cache.
-const OUTPUT_BLOCK_FLOATS: usize = 8 << 10;
-/// The panels that a task packs for itself.
-const SCRATCH_FLOATS: usize = 64 << 10;
 
 /// A batch of matrices, in elements from the start of an operand.
 pub(super) struct Matrices {
@@ -68,18 +60,6 @@ struct Rhs {
     /// The columns of one product, without and with the filling of the last panel.
     width: usize,
     padded_width: usize,
-}
-
-/// Each product is cut into `row_parts` by `column_parts` tasks, which work through them in blocks.
-struct Grid {
-    row_parts: usize,
-    column_parts: usize,
-    /// Successive tasks, which tend to run on one thread, share their columns rather than their rows.
-    is_by_columns: bool,
-    is_parallel: bool,
-    block_rows: usize,
-    block_columns: usize,
-    panel_width: usize,
 }
 
 impl Gemm {
@@ -134,50 +114,50 @@ impl Gemm {
     }
 
     unsafe fn task(&self, frame: &Frame, task: usize) {
-        let Grid { row_parts, column_parts, block_rows, block_columns, panel_width, .. } = self.grid;
-        let (product, cell) = (task / (row_parts * column_parts), task % (row_parts * column_parts));
-        let (row_part, column_part) = match self.grid.is_by_columns {
-            true => (cell % row_parts, cell / row_parts),
-            false => (cell / column_parts, cell % column_parts),
+        let (product, rows, columns) = self.grid.task(task);
+        let (block_rows, block_columns) = (self.grid.block_rows, self.grid.block_columns);
+        let (row_blocks, column_blocks) =
+            (rows.len().div_ceil(block_rows), columns.len().div_ceil(block_columns));
+        let rows_of = |block| within(&rows, part(rows.len(), row_blocks, block));
+        let columns_of =
+            |block| within(&columns, block * block_columns..columns.len().min((block + 1) * block_columns));
+        let panels_of = |columns: Range<usize>| {
+            let pack = |source, panels| {
+                // SAFETY: the columns are the operand's, and the scratch memory has room for one block of them.
+                unsafe { self.rhs.pack(source, product, columns.clone(), panels) }
+            };
+            self.weights.get(frame, self.rhs.packed_start(product, columns.start), frame.scratch(), pack)
         };
-        let rows = part(self.lhs_rows.len(), row_parts, row_part);
-        let columns = panels_part(self.rhs.width, panel_width, column_parts, column_part);
-        let row_blocks = rows.len().div_ceil(block_rows);
-        let row_blocks = (0..row_blocks).map(|block| part(rows.len(), row_blocks, block));
-        let row_blocks = row_blocks.map(|block| rows.start + block.start..rows.start + block.end);
-        let column_blocks =
-            columns.clone().step_by(block_columns).map(|first| first..columns.end.min(first + block_columns));
-        let panels = |columns: &Range<usize>| {
-            self.weights.get(
-                frame,
-                self.rhs.packed_start(product, columns.start),
-                frame.scratch(),
-                |source, panels| {
-                    // SAFETY: the columns are the operand's, and the scratch memory has room for one block of them.
-                    unsafe { self.rhs.pack(source, product, columns.clone(), panels) }
-                },
-            )
-        };
+        let (mut starts, first_row, last_row) = (RowStarts::new(), rows.start, rows.end);
         // SAFETY: the blocks lie within this task's part of the output.
         unsafe {
             if self.weights.is_packed() {
-                for rows in row_blocks {
-                    let starts = self.row_starts(frame, product, &rows);
-                    for columns in column_blocks.clone() {
-                        self.block(frame, product, &starts, rows.clone(), panels(&columns), columns);
+                for rows in (0..row_blocks).map(rows_of) {
+                    self.find_rows(frame, product, &rows, &mut starts);
+                    for block in 0..column_blocks {
+                        let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
+                        let next = match (block + 1 < column_blocks, rows.end < last_row) {
+                            (true, _) => (rows.start, place.columns.end),
+                            (false, true) => (rows.end, columns.start),
+                            (false, false) if columns.end < self.rhs.width => (first_row, columns.end),
+                            (false, false) => (rows.end, 0),
+                        };
+                        let panels = [panels_of(columns_of(block)), panels_of(next.1..next.1)];
+                        self.block(frame, &starts, panels, place, next);
                     }
                 }
             } else {
-                for columns in column_blocks {
-                    let panels = panels(&columns);
-                    for rows in row_blocks.clone() {
+                for columns in (0..column_blocks).map(columns_of) {
+                    let panels = panels_of(columns.clone());
+                    for rows in (0..row_blocks).map(rows_of) {
+                        self.find_rows(frame, product, &rows, &mut starts);
+                        let next = (rows.end, columns.start);
                         self.block(
                             frame,
-                            product,
-                            &self.row_starts(frame, product, &rows),
-                            rows,
-                            panels,
-                            columns.clone(),
+                            &starts,
+                            [panels; 2],
+                            Place { product, rows, columns: columns.clone() },
+                            next,
                         );
                     }
                 }
@@ -186,32 +166,48 @@ impl Gemm {
     }
 
     #[inline]
-    fn row_starts(&self, frame: &Frame, product: usize, rows: &Range<usize>) -> RowStarts {
+    fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) {
         let matrix = frame.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
-        self.lhs_rows.offsets(rows.start).take(rows.len()).map(|row| matrix.wrapping_offset(row)).collect()
+        starts.clear();
+        starts.extend(
+            self.lhs_rows.offsets(rows.start).take(rows.len()).map(|row| matrix.wrapping_offset(row)),
+        );
     }
 
+    /// `next` is the row and column of the block that this thread is likely to take next, whose panels come second.
+    #[inline]
     unsafe fn block(
         &self,
         frame: &Frame,
-        product: usize,
         starts: &[*const f32],
-        rows: Range<usize>,
-        panels: *const f32,
-        columns: Range<usize>,
+        panels: [*const f32; 2],
+        place: Place,
+        next: (usize, usize),
     ) {
-        let (row, column) = match self.rhs.batching {
-            Batching::Stacked => (product * self.lhs_rows.len() + rows.start, columns.start),
-            Batching::SideBySide => (rows.start, product * self.rhs.width + columns.start),
+        let Place { product, rows, columns } = place;
+        let in_output = |row: usize, column: usize| match self.rhs.batching {
+            Batching::Stacked => (product * self.lhs_rows.len() + row, column),
+            Batching::SideBySide => (row, product * self.rhs.width + column),
         };
+        let ((row, column), (next_row, next_column)) =
+            (in_output(rows.start, columns.start), in_output(next.0, next.1));
+        // The rows below are likely to follow on from what the last one reads, and to take as much room.
+        let (first, last) = (starts[0], starts[starts.len() - 1]);
+        let below = last.wrapping_offset(self.lhs_depth[self.lhs_depth.len() - 1]);
+        let room = if next.0 > rows.start { last.addr().saturating_sub(first.addr()) } else { 0 };
         let block = Block {
             rows: starts,
             depth: &self.lhs_depth,
-            panels,
+            panels: panels[0],
             columns: columns.len(),
             output: self.output.at(frame, row, column),
             output_stride: self.output.columns,
             finish: self.output.finish(frame, column),
+            next: Next {
+                panels: panels[1],
+                output: self.output.at(frame, next_row, next_column),
+                input: (below, room),
+            },
         };
         // SAFETY: the walks stay inside the operands, and the caller chose rows and columns of the output.
         unsafe {
@@ -221,11 +217,22 @@ impl Gemm {
     }
 }
 
-type RowStarts = smallvec::SmallVec<[*const f32; MAX_ROWS]>;
+/// A block of one product.
+struct Place {
+    product: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+type RowStarts = SmallVec<[*const f32; MAX_ROWS]>;
+
+fn within(whole: &Range<usize>, part: Range<usize>) -> Range<usize> {
+    whole.start + part.start..whole.start + part.end
+}
 
 impl Kernel for Gemm {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        let tasks = self.lhs_batch.len() * self.grid.row_parts * self.grid.column_parts;
+        let tasks = self.grid.tasks();
         // SAFETY: the caller's promise; each task writes its own part of the output.
         let task = |frame: &Frame, task: usize| unsafe { self.task(frame, task) };
         match self.grid.is_parallel {
@@ -250,49 +257,5 @@ impl Rhs {
         };
         // SAFETY: the caller's promise.
         unsafe { pack(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }
-    }
-}
-
-/// One of `parts` ranges of whole panels that cover `0..columns`.
-pub(super) fn panels_part(columns: usize, panel_width: usize, parts: usize, index: usize) -> Range<usize> {
-    let panels = part(columns.div_ceil(panel_width), parts, index);
-    panels.start * panel_width..columns.min(panels.end * panel_width)
-}
-
-impl Grid {
-    fn new(compiler: &Compiler, [batch, rows, columns, depth]: [usize; 4], is_packed: bool) -> Self {
-        let (panel_width, threads) = (panel_width(compiler.isa()), compiler.pool().threads());
-        // With very few rows the time goes into reading the weights, not into multiplying.
-        let work = [batch, rows.max(4), columns.max(panel_width), depth + 8]
-            .into_iter()
-            .fold(1, usize::saturating_mul)
-            / 2;
-        let tasks = compiler.tasks_for(work);
-        // Tasks that share columns of an unpacked operand each pack them, so there are few of those.
-        let is_by_columns = columns > rows || !is_packed && columns >= threads * panel_width;
-        let wanted = if is_packed || is_by_columns { tasks } else { tasks.min(threads) }.div_ceil(batch);
-        let most_column_parts = columns.div_ceil(panel_width * if rows <= 2 { 4 } else { 1 });
-        let evenly = |parts: usize| if parts > threads { parts / threads * threads } else { parts }.max(1);
-        let (row_parts, column_parts) = if is_by_columns {
-            let column_parts = evenly(wanted.min(most_column_parts));
-            ((tasks.min(threads).div_ceil(batch * column_parts)).min(rows), column_parts)
-        } else {
-            (evenly(wanted.min(rows.div_ceil(4 * TILE_ROWS).max(threads))).min(rows), 1)
-        };
-        let block_rows = (ROW_BLOCK_FLOATS / depth).clamp(MIN_ROWS, MAX_ROWS) / TILE_ROWS * TILE_ROWS;
-        let mut block_columns = OUTPUT_BLOCK_FLOATS / block_rows.min(rows);
-        if !is_packed {
-            block_columns = block_columns.min(SCRATCH_FLOATS / depth);
-        }
-        let block_columns = block_columns.clamp(1, columns).next_multiple_of(panel_width);
-        Self {
-            row_parts,
-            column_parts,
-            is_by_columns,
-            is_parallel: tasks > 1,
-            block_rows,
-            block_columns,
-            panel_width,
-        }
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tk_codegen::{Conv, Walk};
 use tk_error::Result;
 use tk_hlo::{Convolution, Environment};
-use tk_kernels::gemm::{Block, multiply, panel_width};
+use tk_kernels::gemm::{Block, Next, multiply, panel_width};
 use tk_kernels::pack::pack;
 use tk_kernels::winograd::{
     INPUTS, OUTPUTS, OutputTile, POINTS, transform_filter, transform_input, transform_output,
@@ -16,7 +16,7 @@ use tk_kernels::winograd::{
 use tk_kernels::{Finish, Isa};
 
 use super::epilogue::Output;
-use super::gemm::panels_part;
+use super::grid::panels_part;
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
@@ -225,6 +225,14 @@ impl Winograd {
                         output: products.add(point * product_stride),
                         output_stride: padded,
                         finish: Finish::default(),
+                        next: Next {
+                            panels: weights.wrapping_add((point + 1) % POINTS * weight_stride),
+                            output: products.wrapping_add((point + 1) * product_stride),
+                            input: (
+                                row(0).wrapping_add(input_stride),
+                                tiles.len() * channels * size_of::<f32>(),
+                            ),
+                        },
                     };
                     multiply(isa, &block);
                 }
@@ -293,6 +301,7 @@ impl Winograd {
                     output: self.output.at(frame, numbers.start, columns.start),
                     output_stride: self.output.columns,
                     finish: self.output.finish(frame, columns.start),
+                    next: Next::default(),
                 };
                 multiply(isa, &block);
             }
