@@ -34,6 +34,7 @@ pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, usize) 
             Home::Output(index) => Location::Output { index: *index, offset },
             Home::Constant(tensor) => Location::Constant { tensor: tensor.clone(), offset },
             Home::Scratch(start) => Location::Scratch { offset: start + offset },
+            Home::Window(index) => Location::Window { index: *index, offset },
             Home::Temporary => Location::Arena { offset: offsets.get(&storage).unwrap_or(&0) + offset },
             Home::Within(..) => unreachable!("aliases name their storage directly"),
         }

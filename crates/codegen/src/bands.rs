@@ -4,7 +4,7 @@
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
-use crate::buffers::{ALIGNMENT, Buffers, Home};
+use crate::buffers::{ALIGNMENT, Buffers, Home, Uses};
 use crate::{Access, Action, Bands, Buffer, LoopKernel, Step, Target};
 
 /// Smaller kernels stay in cache without help.
@@ -14,24 +14,15 @@ const MAX_KERNELS: usize = 32;
 
 /// Returns the scratch memory that one thread needs.
 pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &dyn Target) -> usize {
-    let mut uses = FxHashMap::default();
-    count_uses(steps, buffers, &mut uses);
+    let uses = Uses::of(steps, buffers);
     let mut former = Former { buffers, uses, band_bytes: target.band_bytes(), scratch_bytes: 0 };
     former.block(steps);
     former.scratch_bytes
 }
 
-fn count_uses(steps: &[Step], buffers: &Buffers, uses: &mut FxHashMap<Buffer, usize>) {
-    for Step { action, .. } in steps {
-        action.for_each_buffer(&mut |buffer| *uses.entry(buffers.storage(buffer)).or_default() += 1);
-        action.blocks().into_iter().for_each(|block| count_uses(block, buffers, uses));
-    }
-}
-
 struct Former<'a> {
     buffers: &'a mut Buffers,
-    /// How often each storage is accessed in the whole schedule.
-    uses: FxHashMap<Buffer, usize>,
+    uses: Uses,
     band_bytes: usize,
     scratch_bytes: usize,
 }
@@ -49,7 +40,7 @@ struct Group {
 struct Touch {
     accesses: usize,
     is_written: bool,
-    /// Every access reaches slab `i` of the storage from part `i` of its outermost loop, and no other.
+    /// For every access.
     is_by_slab: bool,
 }
 
@@ -102,19 +93,9 @@ impl Former<'_> {
             let touch = touched.entry(self.buffers.storage(access.buffer)).or_insert(untouched);
             touch.accesses += 1;
             touch.is_written |= index == kernel.loads.len();
-            touch.is_by_slab &= self.is_by_slab(kernel, access);
+            touch.is_by_slab &= is_by_slab(kernel, access, self.buffers);
         }
         touched
-    }
-
-    fn is_by_slab(&self, kernel: &LoopKernel, access: &Access) -> bool {
-        let (storage, offset) = self.buffers.resolve(access.buffer);
-        let stride = access.view.strides[0];
-        let mut within_slab = kernel.extents.clone();
-        within_slab[0] = 1;
-        let (low, high) = access.view.reach(&within_slab);
-        (offset == 0 && 0 <= low && high < stride)
-            && stride as usize * kernel.extents[0] * access.dtype.size() == self.buffers.bytes(storage)
     }
 
     fn close(&mut self, group: &mut Group, steps: &mut Vec<Step>) {
@@ -128,7 +109,8 @@ impl Former<'_> {
         let band = (self.band_bytes / slab_bytes).clamp(1, slabs / MIN_SLABS);
         let mut offset = 0;
         for (storage, touch) in banded {
-            if matches!(self.buffers.home(storage), Home::Temporary) && touch.accesses == self.uses[&storage]
+            if matches!(self.buffers.home(storage), Home::Temporary)
+                && touch.accesses == self.uses.count(storage)
             {
                 self.buffers.set_home(storage, Home::Scratch(offset));
                 offset += (self.buffers.bytes(storage) / slabs * band).next_multiple_of(ALIGNMENT);
@@ -140,4 +122,15 @@ impl Former<'_> {
         let kernels = members.into_iter().filter_map(kernel).collect();
         steps.push(Step { action: Action::Bands(Bands { kernels, slabs, band }), origins });
     }
+}
+
+/// Whether part `i` of the kernel's outermost loop reaches slab `i` of the storage, and no other.
+pub(crate) fn is_by_slab(kernel: &LoopKernel, access: &Access, buffers: &Buffers) -> bool {
+    let (storage, offset) = buffers.resolve(access.buffer);
+    let stride = access.view.strides[0];
+    let mut within_slab = kernel.extents.clone();
+    within_slab[0] = 1;
+    let (low, high) = access.view.reach(&within_slab);
+    (offset == 0 && 0 <= low && high < stride)
+        && stride as usize * kernel.extents[0] * access.dtype.size() == buffers.bytes(storage)
 }

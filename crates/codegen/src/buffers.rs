@@ -1,6 +1,9 @@
 //! Names for the memory that steps read and write.
 
+use rustc_hash::FxHashMap;
 use tk_tensor::{Shape, Tensor};
+
+use crate::Step;
 
 /// Temporaries start on a cache line of their own.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -50,6 +53,11 @@ pub enum Location {
     Scratch {
         offset: usize,
     },
+    /// In the running thread's own memory, which holds only the units of the buffer that a pipeline needs now.
+    Window {
+        index: usize,
+        offset: usize,
+    },
 }
 
 /// What is known of a buffer's place before the arena is laid out.
@@ -60,6 +68,7 @@ pub(crate) enum Home {
     Output(usize),
     Constant(Tensor),
     Scratch(usize),
+    Window(usize),
     /// At a byte offset in another buffer.
     Within(Buffer, usize),
 }
@@ -115,5 +124,24 @@ impl Buffers {
     /// Whether the array is all of its buffer.
     pub fn is_whole(&self, array: &Array) -> bool {
         array.shape.byte_size() == self.bytes(array.buffer)
+    }
+}
+
+/// How often each storage is accessed in a whole schedule.
+#[derive(Default)]
+pub(crate) struct Uses(FxHashMap<Buffer, usize>);
+
+impl Uses {
+    pub fn of(steps: &[Step], buffers: &Buffers) -> Self {
+        let (mut uses, mut pending) = (Self::default(), Vec::from_iter(steps));
+        while let Some(Step { action, .. }) = pending.pop() {
+            action.for_each_buffer(&mut |buffer| *uses.0.entry(buffers.storage(buffer)).or_default() += 1);
+            pending.extend(action.blocks().into_iter().flatten());
+        }
+        uses
+    }
+
+    pub fn count(&self, storage: Buffer) -> usize {
+        self.0.get(&storage).copied().unwrap_or(0)
     }
 }

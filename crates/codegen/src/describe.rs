@@ -5,13 +5,20 @@ use std::fmt;
 use itertools::Itertools;
 use tk_hlo::Op;
 
-use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Strided};
+use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Strided};
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let epilogue = match self {
             Action::Loop(kernel) => return write!(f, "loop {kernel}"),
             Action::Bands(bands) => return write!(f, "bands of {}", bands.kernels.iter().format("; ")),
+            Action::Pipeline(it) => {
+                return write!(
+                    f,
+                    "pipeline of {}",
+                    it.stages.iter().map(|stage| &stage.step.action).format(" | ")
+                );
+            }
             Action::Op { op, .. } => return f.write_str(&name(op)),
             Action::Copy { from, .. } => return write!(f, "copy {}", from.shape),
             Action::While { .. } => return f.write_str("while"),
@@ -55,6 +62,7 @@ impl Action {
         match self {
             Action::Loop(kernel) => of_loop(kernel),
             Action::Bands(bands) => bands.kernels.iter().map(of_loop).sum(),
+            Action::Pipeline(it) => it.stages.iter().map(|stage| stage.step.action.flops()).sum(),
             Action::MatMul(product) => {
                 2 * product.output.shape.len() * product.lhs.dims().last().unwrap_or(&1)
             }
@@ -92,6 +100,23 @@ impl Action {
                 operands[1..].iter().map(|operand| 2 * operand.shape.byte_size()).sum()
             }
             Action::Op { results, .. } => results.iter().map(|result| 2 * result.shape.byte_size()).sum(),
+            Action::Pipeline(Pipeline { stages, tasks }) => {
+                let units = |index: usize| {
+                    tasks
+                        .iter()
+                        .flatten()
+                        .filter_map(|band| band[index].as_ref())
+                        .map(|it| it.computed.end)
+                        .max()
+                };
+                let passed_on = (0..stages.len() - 1)
+                    .map(|index| 2 * stages[index].unit_bytes * units(index).unwrap_or(0));
+                stages
+                    .iter()
+                    .map(|stage| stage.step.action.bytes())
+                    .sum::<usize>()
+                    .saturating_sub(passed_on.sum())
+            }
             Action::Copy { from, .. } => 2 * from.shape.byte_size(),
             Action::While { .. } | Action::Case { .. } => 0,
         }

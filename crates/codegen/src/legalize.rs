@@ -12,6 +12,10 @@ use crate::Target;
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
 const LONGEST_REDUCTION: usize = 1 << 14;
 const REDUCTION_BLOCK: usize = 1 << 11;
+/// A reduction over the outermost axis of this many elements is too, so that threads can keep to their own rows.
+const SHARED_REDUCTION: usize = 1 << 17;
+const SHARED_BLOCKS: usize = 8;
+const MAX_PHASES: usize = 4;
 
 pub(crate) fn legalize(computation: &Computation, target: &dyn Target) -> Result<Computation> {
     let mut ir = Builder::new();
@@ -96,6 +100,9 @@ fn rewrite(
             let padded = ir.pad(operands[0], identity, take_padding(&mut windows))?;
             ir.reduce_window(reduction, padded, windows)
         }
+        Op::Conv(conv) if let Some(axis) = conv.windows.iter().position(has_phases) => {
+            conv_by_phase(ir, &conv, axis, [operands[0], operands[1]], result, target)
+        }
         Op::Conv(conv)
             if dtype == DType::F32
                 && !target.pads_conv(&conv, ir.shape(operands[0]), ir.shape(operands[1])) =>
@@ -109,6 +116,57 @@ fn rewrite(
     }
 }
 
+/// Whether each position of the window meets only every so many of its taps: a transposed convolution.
+fn has_phases(window: &Window) -> bool {
+    (1..MAX_PHASES).contains(&window.padding.interior) && (window.stride, window.dilation) == (1, 1)
+}
+
+/// Convolves each phase of one spatial axis with the taps that meet elements there, and interleaves the results.
+/// That skips the products with interior padding, which are most of them.
+fn conv_by_phase(
+    ir: &mut Builder,
+    conv: &Convolution,
+    axis: usize,
+    [input, filter]: [Value; 2],
+    result: &Shape,
+    target: &dyn Target,
+) -> Result<Value> {
+    let Window { size, padding, .. } = conv.windows[axis];
+    let (period, len) = (padding.interior + 1, ir.dims(input)[axis + 1] as isize);
+    let mut dims = Dims::from_slice(result.dims());
+    dims[axis + 1] = dims[axis + 1].div_ceil(period);
+    let mut phases = Vec::new();
+    for phase in 0..period {
+        let first_tap = (padding.low + period - phase) % period;
+        let taps = size.saturating_sub(first_tap).div_ceil(period);
+        let start = ((phase + first_tap) as isize - padding.low as isize) / period as isize;
+        let end = start + (dims[axis + 1] + taps) as isize - 1;
+        if taps == 0 || start >= len || end <= 0 {
+            phases.push(ir.zeros(result.dtype(), &dims)?);
+            continue;
+        }
+        let part = ir.slice_axis(input, axis + 1, start.max(0) as usize..end.min(len) as usize)?;
+        let (mut starts, mut strides) = (Dims::from_elem(0, dims.len()), Dims::from_elem(1, dims.len()));
+        let mut sizes = ir.dims(filter);
+        (starts[axis], strides[axis], sizes[axis]) = (first_tap, period, taps);
+        let filter = ir.strided_slice(filter, &starts, &strides, &sizes)?;
+        let (mut conv, padding) =
+            (conv.clone(), Padding::edges((-start).max(0) as usize, (end - len).max(0) as usize));
+        conv.windows[axis] = Window { size: taps, padding, ..Window::UNIT };
+        phases.push(rewrite(
+            ir,
+            Op::Conv(conv),
+            &[part, filter],
+            &Shape::new(result.dtype(), &dims)?,
+            target,
+        )?);
+    }
+    let interleaved = ir.stack(&phases, axis + 2)?;
+    dims[axis + 1] *= period;
+    let merged = ir.reshape(interleaved, &dims)?;
+    ir.slice_axis(merged, axis + 1, 0..result.dims()[axis + 1])
+}
+
 fn no_taps(op: &Op) -> bool {
     matches!(op, Op::ReduceWindow { windows, .. } if windows.iter().any(|window| window.size == 0))
 }
@@ -120,10 +178,19 @@ fn take_padding(windows: &mut [Window]) -> Vec<Padding> {
 fn reduce_in_stages(ir: &mut Builder, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
     let dims = ir.dims(x);
     let count: usize = axes.iter().map(|&axis| dims[axis]).product();
-    let (&[outer, ref inner @ ..], true) = (axes, count > LONGEST_REDUCTION) else {
+    let &[outer, ref inner @ ..] = axes else { return Ok(x) };
+    let is_outermost = dims[..outer].iter().all(|&size| size == 1);
+    let block = if count > LONGEST_REDUCTION {
+        REDUCTION_BLOCK / (count / dims[outer])
+    } else if is_outermost
+        && ir.shape(x).len() >= SHARED_REDUCTION
+        && dims[outer] >= SHARED_BLOCKS
+        && count > SHARED_BLOCKS * SHARED_BLOCKS
+    {
+        dims[outer] / SHARED_BLOCKS
+    } else {
         return ir.reduce(reduction, x, axes);
     };
-    let block = REDUCTION_BLOCK / (count / dims[outer]);
     if block <= 1 {
         let partial = reduce_in_stages(ir, reduction, x, inner)?;
         return reduce_in_stages(ir, reduction, partial, &[outer]);

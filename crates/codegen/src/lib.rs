@@ -8,6 +8,7 @@
 //! | Make the steps that compute each stored value | `tasks`, `kernel_builder`, `view` |
 //! | Let results, loop state and updated variables share memory | `placement` |
 //! | Run chains of row-wise kernels a band of rows at a time | `bands` |
+//! | Do the same for chains of products, with windows that slide | `pipelines` |
 //! | Give every temporary an offset in one arena | `arena` |
 #![forbid(unsafe_code)]
 
@@ -19,6 +20,7 @@ mod fusion;
 mod kernel;
 mod kernel_builder;
 mod legalize;
+mod pipelines;
 mod placement;
 mod schedule;
 mod tasks;
@@ -26,7 +28,7 @@ mod view;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
-pub use schedule::{Action, Bands, Conv, MatMul, Schedule, Step, Strided, Walk};
+pub use schedule::*;
 
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution};
@@ -42,6 +44,14 @@ pub trait Target {
 
     /// How many bytes the rows of one band may take together.
     fn band_bytes(&self) -> usize;
+
+    /// How many bytes the windows of one pipeline should take together.
+    fn window_bytes(&self) -> usize;
+
+    fn threads(&self) -> usize;
+
+    /// Whether the kernel for this convolution can compute any range of output rows on its own.
+    fn convolves_by_rows(&self, conv: &Conv) -> bool;
 
     /// Whether the kernel for this convolution pads its input itself. If not, it gets a padded copy.
     fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool;
@@ -66,6 +76,7 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
     let mut steps =
         Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;
     let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
+    pipelines::form_pipelines(&mut steps, &mut buffers, target);
     let (locations, arena_bytes) = arena::plan(&steps, &buffers);
     Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes })
 }

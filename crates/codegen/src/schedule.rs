@@ -1,6 +1,7 @@
 //! What a back end is given to compile.
 
 use std::iter::zip;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tk_hlo::{Convolution, Op};
@@ -37,6 +38,7 @@ pub struct Step {
 pub enum Action {
     Loop(LoopKernel),
     Bands(Bands),
+    Pipeline(Pipeline),
     MatMul(Box<MatMul>),
     Conv(Box<Conv>),
     /// An op that does not fuse. For a scatter or a dynamic update, the result already holds the first operand,
@@ -69,6 +71,49 @@ pub struct Bands {
     pub kernels: Vec<LoopKernel>,
     pub slabs: usize,
     pub band: usize,
+}
+
+/// Steps of which each reads the output of the one before it, run a band at a time. The output of stage `i`,
+/// other than the last, exists only as [`Location::Window`] `i`.
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub stages: Vec<Stage>,
+    /// Tasks are independent of each other.
+    pub tasks: Vec<Vec<Band>>,
+}
+
+impl Pipeline {
+    pub const MAX_STAGES: usize = 4;
+}
+
+/// A unit is a row of a single product, one product of a batch, a row of pixels, or a slab.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub step: Step,
+    pub unit_bytes: usize,
+}
+
+/// What each stage does in turn, if anything.
+pub type Band = Vec<Option<Advance>>;
+
+/// The stage's window moves on to start at unit `first_kept`, and the units in `computed` are added to it.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    pub first_kept: usize,
+    pub computed: Range<usize>,
+}
+
+/// One of `parts` ranges that cover `0..len`, and whose lengths differ by at most one.
+pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let (size, longer) = (len / parts, len % parts);
+    let start = |index: usize| index * size + index.min(longer);
+    start(index)..start(index + 1)
+}
+
+/// All the parts of a range.
+pub fn parts(range: Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let (start, len) = (range.start, range.len());
+    (0..count).map(move |index| part(len, count, index)).map(move |part| start + part.start..start + part.end)
 }
 
 /// An `f32` product of `[batch, m, k]` and `[batch, k, n]`.
@@ -190,10 +235,13 @@ impl Action {
     }
 
     /// Visits every buffer that this step reads or writes, but not those of nested steps.
-    pub(crate) fn for_each_buffer(&self, visit: &mut impl FnMut(Buffer)) {
+    pub(crate) fn for_each_buffer(&self, visit: &mut dyn FnMut(Buffer)) {
         let (buffers, kernels): (Vec<Buffer>, &[LoopKernel]) = match self {
             Action::Loop(kernel) => (vec![], std::slice::from_ref(kernel)),
             Action::Bands(bands) => (vec![], &bands.kernels),
+            Action::Pipeline(it) => {
+                return it.stages.iter().for_each(|stage| stage.step.action.for_each_buffer(visit));
+            }
             Action::MatMul(it) => {
                 (vec![it.lhs.buffer, it.rhs.buffer, it.output.buffer], it.epilogue.as_slice())
             }

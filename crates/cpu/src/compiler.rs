@@ -6,6 +6,7 @@ use tk_kernels::Isa;
 use tk_tensor::Tensor;
 
 use crate::frame::{Address, Kernel};
+use crate::pipeline::Pipeline;
 use crate::pool::Pool;
 use crate::{CpuBackend, control, indexing, loops, opaque, products, profile};
 
@@ -33,10 +34,11 @@ impl<'a> Compiler<'a> {
         steps.iter().map(|step| Ok(profile::observed(self.step(step)?, step))).collect()
     }
 
-    fn step(&mut self, step: &Step) -> Result<Box<dyn Kernel>> {
+    pub fn step(&mut self, step: &Step) -> Result<Box<dyn Kernel>> {
         Ok(match &step.action {
             Action::Loop(kernel) => Box::new(loops::Loop::new(self, kernel)?),
             Action::Bands(bands) => Box::new(loops::Banded::new(self, bands)?),
+            Action::Pipeline(pipeline) => Box::new(Pipeline::new(self, pipeline)?),
             Action::MatMul(product) => products::matmul(self, product)?,
             Action::Conv(conv) => products::conv(self, conv)?,
             Action::Op { op, operands, results } => match indexing::kernel(self, op, operands, results) {
@@ -78,6 +80,14 @@ impl<'a> Compiler<'a> {
         self.scratch_bytes = self.scratch_bytes.max(floats.saturating_mul(size_of::<f32>()));
     }
 
+    /// Compiles kernels whose scratch memory comes after so many bytes of it.
+    pub fn after_scratch<T>(&mut self, bytes: usize, compile: impl FnOnce(&mut Self) -> T) -> T {
+        let others = std::mem::replace(&mut self.scratch_bytes, self.schedule.scratch_bytes);
+        let compiled = compile(self);
+        self.scratch_bytes = others.max(self.scratch_bytes.saturating_add(bytes));
+        compiled
+    }
+
     /// The constant that a buffer lies in, and the byte offset there.
     pub fn constant(&self, buffer: Buffer) -> Option<(&'a Tensor, usize)> {
         match self.schedule.location(buffer) {
@@ -92,6 +102,7 @@ impl<'a> Compiler<'a> {
             Location::Output { index, offset } => {
                 (Address::FIRST_ARGUMENT + self.schedule.parameters.len() + index, *offset)
             }
+            Location::Window { index, offset } => (Address::FIRST_WINDOW + index, *offset),
             Location::Arena { offset } => (Address::ARENA, *offset),
             Location::Scratch { offset } => (Address::SCRATCH, *offset),
             Location::Constant { tensor, offset } => {

@@ -14,7 +14,7 @@ use tk_tensor::{Shape, Tensor};
 use crate::CpuBackend;
 use crate::compiler::Compiler;
 use crate::float_mode::FlushToZero;
-use crate::frame::{Frame, Kernel, run_all};
+use crate::frame::{Address, Frame, Kernel, run_all};
 use crate::memory::Block;
 use crate::pool::Pool;
 
@@ -85,7 +85,8 @@ impl Executable for CpuExecutable {
         let bytes = self.arena_bytes.saturating_add(self.scratch_stride.saturating_mul(self.pool.threads()));
         self.arenas.with(bytes, |arena| {
             let arena = arena.as_ptr().expose_provenance();
-            let mut bases = SmallVec::<[usize; 32]>::from_slice(&[0, arena]);
+            let mut bases = SmallVec::<[usize; 32]>::from_elem(0, Address::FIRST_ARGUMENT);
+            bases[Address::ARENA] = arena;
             bases.extend(arguments.iter().chain(&outputs).map(|tensor| tensor.as_ptr().expose_provenance()));
             let scratch = arena + self.arena_bytes;
             let frame =

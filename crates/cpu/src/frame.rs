@@ -1,7 +1,9 @@
 //! The memory of one call, and the interface of the kernels that work on it.
 
+use std::ops::Range;
 use std::ptr;
 
+use tk_codegen::Pipeline;
 use tk_error::Result;
 use tk_hlo::Environment;
 
@@ -18,8 +20,9 @@ impl Address {
     /// Base 0 is zero, for constants.
     pub const ABSOLUTE: usize = 0;
     pub const ARENA: usize = 1;
+    pub const FIRST_WINDOW: usize = 2;
     /// The arguments follow, and then the outputs.
-    pub const FIRST_ARGUMENT: usize = 2;
+    pub const FIRST_ARGUMENT: usize = Self::FIRST_WINDOW + Pipeline::MAX_STAGES;
     /// Stands for the running thread's scratch memory.
     pub const SCRATCH: usize = usize::MAX;
 }
@@ -66,6 +69,14 @@ pub(crate) trait Kernel: Send + Sync {
     /// # Safety
     /// The frame has the memory of the schedule that this was compiled from, and the steps before it have run.
     unsafe fn run(&self, frame: &Frame, environment: &dyn Environment) -> Result<()>;
+
+    /// Computes some units of a pipeline's stage, on this thread.
+    ///
+    /// # Safety
+    /// The frame has what those units read and write, and no other thread writes them.
+    unsafe fn run_units(&self, _: &Frame, _units: Range<usize>) {
+        unreachable!("only products and bands are made stages")
+    }
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::slice;
 
-use tk_codegen::{Array, Walk};
+use tk_codegen::{Array, Walk, part};
 use tk_error::Result;
 use tk_hlo::{Environment, Op, Reduction};
 use tk_kernels::Isa;
@@ -12,7 +12,6 @@ use tk_tensor::{DType, Dims, row_major_strides};
 
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
-use crate::pool::part;
 use crate::products::Windows;
 
 /// The kernel for an op, if it has one for these types.

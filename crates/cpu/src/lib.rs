@@ -17,6 +17,7 @@ mod limits;
 mod loops;
 mod memory;
 mod opaque;
+mod pipeline;
 mod pool;
 mod products;
 mod profile;
@@ -25,7 +26,7 @@ mod weak_cache;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use tk_codegen::Target;
+use tk_codegen::{Conv, Target};
 use tk_device::{Backend, Executable, Interpreter, Program};
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution};
@@ -35,6 +36,7 @@ use tk_tensor::{DType, Shape};
 use executable::{Arenas, CpuExecutable};
 pub use limits::Limits;
 use pool::Pool;
+use products::Algorithm;
 pub use profile::PROFILE_TARGET;
 
 #[derive(Clone)]
@@ -90,8 +92,24 @@ impl Target for CpuBackend {
         64 << 10
     }
 
+    fn window_bytes(&self) -> usize {
+        192 << 10
+    }
+
+    fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    fn convolves_by_rows(&self, conv: &Conv) -> bool {
+        match Algorithm::choose(self.isa, &conv.spec, &conv.input.dims(), &conv.filter.dims()) {
+            Algorithm::Direct => true,
+            // It takes an image with one spatial axis as a single row.
+            Algorithm::Depthwise => conv.spec.windows.len() == 2,
+            Algorithm::Winograd => false,
+        }
+    }
+
     fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool {
-        products::Algorithm::choose(self.isa, conv, input.dims(), filter.dims())
-            != products::Algorithm::Direct
+        Algorithm::choose(self.isa, conv, input.dims(), filter.dims()) != Algorithm::Direct
     }
 }

@@ -3,10 +3,10 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+use tk_codegen::part;
 use tk_kernels::gemm::spin;
 
 use crate::CpuBackend;
-use crate::pool::part;
 
 /// The best rates seen on a back end's threads, each per second.
 pub struct Limits {

@@ -7,8 +7,9 @@ mod tiles;
 mod x86;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use tk_codegen::{Bands, Body, LoopKernel};
+use tk_codegen::{Bands, Body, LoopKernel, part};
 use tk_error::Result;
 use tk_hlo::{Environment, Reduction};
 
@@ -16,7 +17,6 @@ pub(crate) use nest::Nest;
 
 use crate::compiler::Compiler;
 use crate::frame::{Frame, Kernel};
-use crate::pool::part;
 
 /// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the store.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -121,16 +121,20 @@ impl Banded {
 
 impl Kernel for Banded {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        frame.parallel(self.tasks, |frame, task| {
-            let slabs = part(self.slabs, self.tasks, task);
-            for first in slabs.clone().step_by(self.band) {
-                let end = slabs.end.min(first + self.band);
-                for (nest, per_slab) in &self.nests {
-                    // SAFETY: a slab depends on no other, and scratch buffers have room for one band.
-                    unsafe { nest.run(frame, &[(0, first * per_slab..end * per_slab)]) };
-                }
-            }
+        // SAFETY: the caller's promise; a slab depends on no other.
+        frame.parallel(self.tasks, |frame, task| unsafe {
+            self.run_units(frame, part(self.slabs, self.tasks, task))
         });
         Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
+        for first in slabs.clone().step_by(self.band) {
+            let end = slabs.end.min(first + self.band);
+            for (nest, per_slab) in &self.nests {
+                // SAFETY: the caller's promise, and scratch buffers have room for one band.
+                unsafe { nest.run(frame, &[(0, first * per_slab..end * per_slab)]) };
+            }
+        }
     }
 }

@@ -5,13 +5,15 @@
 //! joined: one that is asleep, descheduled or lost in a `fork` delays nobody.
 
 use std::cell::UnsafeCell;
-use std::ops::Range;
+
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use tk_codegen::part;
 
 use crate::float_mode::FlushToZero;
 use crate::weak_cache::WeakCache;
@@ -35,9 +37,10 @@ pub(crate) struct Pool {
     is_taken: Padded<AtomicBool>,
 }
 
+/// Keeps a value that is often written out of its neighbours' cache lines.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded<T>(T);
+pub(crate) struct Padded<T>(pub T);
 
 struct Shared {
     board: Padded<Board>,
@@ -190,13 +193,6 @@ impl Shared {
             self.has_panicked.store(true, Relaxed);
         }
     }
-}
-
-/// One of `parts` ranges that cover `0..len`, and whose lengths differ by at most one.
-pub(crate) fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
-    let (size, longer) = (len / parts, len % parts);
-    let start = |index: usize| index * size + index.min(longer);
-    start(index)..start(index + 1)
 }
 
 #[cfg(test)]

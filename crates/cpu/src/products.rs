@@ -68,7 +68,8 @@ pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kerne
         Algorithm::Winograd => Box::new(winograd::Winograd::new(compiler, conv, output)?),
         Algorithm::Direct => {
             let (lhs, rhs) = as_matrices(conv);
-            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide)?)
+            let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();
+            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide { row_pixels })?)
         }
     })
 }

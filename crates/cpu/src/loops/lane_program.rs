@@ -1,5 +1,5 @@
 //! A loop body as primitives on 32-bit lanes: what is left for an instruction set's emitter to do is choosing
-//! registers. Bodies on `f32`, `i32` and `bool`, and those that load bytes to convert them, have this form.
+//! registers. Bodies on `f32`, 32-bit integers, `u8` and `bool` mostly have this form.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use tk_hlo::{BinaryOp, Comparison, Op, Reduction, UnaryOp};
 use tk_kernels::lanes::Lanes;
 use tk_kernels::lanes::Primitive::{self, *};
 use tk_kernels::math::{Function, SIGN_BIT};
-use tk_tensor::DType::{self, Bool, F32, I32, U8};
+use tk_tensor::DType::{self, Bool, F32, I32, U8, U32};
 use tk_tensor::Tensor;
 
 /// A position in a [`LaneProgram`].
@@ -91,7 +91,7 @@ impl LaneProgram {
     }
 
     pub fn load(&mut self, stream: usize, dtype: DType) -> Option<Id> {
-        let raw = matches!(dtype, F32 | I32 | Bool | U8)
+        let raw = matches!(dtype, F32 | I32 | U32 | Bool | U8)
             .then(|| self.push(Lane::Load { stream, bytes: dtype.size() }))?;
         Some(if dtype == Bool { self.with_bits(IntGt, raw, 0) } else { raw })
     }
@@ -103,7 +103,7 @@ impl LaneProgram {
 
     pub fn constant(&mut self, value: &Tensor) -> Option<Id> {
         let bits = match value.dtype() {
-            F32 | I32 => u32::from_ne_bytes(value.as_bytes().ok()?.try_into().ok()?),
+            F32 | I32 | U32 => u32::from_ne_bytes(value.as_bytes().ok()?.try_into().ok()?),
             U8 => value.to_scalar::<u8>().ok()?.into(),
             Bool => u32::from(value.to_scalar::<bool>().ok()?) * TRUE,
             _ => return None,
@@ -126,7 +126,7 @@ impl LaneProgram {
             (&Op::Compare(op), &[x, y]) => self.compare(op, dtype, x, y),
             (Op::Select, _) => Some(self.apply(Select, operands)),
             (&Op::Convert(to), &[x]) => self.convert(dtype, to, x),
-            (Op::Bitcast(F32 | I32), &[x]) => Some(x),
+            (Op::Bitcast(F32 | I32 | U32), &[x]) => Some(x),
             _ => None,
         }
     }
@@ -170,9 +170,9 @@ impl LaneProgram {
             (BinaryOp::Div, F32) => Div,
             (BinaryOp::Max, F32) => return Some(self.keeping_nan(Max, x, y)),
             (BinaryOp::Min, F32) => return Some(self.keeping_nan(Min, x, y)),
-            (BinaryOp::Add, I32) => IntAdd,
-            (BinaryOp::Sub, I32) => IntSub,
-            (BinaryOp::Mul, I32) => IntMul,
+            (BinaryOp::Add, I32 | U32) => IntAdd,
+            (BinaryOp::Sub, I32 | U32) => IntSub,
+            (BinaryOp::Mul, I32 | U32) => IntMul,
             (BinaryOp::Max, I32 | U8) => IntMax,
             (BinaryOp::Min, I32 | U8) => IntMin,
             (BinaryOp::And, _) | (BinaryOp::Min, Bool) => And,
@@ -206,6 +206,10 @@ impl LaneProgram {
             (Comparison::Le, F32) => self.apply(Le, &[x, y]),
             (Comparison::Eq, _) => self.apply(IntEq, &[x, y]),
             (Comparison::Lt, I32 | U8) => self.apply(IntGt, &[y, x]),
+            (Comparison::Lt, U32) => {
+                let (x, y) = (self.with_bits(Xor, x, SIGN_BIT), self.with_bits(Xor, y, SIGN_BIT));
+                self.apply(IntGt, &[y, x])
+            }
             (Comparison::Lt, _) => return None,
             (Comparison::Ne, _) => self.compare(Comparison::Eq, dtype, x, y).map(|equal| self.not(equal))?,
             (Comparison::Le, _) => self.compare(Comparison::Lt, dtype, y, x).map(|above| self.not(above))?,
@@ -215,7 +219,7 @@ impl LaneProgram {
     fn convert(&mut self, from: DType, to: DType, x: Id) -> Option<Id> {
         Some(match (from, to) {
             (I32 | U8, F32) => self.apply(IntToFloat, &[x]),
-            (U8, I32) => x,
+            (U8 | U32, I32) | (U8 | I32, U32) => x,
             (I32, U8) => self.with_bits(And, x, 0xff),
             (Bool, F32) => self.with(And, x, 1.0),
             (Bool, I32 | U8) => self.with_bits(And, x, 1),

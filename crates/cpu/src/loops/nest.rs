@@ -1,5 +1,6 @@
 //! Orders a kernel's loops, compiles the inner two, and walks the others.
 
+use std::iter::zip;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -127,7 +128,13 @@ impl Nest {
             // SAFETY: it has the same loops, but for the reduced ones.
             unsafe { start.run(frame, ranges) };
         }
-        let mut addresses: Addresses = self.streams.iter().map(|&stream| frame.address(stream)).collect();
+        let mut addresses = Addresses::from_elem(0, self.streams.len());
+        zip(addresses.as_mut_slice(), &self.streams)
+            .for_each(|(address, &stream)| *address = frame.address(stream));
+        if ranges.is_empty() {
+            // SAFETY: the addresses and extents are those of the kernel.
+            return unsafe { self.walk(&self.outer, &self.extents, &mut addresses) };
+        }
         let mut extents = Dims::from_slice(&self.extents);
         for (level, range) in ranges {
             extents[*level] = range.len();

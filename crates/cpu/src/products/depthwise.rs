@@ -1,9 +1,10 @@
 //! Convolution with one filter for each channel.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use smallvec::SmallVec;
-use tk_codegen::{Conv, Walk};
+use tk_codegen::{Conv, Walk, part, parts};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_kernels::Isa;
@@ -14,10 +15,11 @@ use super::epilogue::Output;
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
-use crate::pool::part;
 
 /// A block of output rows, which its epilogue should find in cache.
 const BLOCK_FLOATS: usize = 16 << 10;
+/// So many rows give the columns at the edges a full tile of pixels.
+const MIN_ROWS: usize = 4;
 const PIXELS_AT_ONCE: usize = 64;
 
 pub(super) struct Depthwise {
@@ -55,25 +57,23 @@ impl Depthwise {
         let weights = Weights::new(compiler, &conv.filter, layout, filter.len(), pack)?;
         compiler.need_scratch(if weights.is_packed() { 0 } else { filter.len() });
         let rows = dims[0] * windows.output[0];
-        let tasks =
-            compiler.tasks_for(conv.output.shape.len().saturating_mul(filter.len() / channels + 4)).min(rows);
+        let (work, threads) =
+            (conv.output.shape.len().saturating_mul(filter.len() / channels + 4), compiler.pool().threads());
+        let tasks = compiler.tasks_for(work).min((rows / (threads * MIN_ROWS)).max(1) * threads).min(rows);
         let input = compiler.address(conv.input.buffer, conv.input.offset * size_of::<f32>());
         Ok(Self { isa: compiler.isa(), input, windows, taps, filter, weights, output, rows, tasks })
     }
 
-    unsafe fn task(&self, frame: &Frame, task: usize) {
-        let (rows, width, channels) =
-            (part(self.rows, self.tasks, task), self.windows.output[1], self.windows.channels);
+    unsafe fn convolve_rows(&self, frame: &Frame, rows: Range<usize>) {
+        let (width, channels) = (self.windows.output[1], self.windows.channels);
         let (input, finish) = (frame.at::<f32>(self.input).cast_const(), self.output.finish(frame, 0));
         // SAFETY: the filter is the operand, and the scratch memory has room for it.
         let weights = self
             .weights
             .get(frame, 0, frame.scratch(), |from, to| unsafe { make_dense(&self.filter, from, to) });
-        // Four rows at a time give the columns at the edges a full tile of pixels.
-        let block_rows = (BLOCK_FLOATS / (width * channels)).max(4);
+        let blocks = (rows.len() / (BLOCK_FLOATS / (width * channels)).max(MIN_ROWS)).max(1);
         let mut pixels = SmallVec::<[Pixel; PIXELS_AT_ONCE]>::new();
-        for first in rows.clone().step_by(block_rows) {
-            let rows = first..rows.end.min(first + block_rows);
+        for rows in parts(rows, blocks) {
             for (region, taps) in zip(&self.windows.regions, &self.taps) {
                 let flush = |pixels: &mut SmallVec<[Pixel; PIXELS_AT_ONCE]>| {
                     // SAFETY: the region's taps are inside the image for each of its pixels.
@@ -109,7 +109,14 @@ unsafe fn make_dense(walk: &Walk, from: *const f32, to: *mut f32) {
 impl Kernel for Depthwise {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         // SAFETY: the caller's promise; each task writes its own rows.
-        frame.parallel(self.tasks, |frame, task| unsafe { self.task(frame, task) });
+        frame.parallel(self.tasks, |frame, task| unsafe {
+            self.convolve_rows(frame, part(self.rows, self.tasks, task))
+        });
         Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.convolve_rows(frame, units) }
     }
 }

@@ -1,9 +1,10 @@
 //! A batch of matrix products, a block at a time.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
-use tk_codegen::{Strided, Walk};
+use tk_codegen::{Strided, Walk, parts};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_kernels::Isa;
@@ -11,11 +12,11 @@ use tk_kernels::gemm::{Block, Next, multiply, panel_width};
 use tk_kernels::pack::pack;
 
 use super::epilogue::Output;
-use super::grid::{Grid, MAX_ROWS, panels_part};
+use super::grid::{Grid, MAX_ROWS, Place, panels_part};
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
-use crate::pool::part;
+use crate::pool::Padded;
 
 /// A batch of matrices, in elements from the start of an operand.
 pub(super) struct Matrices {
@@ -36,7 +37,9 @@ impl Matrices {
 pub(super) enum Batching {
     Stacked,
     /// Each has its own columns of the output, and of the one right operand: the groups of a convolution.
-    SideBySide,
+    SideBySide {
+        row_pixels: usize,
+    },
 }
 
 pub(super) struct Gemm {
@@ -48,6 +51,7 @@ pub(super) struct Gemm {
     weights: Weights,
     output: Output,
     grid: Grid,
+    ran_forwards: Box<Padded<AtomicBool>>,
 }
 
 /// Where the elements of the right operand are, and where they go in its panels.
@@ -71,7 +75,7 @@ impl Gemm {
         batching: Batching,
     ) -> Result<Self> {
         let (isa, batch, depth) = (compiler.isa(), lhs.batch.len(), lhs.columns.len());
-        let width = matrices.columns.len() / if batching == Batching::SideBySide { batch } else { 1 };
+        let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
         let rhs = Rhs {
             isa,
             batching,
@@ -84,14 +88,14 @@ impl Gemm {
         let walks = vec![matrices.batch, matrices.rows, matrices.columns];
         let layout = Layout { algorithm: "gemm", walks, sizes: [width, panel_width(isa)] };
         let (pool, floats) = (compiler.pool(), batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
-        let parts = compiler
+        let pack_parts = compiler
             .tasks_for(floats.saturating_mul(4))
             .div_ceil(batch)
             .min(rhs.padded_width / panel_width(isa));
         let weights = Weights::new(compiler, &matrices.operand, layout, floats, |packing| {
-            pool.run(batch * parts, &|task, _| {
+            pool.run(batch * pack_parts, &|task, _| {
                 let (product, columns) =
-                    (task / parts, panels_part(width, panel_width(isa), parts, task % parts));
+                    (task / pack_parts, panels_part(width, panel_width(isa), pack_parts, task % pack_parts));
                 let panels = packing.target().wrapping_add(rhs.packed_start(product, columns.start));
                 // SAFETY: the walks stay inside the constant, and each task fills panels of its own.
                 unsafe { rhs.pack(packing.source(), product, columns, panels) };
@@ -110,17 +114,19 @@ impl Gemm {
             weights,
             output,
             grid,
+            ran_forwards: Box::default(),
         })
     }
 
-    unsafe fn task(&self, frame: &Frame, task: usize) {
-        let (product, rows, columns) = self.grid.task(task);
+    unsafe fn multiply(&self, frame: &Frame, Place { product, rows, columns }: Place) {
         let (block_rows, block_columns) = (self.grid.block_rows, self.grid.block_columns);
         let (row_blocks, column_blocks) =
             (rows.len().div_ceil(block_rows), columns.len().div_ceil(block_columns));
-        let rows_of = |block| within(&rows, part(rows.len(), row_blocks, block));
-        let columns_of =
-            |block| within(&columns, block * block_columns..columns.len().min((block + 1) * block_columns));
+        let row_blocks = parts(rows.clone(), row_blocks);
+        let columns_of = |block: usize| {
+            columns.start + block * block_columns
+                ..columns.end.min(columns.start + (block + 1) * block_columns)
+        };
         let panels_of = |columns: Range<usize>| {
             let pack = |source, panels| {
                 // SAFETY: the columns are the operand's, and the scratch memory has room for one block of them.
@@ -132,7 +138,7 @@ impl Gemm {
         // SAFETY: the blocks lie within this task's part of the output.
         unsafe {
             if self.weights.is_packed() {
-                for rows in (0..row_blocks).map(rows_of) {
+                for rows in row_blocks.clone() {
                     self.find_rows(frame, product, &rows, &mut starts);
                     for block in 0..column_blocks {
                         let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
@@ -149,7 +155,7 @@ impl Gemm {
             } else {
                 for columns in (0..column_blocks).map(columns_of) {
                     let panels = panels_of(columns.clone());
-                    for rows in (0..row_blocks).map(rows_of) {
+                    for rows in row_blocks.clone() {
                         self.find_rows(frame, product, &rows, &mut starts);
                         let next = (rows.end, columns.start);
                         self.block(
@@ -187,7 +193,7 @@ impl Gemm {
         let Place { product, rows, columns } = place;
         let in_output = |row: usize, column: usize| match self.rhs.batching {
             Batching::Stacked => (product * self.lhs_rows.len() + row, column),
-            Batching::SideBySide => (row, product * self.rhs.width + column),
+            Batching::SideBySide { .. } => (row, product * self.rhs.width + column),
         };
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
@@ -217,29 +223,37 @@ impl Gemm {
     }
 }
 
-/// A block of one product.
-struct Place {
-    product: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-}
-
 type RowStarts = SmallVec<[*const f32; MAX_ROWS]>;
-
-fn within(whole: &Range<usize>, part: Range<usize>) -> Range<usize> {
-    whole.start + part.start..whole.start + part.end
-}
 
 impl Kernel for Gemm {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         let tasks = self.grid.tasks();
+        let backwards = self.grid.zigzags && self.ran_forwards.0.fetch_not(Ordering::Relaxed);
         // SAFETY: the caller's promise; each task writes its own part of the output.
-        let task = |frame: &Frame, task: usize| unsafe { self.task(frame, task) };
+        let task = |frame: &Frame, task: usize| unsafe {
+            self.multiply(frame, self.grid.task(if backwards { self.grid.mirrored(task) } else { task }))
+        };
         match self.grid.is_parallel {
             true => frame.parallel(tasks, task),
             false => (0..tasks).for_each(|index| task(frame, index)),
         }
         Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
+        let (products, rows) = match self.rhs.batching {
+            Batching::Stacked if self.lhs_batch.len() > 1 => (units, 0..self.lhs_rows.len()),
+            Batching::Stacked => (0..1, units),
+            Batching::SideBySide { row_pixels } => {
+                (0..self.lhs_batch.len(), units.start * row_pixels..units.end * row_pixels)
+            }
+        };
+        for product in products {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.multiply(frame, Place { product, rows: rows.clone(), columns: 0..self.rhs.width })
+            };
+        }
     }
 }
 
@@ -253,7 +267,7 @@ impl Rhs {
     unsafe fn pack(&self, source: *const f32, product: usize, columns: Range<usize>, panels: *mut f32) {
         let (matrix, first) = match self.batching {
             Batching::Stacked => (source.wrapping_offset(self.batch.offset(product)), 0),
-            Batching::SideBySide => (source, product * self.width),
+            Batching::SideBySide { .. } => (source, product * self.width),
         };
         // SAFETY: the caller's promise.
         unsafe { pack(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }

@@ -5,7 +5,7 @@ use std::array;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use tk_codegen::{Conv, Walk};
+use tk_codegen::{Conv, Walk, part};
 use tk_error::Result;
 use tk_hlo::{Convolution, Environment};
 use tk_kernels::gemm::{Block, Next, multiply, panel_width};
@@ -20,7 +20,6 @@ use super::grid::panels_part;
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
-use crate::pool::part;
 
 const TAPS: usize = 9;
 const MAX_TILES: usize = 18;

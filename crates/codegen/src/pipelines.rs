@@ -1,0 +1,252 @@
+//! Runs a chain of steps, each of which alone reads what the one before it makes, a few rows at a time: a
+//! pointwise and a depthwise convolution, two dense layers, or the three steps of attention. What passes between
+//! them then lives in a small window that slides along, in one core's cache.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use tk_hlo::Window;
+
+use crate::bands::is_by_slab;
+use crate::buffers::{Buffers, Home, Uses};
+use crate::{
+    Action, Advance, Array, Band, Buffer, LoopKernel, Pipeline, Stage, Step, Strided, Target, Walk, parts,
+};
+
+/// A smaller array stays in cache without help.
+const MIN_LINK_BYTES: usize = 96 << 10;
+/// A product reads all its weights for each band, which fewer rows than this do not pay for.
+const MIN_PRODUCT_ROWS: usize = 48;
+/// Neighbouring tasks both compute the rows that their windows share: at most one in so many.
+const ROWS_PER_REPEAT: usize = 6;
+
+pub(crate) fn form_pipelines(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &dyn Target) {
+    let uses = Uses::of(steps, buffers);
+    Former { buffers, uses, target }.block(steps);
+}
+
+struct Former<'a> {
+    buffers: &'a mut Buffers,
+    uses: Uses,
+    target: &'a dyn Target,
+}
+
+/// A step whose output divides into equal, consecutive units that can be computed apart.
+struct Member {
+    step: Step,
+    output: Buffer,
+    units: usize,
+    unit_bytes: usize,
+    /// The fewest units that are efficient to compute at once.
+    min_units: usize,
+    /// How it reads the output of the member before it.
+    reach: Option<Reach>,
+}
+
+/// Unit `i` of each image reads the rows of that image that position `i` of the window covers.
+struct Reach {
+    window: Window,
+    rows: usize,
+    row_bytes: usize,
+}
+
+impl Reach {
+    fn bytes(&self, units: &Range<usize>) -> Range<usize> {
+        let Self { window, rows, row_bytes } = *self;
+        let per_image = window.positions(rows);
+        let edge = |unit: usize, beyond: usize| {
+            let row =
+                (unit % per_image * window.stride + beyond).saturating_sub(window.padding.low).min(rows);
+            (unit / per_image * rows + row) * row_bytes
+        };
+        edge(units.start, 0)..edge(units.end - 1, window.span())
+    }
+}
+
+impl Former<'_> {
+    fn block(&mut self, steps: &mut Vec<Step>) {
+        let mut chain: Vec<Member> = Vec::new();
+        for mut step in std::mem::take(steps) {
+            step.action.blocks_mut().into_iter().for_each(|block| self.block(block));
+            let Some((output, units, min_units)) = self.division(&step.action) else {
+                self.close(std::mem::take(&mut chain), steps);
+                steps.push(step);
+                continue;
+            };
+            let reach = self.link(&chain, &step.action, output, units);
+            if reach.is_none() {
+                self.close(std::mem::take(&mut chain), steps);
+            }
+            chain.push(Member {
+                step,
+                output,
+                units,
+                unit_bytes: self.buffers.bytes(output) / units,
+                min_units,
+                reach,
+            });
+        }
+        self.close(chain, steps);
+    }
+
+    /// The storage that a step fills, its number of units, and the fewest to take at once.
+    fn division(&self, action: &Action) -> Option<(Buffer, usize, usize)> {
+        let is_constant = |weights: &Strided| {
+            matches!(self.buffers.home(self.buffers.storage(weights.buffer)), Home::Constant(_))
+        };
+        let of_array = |output: &Array, units: usize, min_units: usize| {
+            Some((self.buffers.storage(output.buffer), units, min_units))
+        };
+        match action {
+            Action::MatMul(product) => match product.output.shape.dims().iter().rev().skip(2).product() {
+                1 if is_constant(&product.rhs) => of_array(
+                    &product.output,
+                    product.output.shape.len() / product.rhs.dims().last()?,
+                    MIN_PRODUCT_ROWS,
+                ),
+                1 => None,
+                batch => of_array(&product.output, batch, 1),
+            },
+            Action::Conv(conv) if is_constant(&conv.filter) && self.target.convolves_by_rows(conv) => {
+                let [images, rows, across @ .., _] = conv.output.shape.dims() else { return None };
+                of_array(&conv.output, images * rows, MIN_PRODUCT_ROWS.div_ceil(across.iter().product()))
+            }
+            Action::Bands(bands) => {
+                let stores = bands.kernels.iter().map(|kernel| self.buffers.storage(kernel.store.buffer));
+                let output = stores
+                    .filter(|&storage| !matches!(self.buffers.home(storage), Home::Scratch(_)))
+                    .all_equal_value()
+                    .ok()?;
+                // Kernels that fill parts of an array, as those of a concatenation do, may have others elsewhere.
+                let last = bands.kernels.last()?;
+                (last.footprint(&last.store) * last.store.dtype.size() == self.buffers.bytes(output))
+                    .then_some((output, bands.slabs, 1))
+            }
+            _ => None,
+        }
+    }
+
+    /// How a step reads the chain's output, if it can join the chain.
+    fn link(&self, chain: &[Member], action: &Action, output: Buffer, units: usize) -> Option<Reach> {
+        let (last, storage_of) = (chain.last()?, |buffer| self.buffers.storage(buffer));
+        let (input, bytes) = (last.output, self.buffers.bytes(last.output));
+        let uses_in = |action: &Action, storage: Buffer| {
+            let mut count = 0;
+            action.for_each_buffer(&mut |buffer| count += usize::from(storage_of(buffer) == storage));
+            count
+        };
+        let reads = uses_in(action, input);
+        let is_private = matches!(self.buffers.home(input), Home::Temporary)
+            && reads + uses_in(&last.step.action, input) == self.uses.count(input)
+            && chain.iter().all(|member| uses_in(&member.step.action, output) == 0);
+        let is_all_of_it = |operand: &Strided| {
+            let walk = Walk::nested(&operand.axes);
+            reads == 1
+                && storage_of(operand.buffer) == input
+                && walk.stride() == Some(1)
+                && walk.len() * operand.dtype.size() == bytes
+        };
+        let (window, images, rows) = match action {
+            Action::MatMul(product) if is_all_of_it(&product.lhs) => (Window::UNIT, 1, units),
+            Action::Conv(conv) if is_all_of_it(&conv.input) => {
+                (conv.spec.windows[0], conv.input.dims()[0], conv.input.dims()[1])
+            }
+            Action::Bands(bands)
+                if reads > 0 && bands.kernels.iter().all(|kernel| self.reads_by_slab(kernel, input)) =>
+            {
+                (Window::UNIT, 1, units)
+            }
+            _ => return None,
+        };
+        (is_private && bytes >= MIN_LINK_BYTES).then_some(Reach {
+            window,
+            rows,
+            row_bytes: bytes / (images * rows),
+        })
+    }
+
+    fn reads_by_slab(&self, kernel: &LoopKernel, storage: Buffer) -> bool {
+        let mut loads = kernel.loads.iter().filter(|load| self.buffers.storage(load.buffer) == storage);
+        loads.all(|load| is_by_slab(kernel, load, self.buffers))
+    }
+
+    /// Makes a pipeline of the chain or, if that does not pay, cuts it where the least passes through.
+    fn close(&mut self, mut chain: Vec<Member>, steps: &mut Vec<Step>) {
+        if chain.len() < 2 {
+            return steps.extend(chain.into_iter().map(|member| member.step));
+        }
+        let Some(tasks) = self.plan(&chain) else {
+            let outputs = chain[..chain.len() - 1].iter().map(|member| self.buffers.bytes(member.output));
+            let rest = chain.split_off(1 + outputs.position_min().expect("there are two members"));
+            self.close(chain, steps);
+            return self.close(rest, steps);
+        };
+        let origins = chain.iter().flat_map(|member| member.step.origins.clone()).collect();
+        for (index, member) in chain[..chain.len() - 1].iter().enumerate() {
+            self.buffers.set_home(member.output, Home::Window(index));
+        }
+        let stages =
+            chain.into_iter().map(|Member { step, unit_bytes, .. }| Stage { step, unit_bytes }).collect();
+        steps.push(Step { action: Action::Pipeline(Pipeline { stages, tasks }), origins });
+    }
+
+    fn plan(&self, chain: &[Member]) -> Option<Vec<Vec<Band>>> {
+        let (threads, last) = (self.target.threads(), chain.last()?);
+        let in_last_units = |units: usize, member: &Member| (units * last.units).div_ceil(member.units);
+        let least = chain.iter().map(|member| in_last_units(member.min_units, member)).max()?;
+        let is_balanced = last.units.is_multiple_of(threads) || last.units >= 8 * threads;
+        if chain.len() > Pipeline::MAX_STAGES || last.units < least * threads || !is_balanced {
+            return None;
+        }
+        let passed_on: usize =
+            chain[..chain.len() - 1].iter().map(|member| self.buffers.bytes(member.output)).sum();
+        let band = (self.target.window_bytes().saturating_mul(last.units) / passed_on).max(least);
+        let plan_tasks = |count: usize| {
+            let task = |units: Range<usize>| {
+                let (mut done, bands) = (vec![0; chain.len()], (units.len() / band).max(1));
+                parts(units, bands).map(|band| plan_band(chain, band, &mut done)).collect()
+            };
+            parts(0..last.units, count).map(task).collect::<Vec<Vec<Band>>>()
+        };
+        let repeats_little = |tasks: &[Vec<Band>], rows_per_repeat: usize| {
+            let computed = |stage: usize| {
+                tasks
+                    .iter()
+                    .flatten()
+                    .filter_map(|band| band[stage].as_ref())
+                    .map(|it| it.computed.len())
+                    .sum::<usize>()
+            };
+            chain
+                .iter()
+                .enumerate()
+                .all(|(stage, member)| computed(stage) <= member.units + member.units / rows_per_repeat)
+        };
+        // More tasks let a free thread help a slow one, if they come almost for free.
+        let many = plan_tasks(threads * (last.units / (threads * band)).clamp(1, 4));
+        let tasks = if threads > 1 && repeats_little(&many, 4 * ROWS_PER_REPEAT) {
+            many
+        } else {
+            plan_tasks(threads)
+        };
+        repeats_little(&tasks, ROWS_PER_REPEAT).then_some(tasks)
+    }
+}
+
+/// What each member does so that the last can compute `units`. `done` is how far each has come in this task.
+fn plan_band(chain: &[Member], units: Range<usize>, done: &mut [usize]) -> Band {
+    let mut band = vec![None; chain.len()];
+    let mut needed = units;
+    for (index, member) in chain.iter().enumerate().rev() {
+        let computed = needed.start.max(done[index])..needed.end.max(done[index]);
+        done[index] = computed.end;
+        band[index] = Some(Advance { first_kept: needed.start, computed: computed.clone() });
+        let (Some(reach), Some(before)) = (&member.reach, index.checked_sub(1)) else { break };
+        if computed.is_empty() {
+            break;
+        }
+        let (bytes, unit_bytes) = (reach.bytes(&computed), chain[before].unit_bytes);
+        needed = bytes.start / unit_bytes..bytes.end.div_ceil(unit_bytes);
+    }
+    band
+}

@@ -1,0 +1,88 @@
+//! Runs the stages of a pipeline band by band, with their windows in the thread's scratch memory.
+
+use std::iter::zip;
+
+use smallvec::SmallVec;
+use tk_codegen::Band;
+use tk_error::Result;
+use tk_hlo::Environment;
+
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+
+pub(crate) struct Pipeline {
+    stages: Vec<Box<dyn Kernel>>,
+    windows: Vec<Window>,
+    /// The stages' own scratch memory starts here.
+    windows_end: usize,
+    tasks: Vec<Vec<Band>>,
+}
+
+struct Window {
+    offset: usize,
+    unit_bytes: usize,
+}
+
+impl Pipeline {
+    pub fn new(
+        compiler: &mut Compiler,
+        tk_codegen::Pipeline { stages, tasks }: &tk_codegen::Pipeline,
+    ) -> Result<Self> {
+        let (mut windows, mut windows_end) = (Vec::new(), 0);
+        for (index, stage) in stages[..stages.len() - 1].iter().enumerate() {
+            let held = tasks
+                .iter()
+                .flatten()
+                .filter_map(|band| band[index].as_ref())
+                .map(|it| it.computed.end - it.first_kept);
+            windows.push(Window { offset: windows_end, unit_bytes: stage.unit_bytes });
+            windows_end += (held.max().unwrap_or(0) * stage.unit_bytes).next_multiple_of(64);
+        }
+        let stages = compiler.after_scratch(windows_end, |compiler| {
+            stages.iter().map(|stage| compiler.step(&stage.step)).collect::<Result<_>>()
+        })?;
+        Ok(Self { stages, windows, windows_end, tasks: tasks.clone() })
+    }
+
+    unsafe fn task(&self, frame: &Frame, bands: &[Band]) {
+        let mut bases = SmallVec::<[usize; 32]>::from_slice(frame.bases);
+        let mut first_held = [0; tk_codegen::Pipeline::MAX_STAGES];
+        for band in bands {
+            for (index, (stage, advance)) in zip(&self.stages, band).enumerate() {
+                let Some(advance) = advance else { continue };
+                if let Some(&Window { offset, unit_bytes }) = self.windows.get(index) {
+                    let (start, kept) = (
+                        frame.scratch::<u8>().wrapping_add(offset),
+                        advance.computed.start - advance.first_kept,
+                    );
+                    if kept > 0 {
+                        // SAFETY: units that are kept were in the window already.
+                        unsafe {
+                            start.copy_from(
+                                start.add((advance.first_kept - first_held[index]) * unit_bytes),
+                                kept * unit_bytes,
+                            )
+                        };
+                    }
+                    first_held[index] = advance.first_kept;
+                    // Where the whole array would start, so that kernels address it as they would any other.
+                    bases[Address::FIRST_WINDOW + index] =
+                        start.addr().wrapping_sub(advance.first_kept * unit_bytes);
+                }
+                if !advance.computed.is_empty() {
+                    let frame = Frame { bases: &bases, scratch: frame.scratch + self.windows_end, ..*frame };
+                    // SAFETY: the windows hold the units that these read, and have room for those that they write.
+                    unsafe { stage.run_units(&frame, advance.computed.clone()) };
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Pipeline {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        // SAFETY: the caller's promise; only the last stage writes shared memory, each task its own units.
+        frame.parallel(self.tasks.len(), |frame, task| unsafe { self.task(frame, &self.tasks[task]) });
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! Layers that are large enough for the algorithms and blockings which random programs seldom reach.
+
+use tensorkiln_cpu::CpuBackend;
+use tk_device::{Backend, Program};
+use tk_error::Result;
+use tk_hlo::{Builder, Isolated, Padding, Reduction, Value, Window, interpret};
+use tk_tensor::Tensor;
+
+/// Small multiples of a quarter, so that direct sums are exact in any order.
+fn sample(dims: &[usize]) -> Tensor {
+    let element = |index: usize| ((index * index + dims.len()) % 1009 % 9) as f32 / 4.0 - 1.0;
+    Tensor::from_vec(dims, (0..dims.iter().product()).map(element).collect()).unwrap()
+}
+
+/// Runs twice, since some kernels alternate their order. `tolerance` is relative to the largest finite result.
+#[track_caller]
+fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Value]) -> Result<Value>) {
+    let mut ir = Builder::new();
+    let parameters: Vec<_> =
+        arguments.iter().map(|argument| ir.parameter(argument.shape().clone())).collect();
+    let result = build(&mut ir, &parameters).unwrap();
+    let computation = ir.finish(&[result]);
+    let expected = interpret(&computation, arguments, &Isolated).unwrap().remove(0);
+    let expected = expected.as_slice::<f32>().unwrap();
+    let allowed =
+        tolerance * expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f32, x| most.max(x.abs()));
+    for backend in [CpuBackend::new(Some(1)), CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))] {
+        let executable =
+            backend.compile(Program { computation: computation.clone(), updated: vec![] }).unwrap();
+        for _ in 0..2 {
+            let actual = executable.run(&mut arguments.to_vec(), &Isolated).unwrap().remove(0);
+            for (position, (got, want)) in actual.as_slice::<f32>().unwrap().iter().zip(expected).enumerate()
+            {
+                let agrees = got == want || (got - want).abs() <= allowed || got.is_nan() && want.is_nan();
+                assert!(agrees, "element {position} is {got}, not {want}");
+            }
+        }
+    }
+}
+
+fn window(size: usize, stride: usize, padding: Padding) -> Window {
+    Window { size, stride, dilation: 1, padding }
+}
+
+/// With the filter as a constant and as a parameter, followed by a scale, a shift and a clamp.
+#[track_caller]
+fn check_conv(input: Tensor, filter: &[usize], window: Window, groups: usize, tolerance: f32) {
+    for is_constant in [true, false] {
+        check(&[input.clone(), sample(filter)], tolerance, |ir, arguments| {
+            let weights = if is_constant { ir.constant(sample(filter)) } else { arguments[1] };
+            let sums = ir.conv(arguments[0], weights, vec![window; 2], groups)?;
+            let per_channel = ir.constant(sample(&filter[3..]));
+            let scaled = ir.mul(sums, per_channel)?;
+            let shifted = ir.add(scaled, per_channel)?;
+            ir.max(shifted, -3.0)
+        });
+    }
+}
+
+#[test]
+fn winograd_covers_ragged_tiles_and_channels() {
+    check_conv(sample(&[2, 15, 18, 43]), &[3, 3, 43, 37], window(3, 1, Padding::edges(1, 1)), 1, 1e-5);
+    check_conv(sample(&[1, 18, 18, 48]), &[3, 3, 48, 51], window(3, 1, Padding::NONE), 1, 1e-5);
+}
+
+#[test]
+fn winograd_keeps_nan_and_infinity_local() {
+    let mut input = sample(&[1, 18, 18, 48]);
+    input.as_mut_slice::<f32>().unwrap()[1000] = f32::NAN;
+    input.as_mut_slice::<f32>().unwrap()[9000] = f32::INFINITY;
+    check_conv(input, &[3, 3, 48, 48], window(3, 1, Padding::NONE), 1, 1e-5);
+}
+
+#[test]
+fn depthwise_covers_edges_and_chunks_of_channels() {
+    check_conv(sample(&[2, 7, 7, 291]), &[5, 5, 1, 291], window(5, 1, Padding::edges(2, 2)), 291, 0.0);
+    check_conv(sample(&[1, 41, 37, 19]), &[3, 3, 1, 19], window(3, 2, Padding::edges(0, 1)), 19, 0.0);
+}
+
+#[test]
+fn transposed_convolutions_interleave_their_phases() {
+    for (size, low, high, interior) in [(3, 2, 1, 1), (2, 1, 1, 1), (2, 0, 4, 2), (5, 7, 0, 3)] {
+        check_conv(
+            sample(&[2, 5, 6, 9]),
+            &[size, size, 9, 10],
+            window(size, 1, Padding { low, high, interior }),
+            1,
+            0.0,
+        );
+    }
+}
+
+#[test]
+fn products_of_every_aspect_are_exact() {
+    for [m, k, n] in
+        [[1, 300, 1030], [2, 129, 515], [49, 70, 333], [401, 17, 75], [200, 40, 260], [5, 3001, 7]]
+    {
+        check(&[sample(&[m, k]), sample(&[m, n])], 0.0, |ir, arguments| {
+            let weights = ir.constant(sample(&[n, k]));
+            let weights = ir.transpose_matrices(weights)?;
+            let product = ir.dot(arguments[0], weights)?;
+            let sum = ir.add(product, arguments[1])?;
+            ir.abs(sum)
+        });
+        check(&[sample(&[m, k]), sample(&[k, n])], 0.0, |ir, arguments| ir.dot(arguments[0], arguments[1]));
+    }
+}
+
+#[test]
+fn a_long_sum_stays_accurate() {
+    let tenths = Tensor::vector(vec![0.1f32; 1_000_003]);
+    check(&[tenths], 1e-5, |ir, arguments| ir.reduce_all(Reduction::Sum, arguments[0]));
+    check(&[sample(&[1, 29, 31, 150])], 0.0, |ir, arguments| {
+        ir.reduce(Reduction::Sum, arguments[0], &[1, 2])
+    });
+}
+
+/// Expand, filter each channel, project: with windows that overlap, skip rows, and cross from image to image.
+#[test]
+fn pipelines_of_convolutions_are_exact() {
+    for (images, size, stride, padding) in [(1, 3, 1, 1), (3, 3, 2, 1), (2, 5, 1, 4), (1, 1, 3, 0)] {
+        check(&[sample(&[images, 61, 26, 4])], 0.0, |ir, arguments| {
+            let [expand, filter, project] =
+                [[1, 1, 4, 48], [size, size, 1, 48], [1, 1, 48, 5]].map(|dims| ir.constant(sample(&dims)));
+            let wide = ir.conv(arguments[0], expand, vec![Window::UNIT; 2], 1)?;
+            let wide = ir.abs(wide)?;
+            let filtered =
+                ir.conv(wide, filter, vec![window(size, stride, Padding::edges(padding, padding)); 2], 48)?;
+            ir.conv(filtered, project, vec![Window::UNIT; 2], 1)
+        });
+    }
+}
+
+#[test]
+fn attention_runs_head_by_head() {
+    check(&[sample(&[6, 70, 8]), sample(&[6, 8, 90]), sample(&[6, 90, 9])], 1e-5, |ir, arguments| {
+        let scores = ir.dot(arguments[0], arguments[1])?;
+        let largest = ir.reduce_keeping(Reduction::Max, scores, &[2])?;
+        let shifted = ir.sub(scores, largest)?;
+        let powers = ir.exp(shifted)?;
+        let totals = ir.reduce_keeping(Reduction::Sum, powers, &[2])?;
+        let weights = ir.div(powers, totals)?;
+        ir.dot(weights, arguments[2])
+    });
+}
