@@ -90,7 +90,7 @@ impl Options {
         ensure!(threads <= MAX_THREADS, "cannot use {threads} threads; the limit is {MAX_THREADS}");
         match self.device {
             Device::Interpreter => Ok(Arc::new(Interpreter)),
-            Device::Cpu => Ok(Arc::new(CpuBackend::new(self.threads.filter(|&threads| threads > 0)))),
+            Device::Cpu => Ok(Arc::new(CpuBackend::new(self.threads))),
             Device::Cuda => Err(unsupported!("device {} is not available in this build", self.device)),
         }
     }

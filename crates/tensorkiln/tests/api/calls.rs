@@ -32,7 +32,7 @@ fn wrong_calls_show_the_right_ones() {
         "its signatures are: echo, increment, rows, scale, serving_default",
     );
     assert_fails(affine.call([("input", x())]), "has no input \"input\"; its inputs are: x f32[?, 3]");
-    assert_fails(affine.call([("x", x()); 0]), "needs input \"x\"");
+    assert_fails(affine.call(Vec::<(&str, Tensor)>::new()), "needs input \"x\"");
     assert_fails(affine.call([("x", x()), ("x", x())]), "given twice");
     assert_fails(affine.call([("x", y())]), "input \"x\" must have shape [?, 3], but has [2, 2]");
     let text = Tensor::from_strings(&[1, 3], ["a", "b", "c"]).unwrap();
