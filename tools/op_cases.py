@@ -193,7 +193,7 @@ class Case:
 
 def show(dtype: tf.DType, value: Any) -> str:
     def real(number: Any) -> str:
-        return repr(float(f"{float(number):.{16 if dtype.real_dtype == tf.float64 else 7}g}"))
+        return repr(float(f"{float(number):.{17 if dtype.real_dtype == tf.float64 else 7}g}"))
 
     def nested(item: Any) -> str:
         match item:

@@ -27,6 +27,7 @@ pub(crate) fn register(ops: &mut Registry) {
         "PlaceholderWithDefault",
         "_ListToArray",
         "_ArrayToList",
+        "_EagerConst",
     ] {
         ops.add(op, |cx| cx.set_all_outputs(cx.operands.iter().cloned()));
     }

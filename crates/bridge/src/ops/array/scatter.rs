@@ -58,7 +58,7 @@ fn scatter_nd(cx: &mut Lowering, x: Value, combine: Combine) -> Result<Value> {
     let (listed, shape) = (!points.is_empty() && slice.len() < dims.len(), cx.ir.shape(indices));
     ensure!(shape.is_empty() || !dims.contains(&0), "cannot scatter into the empty shape {dims:?}");
     ensure!(
-        listed || (shape.is_empty() && given.is_empty()),
+        listed || (shape.dims() == [0] && dims[..] == [0]),
         "`indices` must list index vectors, but is {shape}"
     );
     if !ignores_bad_indices(cx)? {
