@@ -137,5 +137,5 @@ fn fill(results: &mut [Option<Symbol>], values: impl IntoIterator<Item: Into<Sym
 pub fn normalize_axis(axis: i64, rank: usize) -> Result<usize> {
     let from_start = if axis < 0 { axis + rank as i64 } else { axis };
     let inside = usize::try_from(from_start).ok().filter(|&axis| axis < rank);
-    inside.ok_or_else(|| invalid!("axis {axis} is outside [-{rank}, {rank})"))
+    inside.ok_or_else(|| invalid!("axis {axis} is outside [{}, {rank})", -(rank as i64)))
 }

@@ -42,17 +42,21 @@ pub fn build(call: &Call, inputs: Inputs) -> Result<CaseGraph> {
 }
 
 impl CaseGraph {
-    /// The op's outputs, then the variables' values.
-    pub fn run(self) -> Result<Vec<Tensor>> {
+    pub fn session(&self) -> Result<Session> {
+        let graph = Graph { body: Body::new(self.nodes.clone())?, library: FUNCTIONS.clone() };
+        Ok(Session::new(Arc::new(graph), SessionOptions::default()))
+    }
+
+    /// The op's outputs, then the variables' values. The session may be that of a case with other fed values.
+    pub fn run(&self, session: &Session) -> Result<Vec<Tensor>> {
         let subject = &self.nodes[self.subject];
         let is_value = |&index: &usize| subject.output_arg(index).is_some_and(|arg| !arg.is_ref);
         let outputs = (0..subject.output_count)
             .filter(is_value)
             .map(|index| Port::new(self.subject, index))
             .collect_vec();
-        let graph = Arc::new(Graph { body: Body::new(self.nodes.clone())?, library: FUNCTIONS.clone() });
-        let session = Session::new(graph.clone(), SessionOptions::default());
-        let (fed, values): (Vec<_>, Vec<_>) = self.feeds.into_iter().unzip();
+        let graph = session.graph();
+        let (fed, values): (Vec<_>, Vec<_>) = self.feeds.iter().cloned().unzip();
         let step = |fetches: &[Port], targets: &[Port]| {
             let [feeds, fetches] =
                 [&fed, fetches].map(|ports| ports.iter().map(|&port| graph.body.name_of(port)).collect_vec());

@@ -2,6 +2,7 @@
 
 mod graph;
 mod notation;
+mod steering;
 
 use std::iter::zip;
 
@@ -62,7 +63,7 @@ fn failure(line: &str) -> Option<String> {
     };
     [Inputs::Fed, Inputs::Constant].into_iter().find_map(|inputs| {
         let actual = match graph::build(&case.call, inputs) {
-            Ok(graph) => graph.run(),
+            Ok(graph) => graph.session().and_then(|session| graph.run(&session)),
             Err(error) => return Some(format!("is malformed: {error}")),
         };
         let agrees = match (&case.outcome, &actual) {

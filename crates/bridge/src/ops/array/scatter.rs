@@ -7,6 +7,7 @@ use tk_tensor::{DType, row_major_strides};
 use super::indices::{
     check_each, check_range, check_vector_range, check_vectors, constant_vector, ignores_bad_indices,
 };
+use crate::formula::formula;
 use crate::{Lowering, Registry};
 
 /// How an update meets the old value. Without an op it takes that value's place.
@@ -24,6 +25,9 @@ pub(super) fn register(ops: &mut Registry) {
     for (name, combine) in everywhere.into_iter().chain([("Mul", Some(Mul)), ("Div", Some(Div))]) {
         ops.add(&format!("ResourceScatter{name}"), move |cx| into_rows(cx, "resource", combine));
         ops.add(&format!("Scatter{name}"), move |cx| into_rows(cx, "ref", combine));
+    }
+    for (name, combine) in [("Update", None), ("Add", Some(Add)), ("Sub", Some(Sub))] {
+        ops.add(&format!("Inplace{name}"), move |cx| into_wrapped_rows(cx, combine));
     }
     ops.add("ScatterNd", into_zeros);
     ops.add("ScatterNdNonAliasingAdd", |cx| into_tensor(cx, cx.input("input")?, Some(Add)));
@@ -103,6 +107,19 @@ fn into_rows(cx: &mut Lowering, target: &str, combine: Combine) -> Result<()> {
         (cx.ir.expand_dims(indices, cx.rank(indices))?, cx.ir.broadcast_to(updates, &expected)?);
     let updated = scatter(cx.ir, current, vectors, updates, combine)?;
     cx.assign_variable(target, updated)
+}
+
+/// Indices wrap around the first axis.
+fn into_wrapped_rows(cx: &mut Lowering, combine: Combine) -> Result<()> {
+    let (x, indices, rows) = (cx.input("x")?, cx.input_of_rank("i", 1)?, cx.input("v")?);
+    let (dims, count) = (cx.dims(x), cx.dims(indices)[0]);
+    let fits = !dims.is_empty() && cx.dims(rows)[..] == [&[count], &dims[1..]].concat();
+    ensure!(fits, "`v` must be {count} rows of {}, but is {}", cx.ir.shape(x), cx.ir.shape(rows));
+    let size = dims[0].max(1);
+    let vectors =
+        formula(cx.ir, [indices], |[i]| ((i.cast(DType::I64) % size + size) % size).reshape(&[count, 1]))?;
+    let updated = scatter(cx.ir, x, vectors, rows, combine)?;
+    cx.output(updated)
 }
 
 fn sparse_to_dense(cx: &mut Lowering) -> Result<()> {

@@ -1,10 +1,11 @@
 //! Reducing entries into a given number of segments or bins.
 
 use tk_error::{Result, ensure};
-use tk_hlo::{Builder, Reduction, Value};
+use tk_hlo::{Builder, Piece, Reduction, Value};
 use tk_tensor::{DType, Dims, bf16, f16};
 
 use super::indices::{check_each, widened};
+use crate::formula::formula;
 use crate::{Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
@@ -16,6 +17,7 @@ pub(super) fn register(ops: &mut Registry) {
     }
     ops.add("Bincount", bincount);
     ops.add("DenseBincount", dense_bincount);
+    ops.add("HistogramFixedWidth", histogram);
 }
 
 /// A negative id drops its entry.
@@ -87,6 +89,31 @@ fn dense_bincount(cx: &mut Lowering) -> Result<()> {
     } else {
         count_into(cx.ir, &bins, vectors, weights)?
     };
+    cx.output(counts)
+}
+
+/// Values outside the range count in the nearest bin.
+fn histogram(cx: &mut Lowering) -> Result<()> {
+    let (values, range) = (cx.input("values")?, cx.input("value_range")?);
+    ensure!(cx.dims(range)[..] == [2], "`value_range` must have 2 entries, but is {}", cx.ir.shape(range));
+    cx.input_of_rank("nbins", 0)?;
+    let (bins, dtype) = (cx.constant_size("nbins")?, cx.attr("dtype")?);
+    ensure!(bins > 0, "`nbins` must be positive, but is 0");
+    let (low, high) = (cx.ir.index_axis(range, 0, 0)?, cx.ir.index_axis(range, 0, 1)?);
+    let (ascends, is_number) = (cx.ir.lt(low, high)?, cx.ir.eq(values, values)?);
+    cx.ir.check(
+        ascends,
+        ["`value_range` must ascend, but is ".into(), Piece::Summary { operand: 0, limit: 2 }],
+        &[range],
+    )?;
+    check_each(cx.ir, is_number, values, ["value", "values"], "belongs in no bin")?;
+    let places = formula(cx.ir, [values, low, high], |[x, low, high]| {
+        let width = (high.cast(DType::F64) - low.cast(DType::F64)) / bins;
+        ((x.max(low) - low).cast(DType::F64) / width).min(bins - 1).cast(DType::I32)
+    })?;
+    let (vectors, ones) =
+        (cx.ir.expand_dims(places, cx.rank(values))?, cx.ir.full(dtype, &cx.dims(values), 1.0)?);
+    let counts = count_into(cx.ir, &[bins], vectors, ones)?;
     cx.output(counts)
 }
 

@@ -95,7 +95,7 @@ impl Run {
 
     /// One index, which counts from the end if it is negative.
     fn single(ir: &mut Builder, index: Offset, axis: usize, size: usize) -> Result<Self> {
-        let complaint = format!(" is outside [-{size}, {size}) in axis {axis}");
+        let complaint = format!(" is outside [{}, {size}) in axis {axis}", -(size as i64));
         let start = match index {
             Offset::Known(index) => {
                 ensure!((-(size as i64)..size as i64).contains(&index), "index {index}{complaint}");
