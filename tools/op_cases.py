@@ -63,7 +63,9 @@ def tensor(tokens: deque[str]) -> np.ndarray:
     array = np.array(values := literal(tokens))
     if declared is not None and declared.is_quantized:
         return array.astype(declared.as_numpy_dtype)
-    implied = {"b": tf.bool, "U": tf.string, "i": tf.int32}.get(array.dtype.kind, tf.float32 if array.size else tf.int32)
+    implied = {"b": tf.bool, "U": tf.string, "i": tf.int32}.get(
+        array.dtype.kind, tf.float32 if array.size else tf.int32
+    )
     return np.array(values, (implied if declared is None else declared).as_numpy_dtype)
 
 
@@ -128,7 +130,9 @@ class Case:
             inputs += [name for name, _ in made]
             types = [dtype.name for _, dtype in made]
             names = ["dtype", "T"] if arg.type == tf.resource.as_datatype_enum else [arg.type_attr]
-            implied = {arg.number_attr: len(made), arg.type_list_attr: types} | dict.fromkeys(names if types else [], (types or [""])[0])
+            implied = {arg.number_attr: len(made), arg.type_list_attr: types} | dict.fromkeys(
+                names if types else [], (types or [""])[0]
+            )
             attrs = {name: value for name, value in implied.items() if name in kinds} | attrs
         node = self.add(definition.name, inputs)
         for name, value in attrs.items():

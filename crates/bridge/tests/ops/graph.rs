@@ -3,6 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
+use tk_cpu::CpuBackend;
+use tk_device::{Backend, Interpreter};
 use tk_error::{Result, ensure, invalid};
 use tk_graph::{
     ArgDef, ArgType, Attr, AttrDef, AttrKind, Attrs, Body, DataType, FuncRef, Graph, Library, MetaGraph,
@@ -24,6 +26,13 @@ pub enum Inputs {
     Constant,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Device {
+    Interpreter,
+    Cpu,
+    PortableCpu,
+}
+
 pub struct CaseGraph {
     inputs: Inputs,
     nodes: Vec<Node>,
@@ -42,9 +51,14 @@ pub fn build(call: &Call, inputs: Inputs) -> Result<CaseGraph> {
 }
 
 impl CaseGraph {
-    pub fn session(&self) -> Result<Session> {
+    pub fn session(&self, device: Device) -> Result<Session> {
         let graph = Graph { body: Body::new(self.nodes.clone())?, library: FUNCTIONS.clone() };
-        Ok(Session::new(Arc::new(graph), SessionOptions::default()))
+        let backend: Arc<dyn Backend> = match device {
+            Device::Interpreter => Arc::new(Interpreter),
+            Device::Cpu => Arc::new(CpuBackend::new(Some(1))),
+            Device::PortableCpu => Arc::new(CpuBackend::portable(Some(1))),
+        };
+        Ok(Session::new(Arc::new(graph), SessionOptions { backend, ..SessionOptions::default() }))
     }
 
     /// The op's outputs, then the variables' values. The session may be that of a case with other fed values.

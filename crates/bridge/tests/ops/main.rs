@@ -6,11 +6,11 @@ mod steering;
 
 use std::iter::zip;
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use tk_error::{ErrorKind, Result};
 use tk_tensor::{DType, Shape, Tensor};
 
-use graph::Inputs;
+use graph::{Device, Inputs};
 use notation::{Case, Outcome};
 
 macro_rules! tables {
@@ -61,9 +61,10 @@ fn failure(line: &str) -> Option<String> {
         Ok(case) => case,
         Err(error) => return Some(format!("is malformed: {error}")),
     };
-    [Inputs::Fed, Inputs::Constant].into_iter().find_map(|inputs| {
+    let devices = [Device::Interpreter, Device::Cpu, Device::PortableCpu];
+    iproduct!(devices, [Inputs::Fed, Inputs::Constant]).find_map(|(device, inputs)| {
         let actual = match graph::build(&case.call, inputs) {
-            Ok(graph) => graph.session().and_then(|session| graph.run(&session)),
+            Ok(graph) => graph.session(device).and_then(|session| graph.run(&session)),
             Err(error) => return Some(format!("is malformed: {error}")),
         };
         let agrees = match (&case.outcome, &actual) {
@@ -76,7 +77,7 @@ fn failure(line: &str) -> Option<String> {
             }
             _ => false,
         };
-        (!agrees).then(|| format!("with {inputs:?} inputs gave {actual:?}"))
+        (!agrees).then(|| format!("on {device:?}, with {inputs:?} inputs, gave {actual:?}"))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Values that only say where to look cause no new code.
 
-use crate::graph::{Inputs, build};
+use crate::graph::{Device, Inputs, build};
 use crate::notation::Case;
 
 /// How often a graph is lowered again when the `$` in its inputs goes from 0 to 1 and 2.
@@ -9,7 +9,7 @@ fn relowerings(template: &str) -> usize {
         let line = format!("{} ->", template.replace('$', number));
         build(&Case::parse(&line).unwrap().call, Inputs::Fed).unwrap()
     };
-    let session = graph("0").session().unwrap();
+    let session = graph("0").session(Device::Interpreter).unwrap();
     let [first, _, last] = ["0", "1", "2"].map(|number| {
         graph(number).run(&session).unwrap();
         session.statistics().lowerings
