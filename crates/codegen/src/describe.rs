@@ -19,7 +19,7 @@ impl fmt::Display for Action {
                     it.stages.iter().map(|stage| &stage.step.action).format(" | ")
                 );
             }
-            Action::Op { op, .. } => return f.write_str(&name(op)),
+            Action::Op { op, .. } => return f.write_str(op.name()),
             Action::Copy { from, .. } => return write!(f, "copy {}", from.shape),
             Action::While { .. } => return f.write_str("while"),
             Action::Case { .. } => return f.write_str("case"),
@@ -46,11 +46,11 @@ impl fmt::Display for Strided {
     }
 }
 
-fn operations(kernel: &LoopKernel) -> impl Iterator<Item = String> {
+fn operations(kernel: &LoopKernel) -> impl Iterator<Item = &'static str> {
     kernel
         .body
         .iter()
-        .filter_map(|node| if let Expr::Apply(op, _) = &node.expr { Some(name(op)) } else { None })
+        .filter_map(|node| if let Expr::Apply(op, _) = &node.expr { Some(op.name()) } else { None })
 }
 
 impl Action {
@@ -119,17 +119,6 @@ impl Action {
             }
             Action::Copy { from, .. } => 2 * from.shape.byte_size(),
             Action::While { .. } | Action::Case { .. } => 0,
-        }
-    }
-}
-
-fn name(op: &Op) -> String {
-    match op {
-        Op::Unary(op) => op.name().to_owned(),
-        Op::Binary(op) => op.name().to_owned(),
-        Op::Compare(op) => op.name().to_owned(),
-        _ => {
-            format!("{op:?}").chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase()
         }
     }
 }

@@ -9,11 +9,13 @@
 //! | Let results, loop state and updated variables share memory | `placement` |
 //! | Run chains of row-wise kernels a band of rows at a time | `bands` |
 //! | Do the same for chains of products, with windows that slide | `pipelines` |
+//! | Check that every access stays inside its buffer | `bounds` |
 //! | Give every temporary an offset in one arena | `arena` |
 #![forbid(unsafe_code)]
 
 mod arena;
 mod bands;
+mod bounds;
 mod buffers;
 mod describe;
 mod fusion;
@@ -25,10 +27,12 @@ mod placement;
 mod schedule;
 mod tasks;
 mod view;
+mod walk;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
 pub use schedule::*;
+pub use walk::{Walk, part, parts};
 
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution};
@@ -77,6 +81,7 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
         Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;
     let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
     pipelines::form_pipelines(&mut steps, &mut buffers, target);
+    bounds::verify(&steps, &buffers)?;
     let (locations, arena_bytes) = arena::plan(&steps, &buffers);
     Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes })
 }

@@ -15,6 +15,8 @@ use crate::{
 
 /// A smaller array stays in cache without help.
 const MIN_LINK_BYTES: usize = 96 << 10;
+/// Bounds the search for the best cuts.
+const MAX_CHAIN: usize = 16;
 /// A product reads all its weights for each band, which fewer rows than this do not pay for.
 const MIN_PRODUCT_ROWS: usize = 48;
 /// Neighbouring tasks both compute the rows that their windows share: at most one in so many.
@@ -73,7 +75,7 @@ impl Former<'_> {
                 steps.push(step);
                 continue;
             };
-            let reach = self.link(&chain, &step.action, output, units);
+            let reach = self.link(&chain, &step.action, output, units).filter(|_| chain.len() < MAX_CHAIN);
             if reach.is_none() {
                 self.close(std::mem::take(&mut chain), steps);
             }

@@ -1,14 +1,12 @@
 //! What a back end is given to compile.
 
-use std::iter::zip;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tk_hlo::{Convolution, Op};
 use tk_tensor::{DType, Dims, Shape};
 
-use crate::view::{Strides, merge_axes};
-use crate::{Array, Buffer, Location, LoopKernel};
+use crate::{Array, Buffer, Location, LoopKernel, Walk};
 
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -103,19 +101,6 @@ pub struct Advance {
     pub computed: Range<usize>,
 }
 
-/// One of `parts` ranges that cover `0..len`, and whose lengths differ by at most one.
-pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
-    let (size, longer) = (len / parts, len % parts);
-    let start = |index: usize| index * size + index.min(longer);
-    start(index)..start(index + 1)
-}
-
-/// All the parts of a range.
-pub fn parts(range: Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let (start, len) = (range.start, range.len());
-    (0..count).map(move |index| part(len, count, index)).map(move |part| start + part.start..start + part.end)
-}
-
 /// An `f32` product of `[batch, m, k]` and `[batch, k, n]`.
 #[derive(Clone, Debug)]
 pub struct MatMul {
@@ -150,69 +135,6 @@ pub struct Strided {
 impl Strided {
     pub fn dims(&self) -> Dims {
         self.axes.iter().map(Walk::len).collect()
-    }
-}
-
-/// The way along one axis, or several: nested loops, outermost first, with strides in elements.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Walk {
-    extents: Dims,
-    strides: Strides,
-}
-
-impl Walk {
-    pub fn new(extents: &[usize], strides: &[isize]) -> Self {
-        let (extents, strides) = merge_axes(extents, strides);
-        Self { extents, strides }
-    }
-
-    pub fn linear(len: usize, stride: isize) -> Self {
-        Self::new(&[len], &[stride])
-    }
-
-    /// Walks each of `parts` within the one before it.
-    pub fn nested<'a>(parts: impl IntoIterator<Item = &'a Walk>) -> Self {
-        let (extents, strides): (Dims, Strides) =
-            parts.into_iter().flat_map(|part| zip(part.extents.clone(), part.strides.clone())).unzip();
-        Self::new(&extents, &strides)
-    }
-
-    #[expect(clippy::len_without_is_empty, reason = "steps never walk an empty axis")]
-    pub fn len(&self) -> usize {
-        self.extents.iter().product()
-    }
-
-    /// The distance between neighbours, if it is the same everywhere. A single element counts as contiguous.
-    pub fn stride(&self) -> Option<isize> {
-        match self.strides[..] {
-            [] => Some(1),
-            [stride] => Some(stride),
-            _ => None,
-        }
-    }
-
-    pub fn offset(&self, mut index: usize) -> isize {
-        let mut offset = 0;
-        for (&extent, &stride) in zip(&self.extents, &self.strides).skip(1).rev() {
-            offset += (index % extent) as isize * stride;
-            index /= extent;
-        }
-        offset + index as isize * self.strides.first().unwrap_or(&0)
-    }
-
-    /// The offsets of the elements from `start` on.
-    pub fn offsets(&self, start: usize) -> impl Iterator<Item = isize> {
-        let (run, stride) = (*self.extents.last().unwrap_or(&1), *self.strides.last().unwrap_or(&0));
-        let (mut offset, mut left) = (0, 0);
-        (start..self.len()).map(move |index| {
-            if left == 0 {
-                (offset, left) =
-                    (self.offset(index) - stride, run - if index == start { start % run } else { 0 });
-            }
-            left -= 1;
-            offset += stride;
-            offset
-        })
     }
 }
 
@@ -260,18 +182,5 @@ impl Action {
             .into_iter()
             .chain(kernels.iter().flat_map(|k| k.accesses().map(|x| x.buffer)))
             .for_each(visit);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_walk_can_start_in_the_middle_of_a_run() {
-        let walk = Walk::new(&[2, 1, 3], &[10, 7, -1]);
-        assert_eq!(walk.offsets(1).collect::<Vec<_>>(), [-1, -2, 10, 9, 8]);
-        assert_eq!(walk.stride(), None);
-        assert_eq!(Walk::new(&[2, 3], &[6, 2]).stride(), Some(2));
     }
 }

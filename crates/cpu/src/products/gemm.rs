@@ -80,8 +80,8 @@ impl Gemm {
             isa,
             batching,
             batch: matrices.batch.clone(),
-            depth: matrices.rows.offsets(0).collect(),
-            columns: matrices.columns.offsets(0).collect(),
+            depth: matrices.rows.table()?,
+            columns: matrices.columns.table()?,
             width,
             padded_width: width.next_multiple_of(panel_width(isa)),
         };
@@ -107,7 +107,7 @@ impl Gemm {
         }
         Ok(Self {
             lhs: compiler.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
-            lhs_depth: lhs.columns.offsets(0).collect(),
+            lhs_depth: lhs.columns.table()?,
             lhs_batch: lhs.batch,
             lhs_rows: lhs.rows,
             rhs,

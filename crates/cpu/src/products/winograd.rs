@@ -116,8 +116,7 @@ impl Winograd {
         let (isa, input, output_dims) = (compiler.isa(), conv.input.dims(), conv.output.shape.dims());
         let (channels, features, width) = (input[3], output.columns, panel_width(isa));
         let walks = vec![Walk::nested(&conv.filter.axes[..3]), conv.filter.axes[3].clone()];
-        let filter =
-            Filter { isa, rows: walks[0].offsets(0).collect(), columns: walks[1].offsets(0).collect() };
+        let filter = Filter { isa, rows: walks[0].table()?, columns: walks[1].table()? };
         let (panels, pool) = (features.div_ceil(width), compiler.pool());
         let stride = point_stride(panels * width * channels);
         let layout = Layout { algorithm: "winograd", walks, sizes: [width, 0] };

@@ -10,6 +10,20 @@ use crate::{Algorithm, BinaryOp, Comparison, Convolution, MatrixOp, Op, Scan, Un
 /// Each row's form serves as the pattern when printing and as the expression when parsing.
 macro_rules! syntax {
     ($($name:literal $($plain:ident)* $(, $key:ident)* => ($($form:tt)*);)*) => {
+        impl Op {
+            /// The op's name in the text form.
+            #[allow(unused_variables, reason = "the patterns are those that printing uses")]
+            pub fn name(&self) -> &'static str {
+                match self {
+                    Op::Parameter { .. } => "parameter",
+                    Op::Unary(op) => op.name(),
+                    Op::Binary(op) => op.name(),
+                    Op::Compare(op) => op.name(),
+                    $($($form)* => $name,)*
+                }
+            }
+        }
+
         pub(super) fn print_op(out: &mut Printer, op: &Op, operands: &str) {
             match op {
                 Op::Parameter { .. } => unreachable!("parameters are printed with their computation"),
