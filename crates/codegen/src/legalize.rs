@@ -8,6 +8,7 @@ use tk_hlo::{Builder, Computation, Convolution, Op, Padding, Reduction, Value, W
 use tk_tensor::{DType, Dims, Shape, Tensor};
 
 use crate::Target;
+use crate::precompute::behind_views;
 
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
 const LONGEST_REDUCTION: usize = 1 << 14;
@@ -100,6 +101,27 @@ fn rewrite(
             let padded = ir.pad(operands[0], identity, take_padding(&mut windows))?;
             ir.reduce_window(reduction, padded, windows)
         }
+        Op::Dot if dtype == DType::F32 && is_matrix_vector(ir, operands[1], result) => {
+            dot_as_reduction(ir, operands[0], operands[1])
+        }
+        Op::Conv(conv) if conv.groups > 1 && is_depth_multiplier(ir, &conv, operands[1]) => {
+            // Repeating each input channel makes it a plain depthwise convolution.
+            let (mut dims, features) = (ir.dims(operands[0]), result.dims()[result.rank() - 1]);
+            let repeated = ir.broadcast(
+                operands[0],
+                &[&dims[..], &[features / conv.groups]].concat(),
+                &(0..dims.len()).collect::<Dims>(),
+            )?;
+            dims[result.rank() - 1] = features;
+            let input = ir.reshape(repeated, &dims)?;
+            rewrite(
+                ir,
+                Op::Conv(Convolution { groups: features, ..conv }),
+                &[input, operands[1]],
+                result,
+                target,
+            )
+        }
         Op::Conv(conv) if let Some(axis) = conv.windows.iter().position(has_phases) => {
             conv_by_phase(ir, &conv, axis, [operands[0], operands[1]], result, target)
         }
@@ -114,6 +136,30 @@ fn rewrite(
         }
         _ => ir.push(op, operands),
     }
+}
+
+/// A product kernel would fill one lane of each vector, or spend longer packing its right operand than using it.
+fn is_matrix_vector(ir: &Builder, rhs: Value, result: &Shape) -> bool {
+    match result.dims() {
+        [.., _, 1] => true,
+        [.., 1, _] => {
+            matches!(ir.definition(behind_views(ir, rhs)).op, Op::Parameter { .. })
+                || result.len() > result.dims()[result.rank() - 1]
+        }
+        _ => false,
+    }
+}
+
+fn dot_as_reduction(ir: &mut Builder, lhs: Value, rhs: Value) -> Result<Value> {
+    let rank = ir.rank(lhs);
+    let (lhs, rhs) = (ir.expand_dims(lhs, rank)?, ir.expand_dims(rhs, rank - 2)?);
+    let products = ir.mul(lhs, rhs)?;
+    reduce_in_stages(ir, Reduction::Sum, products, &[rank - 1])
+}
+
+/// Whether each input channel has a few filters of its own.
+fn is_depth_multiplier(ir: &Builder, conv: &Convolution, filter: Value) -> bool {
+    matches!(ir.shape(filter).dims(), [.., 1, features] if (2..8).contains(&(features / conv.groups)))
 }
 
 /// Whether each position of the window meets only every so many of its taps: a transposed convolution.

@@ -4,6 +4,7 @@
 //! | Stage | Module |
 //! |---|---|
 //! | Rewrite ops into the forms that kernels take | `legalize` |
+//! | Compute once what depends only on weights | `precompute` |
 //! | Choose the values that are stored; all others are recomputed where they are used | `fusion` |
 //! | Make the steps that compute each stored value | `tasks`, `kernel_builder`, `view` |
 //! | Let results, loop state and updated variables share memory | `placement` |
@@ -24,6 +25,7 @@ mod kernel_builder;
 mod legalize;
 mod pipelines;
 mod placement;
+mod precompute;
 mod schedule;
 mod tasks;
 mod view;
@@ -31,8 +33,11 @@ mod walk;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
+pub use precompute::Precomputed;
 pub use schedule::*;
 pub use walk::{Walk, part, parts};
+
+use std::sync::Arc;
 
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution};
@@ -54,6 +59,9 @@ pub trait Target {
 
     fn threads(&self) -> usize;
 
+    /// Runs a recipe. While its answer is held, an equal recipe should get the same one.
+    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>>;
+
     /// Whether the kernel for this convolution can compute any range of output rows on its own.
     fn convolves_by_rows(&self, conv: &Conv) -> bool;
 
@@ -63,7 +71,9 @@ pub trait Target {
 
 /// Schedules a computation whose last results are the new values of the parameters in `updated`.
 pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Target) -> Result<Schedule> {
-    let computation = legalize::legalize(computation, target)?;
+    let mut precomputed = Vec::new();
+    let computation =
+        precompute::precompute(legalize::legalize(computation, target)?, target, &mut precomputed)?;
     let parameters = computation.shapes(computation.parameters());
     let outputs = computation.shapes(&computation.results()[..computation.results().len() - updated.len()]);
 
@@ -83,5 +93,5 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
     pipelines::form_pipelines(&mut steps, &mut buffers, target);
     bounds::verify(&steps, &buffers)?;
     let (locations, arena_bytes) = arena::plan(&steps, &buffers);
-    Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes })
+    Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes, precomputed })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tk_hlo::{Convolution, Op};
 use tk_tensor::{DType, Dims, Shape};
 
-use crate::{Array, Buffer, Location, LoopKernel, Walk};
+use crate::{Array, Buffer, Location, LoopKernel, Precomputed, Walk};
 
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -16,6 +16,8 @@ pub struct Schedule {
     pub arena_bytes: usize,
     /// What each thread needs for [`Location::Scratch`].
     pub scratch_bytes: usize,
+    /// What [`Target::precompute`](crate::Target::precompute) gave, for the executable to hold.
+    pub precomputed: Vec<Arc<Precomputed>>,
 }
 
 impl Schedule {

@@ -1,7 +1,10 @@
 //! What programs are scheduled as. That the steps compute the right values is tested in the back ends.
 
-use tensorkiln_codegen::{Action, Conv, Schedule, Step, Target, schedule};
-use tk_hlo::{Convolution, text};
+use std::sync::Arc;
+
+use tensorkiln_codegen::{Action, Conv, Precomputed, Schedule, Step, Target, schedule};
+use tk_error::Result;
+use tk_hlo::{Computation, Convolution, Isolated, interpret, text};
 use tk_tensor::Shape;
 
 struct TwoCores;
@@ -21,6 +24,10 @@ impl Target for TwoCores {
 
     fn threads(&self) -> usize {
         2
+    }
+
+    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>> {
+        Ok(Arc::new(Precomputed { value: interpret(&recipe, &[], &Isolated)?.remove(0), recipe }))
     }
 
     fn convolves_by_rows(&self, _: &Conv) -> bool {
@@ -91,6 +98,23 @@ fn a_wide_layer_between_two_products_is_never_stored_whole() {
         u = constant f32[16, 256] 1.0; v = constant f32[256, 16] 2.0; h = dot x u; y = dot h v; return y }";
     let pipeline = "pipeline of matmul [512, 16] [16, 256] | matmul [512, 256] [256, 16]";
     assert_eq!(check(program, &[], &[pipeline]).arena_bytes, 0);
+}
+
+#[test]
+fn weights_are_cast_once_but_a_broadcast_is_not_expanded() {
+    let program = "fn(x: f32[5, 7]) {
+        half = constant f16[7, 9] 1.0; w = convert half f32; p = dot x w
+        row = constant f32[9] 2.0; rows = broadcast row [5, 9] axes=[1]; e = neg rows; y = add p e; return y }";
+    assert_eq!(check(program, &[], &["matmul [5, 7] [7, 9] then neg add"]).precomputed.len(), 1);
+}
+
+#[test]
+fn a_matrix_times_a_vector_is_a_reduction() {
+    check(
+        "fn(x: f32[5, 70], v: f32[70, 1]) { y = dot x v; return y }",
+        &[],
+        &["loop [5, 70] mul reduce-sum"],
+    );
 }
 
 #[test]

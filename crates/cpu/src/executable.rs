@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tk_codegen::Schedule;
+use tk_codegen::{Precomputed, Schedule};
 use tk_device::Executable;
 use tk_error::{Result, internal};
 use tk_hlo::Environment;
@@ -28,6 +28,8 @@ pub(crate) struct CpuExecutable {
     updated: Vec<usize>,
     /// The kernels hold their addresses.
     _constants: Vec<Tensor>,
+    /// Held so that the model's other executables find them.
+    _precomputed: Vec<Arc<Precomputed>>,
     pool: Arc<Pool>,
     arena_bytes: usize,
     scratch_stride: usize,
@@ -65,6 +67,7 @@ impl CpuExecutable {
             arena_bytes: schedule.arena_bytes,
             scratch_stride: compiler.scratch_bytes.next_multiple_of(SCRATCH_ALIGNMENT),
             _constants: compiler.constants,
+            _precomputed: schedule.precomputed.clone(),
             arenas: backend.arenas.clone(),
         })
     }

@@ -23,13 +23,15 @@ mod products;
 mod profile;
 mod weak_cache;
 
+use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use tk_codegen::{Conv, Target};
+use rustc_hash::FxBuildHasher;
+use tk_codegen::{Conv, Precomputed, Target};
 use tk_device::{Backend, Executable, Interpreter, Program};
 use tk_error::Result;
-use tk_hlo::{Computation, Convolution};
+use tk_hlo::{Computation, Convolution, Isolated};
 use tk_kernels::Isa;
 use tk_tensor::{DType, Shape};
 
@@ -38,6 +40,7 @@ pub use limits::Limits;
 use pool::Pool;
 use products::Algorithm;
 pub use profile::PROFILE_TARGET;
+use weak_cache::WeakCache;
 
 #[derive(Clone)]
 pub struct CpuBackend {
@@ -98,6 +101,18 @@ impl Target for CpuBackend {
 
     fn threads(&self) -> usize {
         self.pool.threads()
+    }
+
+    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>> {
+        // By hash, since a key that held the recipe would keep a dropped model's weights alive.
+        static KNOWN: WeakCache<u64, Precomputed> = WeakCache::new();
+        let compute = || {
+            let executable =
+                CpuExecutable::new(self, &tk_codegen::schedule(&recipe, &[], self)?, Vec::new())?;
+            Ok(Precomputed { value: executable.run(&mut [], &Isolated)?.remove(0), recipe: recipe.clone() })
+        };
+        let known = KNOWN.get_or_make(FxBuildHasher.hash_one(&recipe), |_| compute())?;
+        if known.recipe == recipe { Ok(known) } else { compute().map(Arc::new) }
     }
 
     fn convolves_by_rows(&self, conv: &Conv) -> bool {
