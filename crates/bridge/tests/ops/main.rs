@@ -30,6 +30,7 @@ tables! {
     diagonal,
     fill,
     gather,
+    identity,
     image,
     join,
     logic,

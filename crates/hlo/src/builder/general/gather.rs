@@ -98,7 +98,8 @@ impl Builder {
         points.retain(|axis| !numbers.index_batch.contains(axis));
         let order = [&numbers.index_batch[..], &points].concat();
         let vectors = self.index_vectors(indices, numbers, &order)?;
-        let vectors = self.block_elements(vectors, numbers, &moving, &dims, sizes)?;
+        let clamp = |ir: &mut Builder, start, axis: usize| ir.clamp(start, 0, dims[axis] - sizes[axis]);
+        let vectors = self.block_elements(vectors, numbers, &moving, sizes, clamp)?;
         let batch = numbers.operand_batch.len();
         let blocks = self.gather(x, vectors, batch + before.len(), batch)?;
 
@@ -125,13 +126,14 @@ impl Builder {
     }
 
     /// From the blocks' starts `[points.., k]`, the index along `axes` of each element: `[points.., block.., axes]`.
-    fn block_elements(
+    /// `confine` deals with the starts along an axis at which a block would not fit.
+    pub(super) fn block_elements(
         &mut self,
         starts: Value,
         numbers: &IndexDimensions,
         axes: &[usize],
-        dims: &[usize],
         sizes: &[usize],
+        confine: impl Fn(&mut Builder, Value, usize) -> Result<Value>,
     ) -> Result<Value> {
         let rank = self.rank(starts) - 1;
         let spread = [&self.dims(starts)[..rank], &pick(sizes, axes)].concat();
@@ -140,17 +142,25 @@ impl Builder {
             return self.zeros(DType::I32, &result);
         }
         if numbers.index_map[..] == *axes && axes.iter().all(|&axis| sizes[axis] == 1) {
+            // The IR's own ops confine single elements in the same way.
             return self.reshape(starts, &result);
         }
         let starts = self.wide_indices(starts)?;
         let mut entries = Vec::new();
         for (place, &axis) in axes.iter().enumerate() {
-            let entry = numbers.index_map.iter().take_while(|&&mapped| mapped != axis).count();
-            let start = self.index_axis(starts, rank, entry)?;
-            let start = self.clamp(start, 0, dims[axis] - sizes[axis])?;
-            let start = self.broadcast(start, &spread, &(0..rank).collect::<Dims>())?;
-            let offset = self.iota(DType::I64, &spread, rank + place)?;
-            entries.push(self.add(start, offset)?);
+            let place_in = |list: &[usize]| list.iter().position(|&listed| listed == axis);
+            let counted = place_in(&numbers.operand_batch).map_or(rank + place, |batch| {
+                let index_axis = numbers.index_batch[batch];
+                index_axis - usize::from(index_axis > numbers.index_vector_axis)
+            });
+            let mut index = self.iota(DType::I64, &spread, counted)?;
+            if let Some(entry) = place_in(&numbers.index_map) {
+                let start = self.index_axis(starts, rank, entry)?;
+                let start = confine(self, start, axis)?;
+                let start = self.broadcast(start, &spread, &(0..rank).collect::<Dims>())?;
+                index = self.add(start, index)?;
+            }
+            entries.push(index);
         }
         self.stack(&entries, spread.len())
     }

@@ -2,7 +2,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{DType, Dims, Shape};
+use tk_tensor::{Dims, Shape};
 
 use super::gather::Label;
 use super::{IndexDimensions, pick};
@@ -49,7 +49,11 @@ impl Builder {
         let order = [&indexed[..], &whole].concat();
         let points = numbers.point_axes(index_dims.len());
         let starts = self.index_vectors(indices, numbers, &points)?;
-        let targets = self.scatter_targets(starts, numbers, &indexed, &dims, &sizes)?;
+        let targets = self.block_elements(starts, numbers, &indexed, &sizes, |ir, start, axis| {
+            let clamped = ir.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
+            let fits = ir.eq(start, clamped)?;
+            ir.select(fits, start, i64::MIN)
+        })?;
         let wanted =
             points.iter().copied().map(Label::Point).chain(order.iter().copied().map(Label::Operand));
         let (wanted, spread) =
@@ -62,45 +66,6 @@ impl Builder {
         let operands: Vec<_> = operands.iter().map(|&x| self.transpose(x, &order)).try_collect()?;
         let results = self.scatter_with(&operands, targets, &blocks, combine)?;
         results.into_iter().map(|x| self.arrange(x, &order, &(0..dims.len()).collect_vec())).collect()
-    }
-
-    /// From the blocks' starts `[points.., k]`, the index along `axes` of each element: `[points.., block.., axes]`.
-    fn scatter_targets(
-        &mut self,
-        starts: Value,
-        numbers: &IndexDimensions,
-        axes: &[usize],
-        dims: &[usize],
-        sizes: &[usize],
-    ) -> Result<Value> {
-        let rank = self.rank(starts) - 1;
-        let spread = [&self.dims(starts)[..rank], &pick(sizes, axes)].concat();
-        if numbers.index_map[..] == *axes && axes.iter().all(|&axis| sizes[axis] == 1) {
-            return self.reshape(starts, &[&spread[..], &[axes.len()]].concat());
-        }
-        let starts = self.wide_indices(starts)?;
-        let mut entries = Vec::new();
-        for (place, &axis) in axes.iter().enumerate() {
-            let offset = self.iota(DType::I64, &spread, rank + place)?;
-            let place_in = |list: &[usize]| list.iter().position(|&listed| listed == axis);
-            entries.push(if let Some(entry) = place_in(&numbers.index_map) {
-                let start = self.index_axis(starts, rank, entry)?;
-                let start = self.broadcast(start, &spread, &(0..rank).collect::<Dims>())?;
-                let clamped = self.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
-                let (fits, target) = (self.eq(start, clamped)?, self.add(start, offset)?);
-                self.select(fits, target, -1)?
-            } else if let Some(batch) = place_in(&numbers.operand_batch) {
-                let index_axis = numbers.index_batch[batch];
-                self.iota(
-                    DType::I64,
-                    &spread,
-                    index_axis - usize::from(index_axis > numbers.index_vector_axis),
-                )?
-            } else {
-                offset
-            });
-        }
-        self.stack(&entries, spread.len())
     }
 
     /// [`Op::Scatter`] on several arrays at once, with any computation from their old elements and the updates.
