@@ -1,0 +1,172 @@
+"""Writes the fixtures: for each case a module exported by JAX, and its arguments and results as IR constants.
+
+Run it with a Python that has JAX: `python generate.py [CASE...]`.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special as special
+import numpy as np
+from jax import export, lax
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+Function = Callable[..., Any]
+CASES: dict[str, tuple[Function, tuple[Any, ...], dict[str, Any]]] = {}
+rng = np.random.default_rng(0)
+
+
+def normal(*dims: int) -> Any:
+    return rng.normal(size=dims).round(2).astype(np.float32)
+
+
+def case(*arguments: Any, **options: Any) -> Callable[[Function], None]:
+    def register(function: Function) -> None:
+        CASES[function.__name__] = (function, arguments, options)
+
+    return register
+
+
+EDGES = np.array([0.0, -0.0, 0.5, -2.5, 1.5, 0.49999997, np.inf, -np.inf, np.nan], np.float32)
+
+
+@case(EDGES, np.float32([0.1, 0.45, 0.8]))
+def floats(x: Any, unit: Any) -> Any:
+    exact = [lax.round(x), jnp.rint(x), jnp.floor(x), jnp.ceil(x), jnp.sign(x), jnp.isfinite(x), abs(x), -x]
+    pairs = [jnp.fmod(x, 2), jnp.minimum(x, 1), lax.clamp(np.float32(-1), x, np.float32(1)), jnp.nextafter(x + 1, 1)]
+    functions = [jnp.exp, jnp.expm1, jnp.log, jnp.log1p, jnp.sin, jnp.cos, jnp.tan, jnp.tanh, jnp.cbrt, lax.rsqrt]
+    functions += [lax.logistic, jnp.sqrt, jnp.arcsin, jnp.arccos, jnp.arctan, jnp.sinh, jnp.arcsinh, jnp.arctanh]
+    functions += [special.erf, lambda y: y**y, lambda y: jnp.arctan2(y, -1), lambda y: lax.reduce_precision(y, 5, 3)]
+    narrow = [(unit.astype(dtype) * 3).astype(np.float64) for dtype in (jnp.bfloat16, np.float16)]
+    return exact, pairs, [function(unit) for function in functions], narrow
+
+
+@case(np.int32([7, -7, -(2**31), 0]), np.int32([2, 33, -1, 0]), np.uint8([200, 3]), np.array([True, False]))
+def integers(x: Any, y: Any, byte: Any, flag: Any) -> Any:
+    shifts = [lax.shift_left(x, y), lax.shift_right_logical(x, y), lax.shift_right_arithmetic(x, y)]
+    bits = [x & y, x | y, x ^ y, ~x, lax.clz(x), lax.population_count(x), lax.bitcast_convert_type(x, np.uint8)]
+    masked = flag ^ np.array([True, True]), jnp.tile(flag, 6) & (np.arange(12) % 3 == 0)
+    small = [lax.shift_right_arithmetic(byte, byte // 2), byte + np.uint8(100), x * np.int32(-3), x - np.int64(-(2**40))]
+    return shifts, bits, masked, small, lax.div(x, y), lax.rem(x, y), x < y, jnp.any(flag), jnp.all(flag)
+
+
+@case(normal(2, 6), normal(2, 6))
+def complex_numbers(x: Any, y: Any) -> Any:
+    z = lax.complex(x, y)
+    transforms = [jnp.fft.fft2(z), jnp.fft.ifft(z), jnp.fft.rfft(x), jnp.fft.irfft(z)]
+    return transforms, z * (1 + 2j), z.conj() / z, abs(z), z.real, x.imag, jnp.exp(z), jnp.sqrt(z)
+
+
+@case(normal(3, 4, 2), np.int32([2, 0, 5]))
+def structure(x: Any, i: Any) -> Any:
+    views = [x.T, x[::-1, 1::2], x.reshape(4, 6), jnp.concatenate([x, x[:1]]), jnp.eye(3, dtype=np.int8)]
+    views += [lax.broadcast_in_dim(x[0], (2, 2, 4), (2, 0)), lax.pad(x[0], np.float32(9), [(1, -1, 1), (-1, 2, 0)])]
+    reads = [x[i], x[i % 3, i % 4], lax.dynamic_slice(x, (i[0], i[1], i[2]), (2, 2, 1))]
+    reads += [jnp.take_along_axis(x[:, :, 0], (i % 4)[:, None], 1), lax.optimization_barrier(x[0])]
+    writes = [x.at[i].set(1), x.at[:, i % 2].add(2), x.at[i, 0].max(0), x.at[i].apply(jnp.sin)]
+    return views, reads, writes, lax.dynamic_update_slice(x, x[:1] * 2, (i[0], i[1], i[1]))
+
+
+@case(normal(3, 6))
+def reductions(x: Any) -> Any:
+    plain = [x.sum(0), x.max(), x.prod(1), x.argmax(1), x.argmin(0), jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True)]
+    ordered = [jnp.sort(x), jnp.argsort(x, 0, descending=True), lax.top_k(x, 2), lax.approx_max_k(x, 2)]
+
+    def pooled(y: Any) -> Any:
+        return lax.reduce_window(y, -np.inf, lax.max, (2, 3), (1, 2), "SAME")
+
+    dilated = lax.reduce_window(x, 0.0, lax.add, (1, 2), (1, 1), [(0, 0), (1, 0)], (1, 2), (1, 3))
+    return plain, ordered, pooled(x), jax.grad(lambda y: pooled(y).sum())(x), dilated, jax.nn.softmax(x)
+
+
+@case(normal(2, 4, 4, 3), normal(4, 2, 2, 2), np.int8([[100, -100], [7, 90]]))
+def products(x: Any, w: Any, bytes_: Any) -> Any:
+    def grouped(x: Any, w: Any) -> Any:
+        return lax.conv_general_dilated(x, w, (2, 1), [(1, 0), (0, 1)], rhs_dilation=(1, 2), feature_group_count=2)
+
+    gradients = jax.grad(lambda x, w: (grouped(x, w) ** 2).sum(), (0, 1))(x, w)
+    wide = lax.dot(bytes_, bytes_, preferred_element_type=np.int32)
+    return grouped(x, w), gradients, jnp.einsum("bcij,bkcj->ikb", x, x), x[0, 0] @ x[1, 0, 0], wide
+
+
+@case(normal(4, 3), np.int32(1))
+def control_flow(x: Any, n: Any) -> Any:
+    scale = x[0]
+    scanned = lax.scan(lambda h, row: (jnp.tanh(h * scale + row), h.sum()), x[1], x)
+    nested = lax.fori_loop(0, n + 2, lambda i, y: lax.cond(i % 2 == 0, lambda: y + x, lambda: y * scale), x)
+    chosen = [lax.switch(n + k, [jnp.sin, lambda y: y * scale, jnp.abs], x) for k in (-1, 0, 7)]
+    return scanned, nested, chosen, lax.while_loop(lambda y: y.sum() < 50 * n, lambda y: abs(y) * 2, scale)
+
+
+@case(np.uint32([1, 2]))
+def random_numbers(seed: Any) -> Any:
+    key = jax.random.wrap_key_data(seed)
+    words = lax.rng_bit_generator(jnp.tile(seed, 2), (5,), np.uint32, lax.RandomAlgorithm.RNG_THREE_FRY)
+    return jax.random.normal(key, (5,), np.float32), jax.random.bits(key, (3,), np.uint32), words
+
+
+@case(normal(2, 3, 3), normal(2, 3, 2))
+def linear_algebra(a: Any, b: Any) -> Any:
+    positive = a @ a.mT + np.eye(3, dtype=np.float32)
+    values, vectors = jnp.linalg.eigh(positive)
+    u, s, vh = jnp.linalg.svd(lax.complex(b, a[..., :2]), full_matrices=False)
+    spectra = [values, abs(vectors), s, (u * s[:, None]) @ vh, jnp.linalg.svd(b, compute_uv=False)]
+    solved = [jnp.linalg.solve(a, b), jnp.linalg.det(a), lax.linalg.triangular_solve(positive, b.mT, transpose_a=True)]
+    bands = [a[:, 0].at[:, 0].set(0), positive[:, 1] + 4, a[:, 2].at[:, 2].set(0)]
+    factors = [jnp.linalg.cholesky(positive), jnp.linalg.qr(b), jnp.linalg.qr(b, "complete"), lax.linalg.lu(b)]
+    return spectra, solved, factors, lax.linalg.tridiagonal_solve(*bands, b)
+
+
+@case(normal(4, 6), normal(4), shapes=["b, 2 * w", "b"])
+def polymorphic(x: Any, y: Any) -> Any:
+    b, w = x.shape[0], x.shape[1] // 2
+    shaped = [x.reshape(b * 2, w), x * y[:, None], jnp.arange(b), x[1:, :w], jnp.pad(y, (b, 1)), x.mean(0)]
+    shaped += [x[jnp.arange(b) // 2], jnp.cumsum(x, 1), lax.top_k(x, w), jnp.sort(y), lax.top_k(x, 1)]
+    image = lax.conv(x[None, None], np.ones((1, 1, 2, 3), np.float32), (2, 2), "SAME")
+    looped = lax.scan(lambda h, row: (h + row, jnp.broadcast_to(h[0], (w,))), x[0], x)
+    chosen = lax.cond(y[0] > 0, lambda: jnp.ones((b, w), np.float32), lambda: x[:, w:])
+    words = lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), (b,), np.uint32, lax.RandomAlgorithm.RNG_PHILOX)
+    return shaped, image, looped, chosen, words, jnp.linalg.cholesky(x @ x.T), lax.approx_min_k(x, w)
+
+
+@case(normal(3, 3), platforms=["tpu", "cpu", "cuda"])
+def platforms(x: Any) -> Any:
+    return lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos), jnp.linalg.inv(x)
+
+
+@case(normal(4))
+def sharded(x: Any) -> Any:
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ["all"])
+    return lax.with_sharding_constraint(x * 2, jax.sharding.NamedSharding(mesh, jax.P("all"))) + 1
+
+
+def constants(arrays: list[Any]) -> str:
+    def element(x: Any) -> str:
+        return f"({x.real}, {x.imag})" if np.iscomplexobj(x) else str(x).lower()
+
+    lines = [
+        f"  c{i} = constant {x.dtype.name}{list(x.shape)} [{', '.join(map(element, x.flat))}]\n"
+        for i, x in enumerate(map(np.asarray, arrays))
+    ]
+    return f"fn() {{\n{''.join(lines)}  return {' '.join(f'c{i}' for i in range(len(arrays)))}\n}}\n"
+
+
+def main() -> None:
+    for name in sys.argv[1:] or CASES:
+        function, arguments, options = CASES[name]
+        specs = export.symbolic_args_specs(arguments, tuple(options["shapes"])) if "shapes" in options else arguments
+        exported = export.export(jax.jit(function), platforms=options.get("platforms"))(*specs)
+        results = jax.tree.leaves(exported.call(*arguments))
+        (FIXTURES / f"{name}.mlirbc").write_bytes(exported.mlir_module_serialized)
+        (FIXTURES / f"{name}.txt").write_text(f"{constants(list(arguments))}\n{constants(results)}")
+
+
+if __name__ == "__main__":
+    main()
