@@ -5,7 +5,7 @@ mod prune;
 mod structure;
 
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -62,6 +62,8 @@ pub struct Step {
     pub control: Option<Box<Control>>,
     /// What is wrong with the node's attrs or its inputs' types. It matters only if the step is reached.
     pub fault: Option<Error>,
+    /// The program of an `XlaCallModule`, so that every specialisation shares one copy of its weights.
+    pub(crate) module: OnceLock<Result<Arc<tk_stablehlo::Module>>>,
 }
 
 #[derive(Clone)]
@@ -87,6 +89,7 @@ impl Step {
     ) -> Self {
         Self {
             rule: Registry::standard().rule(&node.op),
+            module: OnceLock::new(),
             node,
             inputs,
             after,

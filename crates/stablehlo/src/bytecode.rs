@@ -44,23 +44,34 @@ impl Module {
         }
         let (version, producer) = (file.number()?, file.terminated_text()?);
         if version > version::LATEST {
-            return Err(unsupported!("{producer:.40} wrote MLIR bytecode of version {version}, which is too new"));
+            return Err(unsupported!(
+                "{producer:.40} wrote MLIR bytecode of version {version}, which is too new"
+            ));
         }
         let mut sections = FxHashMap::default();
         while !file.is_empty() {
             sections.extend([file.section()?]);
         }
-        let section = |id| sections.get(&id).copied().ok_or_else(|| bad_model!("the module lacks section {id}"));
+        let section =
+            |id| sections.get(&id).copied().ok_or_else(|| bad_model!("the module lacks section {id}"));
 
         let strings = strings(section(section::STRINGS)?)?;
         let (dialects, op_names) = dialects(section(section::DIALECTS)?, version, &strings)?;
         let properties = sections.get(&section::PROPERTIES).copied();
-        let entries = Entries::new(section(section::ENTRY_SIZES)?, section(section::ENTRIES)?, properties, &dialects, strings)?;
+        let entries = Entries::new(
+            section(section::ENTRY_SIZES)?,
+            section(section::ENTRIES)?,
+            properties,
+            &dialects,
+            strings,
+        )?;
         let (top, types) = RegionReader::new(version, op_names, entries).top_level(section(section::IR)?)?;
 
         let members = top.into_iter().flat_map(|module| module.regions).flat_map(|region| region.operations);
         let function = |mut op: Operation| match op.properties.get(3).or(op.attributes.entry("sym_name")) {
-            Some(Attribute::Text(name)) if &*op.name == "vhlo.func_v1" => Some((name.clone(), op.regions.pop()?)),
+            Some(Attribute::Text(name)) if &*op.name == "vhlo.func_v1" => {
+                Some((name.clone(), op.regions.pop()?))
+            }
             _ => None,
         };
         Ok(Self { functions: members.filter_map(function).collect(), types })
@@ -70,7 +81,8 @@ impl Module {
 /// The sizes come first, from the last string's to the first's. Each string ends in a zero byte.
 fn strings(mut section: Reader) -> Result<Vec<Arc<str>>> {
     let sizes = section.list(Reader::size)?;
-    let string = |&size: &usize| Ok(String::from_utf8_lossy(&section.bytes(size)?[..size.saturating_sub(1)]).into());
+    let string =
+        |&size: &usize| Ok(String::from_utf8_lossy(&section.bytes(size)?[..size.saturating_sub(1)]).into());
     sizes.iter().rev().map(string).collect()
 }
 
@@ -81,7 +93,8 @@ fn dialects(mut section: Reader, version: u64, strings: &[Arc<str>]) -> Result<(
     let name = |section: &mut Reader, flagged: bool| {
         let (index, flag) = if flagged { section.flagged()? } else { (section.size()?, false) };
         let name = strings.get(index).filter(|name| name.len() <= MAX_NAME);
-        name.map(|name| (name.clone(), flag)).ok_or_else(|| bad_model!("the module's string {index} is not a name"))
+        name.map(|name| (name.clone(), flag))
+            .ok_or_else(|| bad_model!("the module's string {index} is not a name"))
     };
     let dialects = section.list(|section| {
         let (dialect, has_version) = name(section, version >= version::DIALECT_VERSIONS)?;
@@ -96,7 +109,9 @@ fn dialects(mut section: Reader, version: u64, strings: &[Arc<str>]) -> Result<(
     let mut ops = Vec::new();
     while !section.is_empty() {
         let dialect = section.pick(&dialects, "dialect")?;
-        let full_name = |section: &mut Reader| Ok(format!("{dialect}.{}", name(section, version >= version::PROPERTIES)?.0).into());
+        let full_name = |section: &mut Reader| {
+            Ok(format!("{dialect}.{}", name(section, version >= version::PROPERTIES)?.0).into())
+        };
         ops.extend(section.list::<Arc<str>>(full_name)?);
     }
     Ok((dialects, ops))

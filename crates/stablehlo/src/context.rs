@@ -50,12 +50,16 @@ pub(crate) fn to_sizes(integers: Vec<i64>) -> Result<Dims> {
 
 impl<'a> Cx<'_, 'a, '_> {
     pub fn operands<const N: usize>(&self) -> Result<[Value; N]> {
-        self.operands.try_into().map_err(|_| bad_model!("expected {N} operands, but got {}", self.operands.len()))
+        self.operands
+            .try_into()
+            .map_err(|_| bad_model!("expected {N} operands, but got {}", self.operands.len()))
     }
 
     pub fn optional(&self, name: &str) -> Option<&'a Attribute> {
         let position = self.property_names.split_whitespace().position(|property| property == name);
-        position.and_then(|position| self.operation.properties.get(position)).or(self.operation.attributes.entry(name))
+        position
+            .and_then(|position| self.operation.properties.get(position))
+            .or(self.operation.attributes.entry(name))
     }
 
     pub fn attribute(&self, name: &str) -> Result<&'a Attribute> {
@@ -131,7 +135,9 @@ impl<'a> Cx<'_, 'a, '_> {
     /// The captured arrays that must be passed into `regions`. Constants are not among them.
     pub fn captured(&mut self, regions: &[Region]) -> Result<Vec<Value>> {
         let mut passed = Vec::new();
-        for array in self.frame.arrays(&regions.iter().flat_map(|region| &region.captures).copied().collect_vec())? {
+        for array in
+            self.frame.arrays(&regions.iter().flat_map(|region| &region.captures).copied().collect_vec())?
+        {
             if self.constant(array)?.is_none() {
                 passed.push(array);
             }
@@ -160,7 +166,9 @@ impl<'a> Cx<'_, 'a, '_> {
         for array in self.frame.arrays(&region.captures)? {
             imported.push(match captured.binary_search(&array) {
                 Ok(place) => inside[place],
-                Err(_) => inner.constant(self.constant(array)?.ok_or_else(|| unsupported!("a body uses an array from outside"))?),
+                Err(_) => inner.constant(
+                    self.constant(array)?.ok_or_else(|| unsupported!("a body uses an array from outside"))?,
+                ),
             });
         }
         let mut frame = Frame::default();
@@ -172,15 +180,22 @@ impl<'a> Cx<'_, 'a, '_> {
     pub fn body(&mut self, region: &'a Region) -> Result<Computation> {
         let mut inner = self.ir.nested();
         let parameter = |declared| Ok(inner.parameter(static_shape(Some(declared))?));
-        let parameters: Vec<_> = self.types(region.arguments.clone()).iter().map(parameter).collect::<Result<_>>()?;
+        let parameters: Vec<_> =
+            self.types(region.arguments.clone()).iter().map(parameter).collect::<Result<_>>()?;
         let results = self.lower_into(&mut inner, region, &parameters, [&[], &[]])?;
         Ok(inner.finish(&results))
     }
 
     /// `arrays` in the types of the first parameters of `body`, which may be wider.
     pub fn promoted(&mut self, arrays: &[Value], body: &Computation) -> Result<Vec<Value>> {
-        ensure!((1..=body.parameters().len()).contains(&arrays.len()), "a body cannot take {} arrays", arrays.len());
-        zip(arrays, body.parameters()).map(|(&array, &parameter)| self.ir.convert(array, body.dtype(parameter))).collect()
+        ensure!(
+            (1..=body.parameters().len()).contains(&arrays.len()),
+            "a body cannot take {} arrays",
+            arrays.len()
+        );
+        zip(arrays, body.parameters())
+            .map(|(&array, &parameter)| self.ir.convert(array, body.dtype(parameter)))
+            .collect()
     }
 }
 

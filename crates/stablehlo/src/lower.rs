@@ -63,14 +63,25 @@ impl Module {
 
 impl<'a> Lowerer<'a, '_> {
     /// Adds the region's operations to `ir`. `frame` holds what it captures.
-    pub fn region(&mut self, ir: &mut Builder, frame: &mut Frame, region: &'a Region, arguments: &[Value]) -> Result<Vec<Value>> {
+    pub fn region(
+        &mut self,
+        ir: &mut Builder,
+        frame: &mut Frame,
+        region: &'a Region,
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
         if self.depth == MAX_DEPTH {
-            return Err(unsupported!("the StableHLO module's calls are recursive, or more than {MAX_DEPTH} deep"));
+            return Err(unsupported!(
+                "the StableHLO module's calls are recursive, or more than {MAX_DEPTH} deep"
+            ));
         }
-        let Some((end, operations)) = region.operations.split_last().filter(|(end, _)| &*end.name == "vhlo.return_v1") else {
+        let Some((end, operations)) =
+            region.operations.split_last().filter(|(end, _)| &*end.name == "vhlo.return_v1")
+        else {
             return Err(bad_model!("a StableHLO region does not end by returning"));
         };
-        self.bind(ir, frame, region.arguments.clone(), arguments).map_err(|error| error.context("an argument does not fit"))?;
+        self.bind(ir, frame, region.arguments.clone(), arguments)
+            .map_err(|error| error.context("an argument does not fit"))?;
         self.depth += 1;
         for operation in operations {
             self.operation(ir, frame, operation).map_err(|error| match error.has_note("stablehlo") {
@@ -83,15 +94,29 @@ impl<'a> Lowerer<'a, '_> {
     }
 
     fn operation(&mut self, ir: &mut Builder, frame: &mut Frame, operation: &'a Operation) -> Result<()> {
-        let row = ops::row(&operation.name).ok_or_else(|| unsupported!("the op {} is not supported", operation.name))?;
+        let row = ops::row(&operation.name)
+            .ok_or_else(|| unsupported!("the op {} is not supported", operation.name))?;
         let operands = frame.arrays(&operation.operands)?;
-        let results = (row.lower)(&mut Cx { lowerer: self, ir, frame, operation, property_names: row.properties, operands: &operands })?;
+        let results = (row.lower)(&mut Cx {
+            lowerer: self,
+            ir,
+            frame,
+            operation,
+            property_names: row.properties,
+            operands: &operands,
+        })?;
         self.work += operands.len();
         self.bind(ir, frame, operation.results.clone(), &results)
     }
 
     /// Deals `arrays` out to values, each of which takes as many as its type says.
-    pub fn bind(&mut self, ir: &Builder, frame: &mut Frame, ids: impl IntoIterator<Item = Id>, mut arrays: &[Value]) -> Result<()> {
+    pub fn bind(
+        &mut self,
+        ir: &Builder,
+        frame: &mut Frame,
+        ids: impl IntoIterator<Item = Id>,
+        mut arrays: &[Value],
+    ) -> Result<()> {
         let given = arrays.len();
         self.work += 1 + given;
         for id in ids {

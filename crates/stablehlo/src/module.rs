@@ -57,7 +57,10 @@ impl Type {
 
     pub fn admits(&self, shape: &Shape) -> bool {
         let Self::Tensor(dtype, dims) = self else { return true };
-        let sizes_fit = dims.iter().zip(shape.dims()).all(|(declared, &size)| declared.is_none_or(|declared| declared == size));
+        let sizes_fit = dims
+            .iter()
+            .zip(shape.dims())
+            .all(|(declared, &size)| declared.is_none_or(|declared| declared == size));
         *dtype == shape.dtype() && dims.len() == shape.rank() && sizes_fit
     }
 }
@@ -67,7 +70,8 @@ impl std::fmt::Display for Type {
         match self {
             Self::Element(dtype) => dtype.fmt(f),
             Self::Tensor(dtype, dims) => {
-                let sizes: Vec<_> = dims.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).collect();
+                let sizes: Vec<_> =
+                    dims.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).collect();
                 write!(f, "{dtype}[{}]", sizes.join(", "))
             }
             Self::Tuple(_) => f.write_str("a tuple"),

@@ -1,5 +1,6 @@
 //! The ops through which graphs use XLA's own operations, and those of programs that run on many replicas.
 
+mod call_module;
 mod indexing;
 mod messages;
 mod products;
@@ -15,6 +16,7 @@ use tk_tensor::Dims;
 use crate::{Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
+    call_module::register(ops);
     indexing::register(ops);
     products::register(ops);
     reductions::register(ops);

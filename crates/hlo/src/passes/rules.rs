@@ -50,7 +50,7 @@ pub(super) fn rewrite(ir: &mut Rewriter, node: &Node) -> Option<Value> {
         Op::DynamicUpdateSlice => &[slices::dynamic_update_slice],
         Op::Gather { .. } => &[slices::gather],
         Op::Reduce { .. } => &[windows::reduce, transposes::reduce],
-        Op::ReduceWindow { .. } => &[windows::reduce_window, transposes::reduce_window],
+        Op::ReduceWindow { .. } => &[windows::reduce_window, windows::cumulative, transposes::reduce_window],
         Op::Conv(_) => &[windows::conv],
         _ => &[],
     };

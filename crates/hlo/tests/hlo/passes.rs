@@ -165,6 +165,18 @@ fn only_zero_padding_folds_into_a_convolution() {
 }
 
 #[test]
+fn a_window_over_every_prefix_is_a_scan() {
+    let window =
+        |padding| format!("fn(x: i32[2,5]) {{ y = reduce_window x sum [1, 5 padding={padding}]; return y }}");
+    let scan = |reverse| {
+        format!("fn(x: i32[2,5]) {{ y = scan x sum axis=1 reverse={reverse} exclusive=false; return y }}")
+    };
+    check_pass(&window("(4,0)"), &scan(false));
+    check_pass(&window("(0,4)"), &scan(true));
+    check_unchanged(&window("(3,1)"));
+}
+
+#[test]
 fn a_channels_first_network_keeps_only_its_first_transpose() {
     let network = parse(
         "fn(x: f32[2,3,6,5], w: f32[1,1,3,3], narrow: f32[1,6,4], bias: f32[3]) {

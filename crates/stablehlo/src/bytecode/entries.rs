@@ -57,9 +57,13 @@ impl<'a> Entries<'a> {
                 Ok((encoding, contents.part(size)?))
             })?);
         }
-        let (attributes, types) = encoded.split_at_checked(attribute_count).ok_or_else(|| sizes.damaged("attributes are missing"))?;
+        let (attributes, types) = encoded
+            .split_at_checked(attribute_count)
+            .ok_or_else(|| sizes.damaged("attributes are missing"))?;
         let properties = match properties.filter(|section| !section.is_empty()) {
-            Some(mut section) => section.list(|section| Ok(Entry::Encoded(Encoding::Vhlo, section.blob()?)))?,
+            Some(mut section) => {
+                section.list(|section| Ok(Entry::Encoded(Encoding::Vhlo, section.blob()?)))?
+            }
             None => Vec::new(),
         };
         fn table<'a, T>(encoded: &[(Encoding, Reader<'a>)]) -> Vec<Entry<'a, T>> {
@@ -75,9 +79,13 @@ impl<'a> Entries<'a> {
         decode: fn(&mut Self, Encoding, &mut Reader) -> Result<T>,
     ) -> Result<T> {
         let entry = table(self).get(index).cloned();
-        match entry.ok_or_else(|| bad_model!("the StableHLO module refers to entry {index}, which it lacks"))? {
+        match entry
+            .ok_or_else(|| bad_model!("the StableHLO module refers to entry {index}, which it lacks"))?
+        {
             Entry::Decoded(decoded) => Ok(decoded),
-            Entry::Encoded(_, bytes) if self.depth == MAX_DEPTH => Err(bytes.damaged("entries are nested too deeply")),
+            Entry::Encoded(_, bytes) if self.depth == MAX_DEPTH => {
+                Err(bytes.damaged("entries are nested too deeply"))
+            }
             Entry::Encoded(encoding, mut bytes) => {
                 self.depth += 1;
                 let decoded = decode(self, encoding, &mut bytes)?;
@@ -104,9 +112,13 @@ impl<'a> Entries<'a> {
 
     /// Those of a VHLO op, which has no optional ones.
     pub fn properties(&mut self, index: usize) -> Result<Arc<[Attribute]>> {
-        self.get(index, |entries| &mut entries.properties, |entries, _, bytes| {
-            std::iter::from_fn(|| (!bytes.is_empty()).then(|| entries.attribute(bytes))).collect()
-        })
+        self.get(
+            index,
+            |entries| &mut entries.properties,
+            |entries, _, bytes| {
+                std::iter::from_fn(|| (!bytes.is_empty()).then(|| entries.attribute(bytes))).collect()
+            },
+        )
     }
 
     fn decode_attribute(&mut self, encoding: Encoding, bytes: &mut Reader) -> Result<Attribute> {
@@ -137,8 +149,12 @@ impl<'a> Entries<'a> {
             (Vhlo, 15) => match self.next_type(bytes)? {
                 Type::Tensor(dtype, dims) => {
                     let dims: Option<Vec<_>> = dims.iter().copied().collect();
-                    let shape = Shape::new(dtype, &dims.ok_or_else(|| bytes.damaged("a constant has no fixed size"))?)?;
-                    let elements = elements(&shape, bytes.blob()?.rest()).map_err(|error| bytes.damaged(error))?;
+                    let shape = Shape::new(
+                        dtype,
+                        &dims.ok_or_else(|| bytes.damaged("a constant has no fixed size"))?,
+                    )?;
+                    let elements =
+                        elements(&shape, bytes.blob()?.rest()).map_err(|error| bytes.damaged(error))?;
                     Attribute::Tensor(Arc::new((elements, shape)))
                 }
                 _ => Attribute::Other,
@@ -192,9 +208,10 @@ impl<'a> Entries<'a> {
 fn elements(shape: &Shape, bytes: &[u8]) -> Result<Tensor> {
     match (shape.dtype(), bytes) {
         (DType::Bool, [0 | 0xff]) => Ok(Tensor::scalar(bytes[0] != 0)),
-        (DType::Bool, _) if bytes.len() == shape.len().div_ceil(8) => {
-            Tensor::from_vec(shape.dims(), (0..shape.len()).map(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect())
-        }
+        (DType::Bool, _) if bytes.len() == shape.len().div_ceil(8) => Tensor::from_vec(
+            shape.dims(),
+            (0..shape.len()).map(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1).collect(),
+        ),
         (dtype, _) if bytes.len() == dtype.size() => Tensor::from_bytes(Shape::scalar(dtype), bytes),
         _ => Tensor::from_bytes(shape.clone(), bytes),
     }

@@ -92,7 +92,10 @@ impl<'a> Reader<'a> {
         let (kind, size) = (self.byte()?, self.size()?);
         if kind & ALIGNED != 0 {
             let alignment = self.size()?;
-            let start = self.offset.checked_next_multiple_of(alignment).ok_or_else(|| self.damaged("a bad alignment"))?;
+            let start = self
+                .offset
+                .checked_next_multiple_of(alignment)
+                .ok_or_else(|| self.damaged("a bad alignment"))?;
             self.bytes(start - self.offset)?;
         }
         Ok((kind & !ALIGNED, self.part(size)?))

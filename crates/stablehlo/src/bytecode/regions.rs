@@ -53,10 +53,13 @@ impl<'a> RegionReader<'a> {
 
     fn block(&mut self, bytes: &mut Reader, size: usize) -> Result<Region> {
         if self.depth == MAX_NESTING {
-            return Err(unsupported!("the StableHLO module's regions are nested more than {MAX_NESTING} deep"));
+            return Err(unsupported!(
+                "the StableHLO module's regions are nested more than {MAX_NESTING} deep"
+            ));
         }
         self.depth += 1;
-        let first_number = self.scopes.last().map_or(0, |outer| outer.first_number.saturating_add(outer.size));
+        let first_number =
+            self.scopes.last().map_or(0, |outer| outer.first_number.saturating_add(outer.size));
         self.scopes.push(Scope { first_number, size, values: Vec::new() });
 
         let (count, has_arguments) = bytes.flagged()?;
@@ -69,13 +72,19 @@ impl<'a> RegionReader<'a> {
         self.scopes.pop();
         self.depth -= 1;
 
-        let used = operations.iter().flat_map(|op| op.operands.iter().chain(op.regions.iter().flat_map(|region| &region.captures)));
+        let used = operations
+            .iter()
+            .flat_map(|op| op.operands.iter().chain(op.regions.iter().flat_map(|region| &region.captures)));
         let captures = used.copied().filter(|&id| id < arguments.start).sorted().dedup().collect();
         Ok(Region { arguments, operations, captures })
     }
 
     fn argument(&mut self, bytes: &mut Reader) -> Result<Type> {
-        let (index, has_location) = if self.version >= version::OPTIONAL_LOCATIONS { bytes.flagged()? } else { (bytes.size()?, true) };
+        let (index, has_location) = if self.version >= version::OPTIONAL_LOCATIONS {
+            bytes.flagged()?
+        } else {
+            (bytes.size()?, true)
+        };
         if has_location {
             bytes.number()?;
         }
@@ -97,14 +106,16 @@ impl<'a> RegionReader<'a> {
     }
 
     fn operation(&mut self, bytes: &mut Reader) -> Result<Operation> {
-        let (name, parts, _location) = (bytes.pick(&self.op_names, "op")?.clone(), bytes.byte()?, bytes.number()?);
+        let (name, parts, _location) =
+            (bytes.pick(&self.op_names, "op")?.clone(), bytes.byte()?, bytes.number()?);
         let has = |part: u8| parts & part != 0;
         let attributes = if has(has::ATTRIBUTES) { self.entries.attribute(bytes)? } else { Attribute::Other };
         let properties = match has(has::PROPERTIES).then(|| bytes.size()).transpose()? {
             Some(index) if name.starts_with("vhlo.") => self.entries.properties(index)?,
             _ => Arc::default(),
         };
-        let types = if has(has::RESULTS) { bytes.list(|bytes| self.entries.next_type(bytes))? } else { Vec::new() };
+        let types =
+            if has(has::RESULTS) { bytes.list(|bytes| self.entries.next_type(bytes))? } else { Vec::new() };
         let operands = if has(has::OPERANDS) { bytes.list(|bytes| self.operand(bytes))? } else { Vec::new() };
         if has(has::SUCCESSORS) {
             return Err(bytes.damaged("an op jumps between blocks"));
@@ -119,7 +130,11 @@ impl<'a> RegionReader<'a> {
     fn regions(&mut self, bytes: &mut Reader) -> Result<Vec<Region>> {
         let (count, is_isolated) = bytes.flagged()?;
         let outer = is_isolated.then(|| std::mem::take(&mut self.scopes));
-        let bytes = if is_isolated && self.version >= version::NESTED_SECTIONS { &mut bytes.section()?.1 } else { bytes };
+        let bytes = if is_isolated && self.version >= version::NESTED_SECTIONS {
+            &mut bytes.section()?.1
+        } else {
+            bytes
+        };
         let mut regions = Vec::new();
         for _ in 0..count {
             match bytes.size()? {

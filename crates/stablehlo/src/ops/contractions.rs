@@ -13,8 +13,14 @@ use crate::context::Cx;
 pub(super) fn register(ops: &mut Table) {
     ops.add("dot_v1", "", |cx| {
         let [x, y] = in_result_type(cx, cx.operands()?)?;
-        let (lhs_contracting, rhs_contracting) = ([cx.ir.rank(x).saturating_sub(1)][..].into(), [0][..].into());
-        let numbers = DotDimensions { lhs_batch: Dims::new(), rhs_batch: Dims::new(), lhs_contracting, rhs_contracting };
+        let (lhs_contracting, rhs_contracting) =
+            ([cx.ir.rank(x).saturating_sub(1)][..].into(), [0][..].into());
+        let numbers = DotDimensions {
+            lhs_batch: Dims::new(),
+            rhs_batch: Dims::new(),
+            lhs_contracting,
+            rhs_contracting,
+        };
         one(cx.ir.dot_general(x, y, &numbers))
     });
     ops.add(
@@ -47,11 +53,14 @@ pub(super) fn register(ops: &mut Table) {
         convolution,
     );
     ops.add("fft_v1", "fft_length fft_type", |cx| {
-        let kind = [FftKind::Forward, FftKind::Inverse, FftKind::Real, FftKind::InverseReal].get(cx.size("fft_type")?);
+        let kind = [FftKind::Forward, FftKind::Inverse, FftKind::Real, FftKind::InverseReal]
+            .get(cx.size("fft_type")?);
         let kind = *kind.ok_or_else(|| bad_model!("the kind of transform is unknown"))?;
         one(cx.ir.fft(cx.operands::<1>()?[0], kind, &cx.sizes("fft_length")?))
     });
-    ops.add("cholesky_v1", "lower", |cx| one(cholesky(cx, cx.operands::<1>()?[0], cx.integer("lower")? != 0)));
+    ops.add("cholesky_v1", "lower", |cx| {
+        one(cholesky(cx, cx.operands::<1>()?[0], cx.integer("lower")? != 0))
+    });
     ops.add("triangular_solve_v1", "left_side lower transpose_a unit_diagonal", |cx| {
         const TRANSPOSE: i64 = 2;
         const ADJOINT: i64 = 3;
@@ -108,7 +117,8 @@ fn convolution(cx: &mut Cx) -> Lowered {
     };
     let factors = [cx.sizes("window_strides")?, cx.sizes("lhs_dilation")?, cx.sizes("rhs_dilation")?];
     let windows = windows(Dims::from_elem(1, numbers.input.spatial.len()), factors, padding)?;
-    let reversed = zip(&numbers.kernel.spatial, cx.integers("window_reversal")?).filter(|&(_, reversed)| reversed != 0);
+    let reversed =
+        zip(&numbers.kernel.spatial, cx.integers("window_reversal")?).filter(|&(_, reversed)| reversed != 0);
     let kernel = cx.ir.reverse(kernel, &reversed.map(|(&axis, _)| axis).collect::<Dims>())?;
     let sums = cx.ir.conv_general(input, kernel, &windows, &numbers)?;
     one(cx.ir.convert(sums, cx.result_dtype(0)?))

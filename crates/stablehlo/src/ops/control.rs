@@ -46,7 +46,8 @@ fn while_loop(cx: &mut Cx) -> Lowered {
     // A size may reach the body as state that it hands on unchanged.
     let returned = body.operations.last().map_or(&[][..], |end| &end.operands);
     let mut constants = Vec::new();
-    for ((argument, &result), &operand) in zip(zip(body.arguments.clone(), returned), &cx.operation.operands) {
+    for ((argument, &result), &operand) in zip(zip(body.arguments.clone(), returned), &cx.operation.operands)
+    {
         for array in cx.frame.arrays(&[operand])? {
             constants.push(if argument == result { cx.constant(array)? } else { None });
         }
@@ -58,10 +59,14 @@ fn while_loop(cx: &mut Cx) -> Lowered {
         let mut inner = template.clone();
         let parameters = state.iter().map(|&array| inner.parameter(cx.ir.shape(array).clone())).collect_vec();
         let (own, inside) = parameters.split_at(first.len());
-        let arguments = zip(own, &constants).map(|(&own, constant)| constant.clone().map_or(own, |known| inner.constant(known))).collect_vec();
+        let arguments = zip(own, &constants)
+            .map(|(&own, constant)| constant.clone().map_or(own, |known| inner.constant(known)))
+            .collect_vec();
         let mut results = cx.lower_into(&mut inner, region, &arguments, [&captured, inside])?;
         if hands_on_captures {
-            for (result, (&own, _)) in zip(&mut results, zip(own, &constants)).filter(|(_, (_, constant))| constant.is_some()) {
+            for (result, (&own, _)) in
+                zip(&mut results, zip(own, &constants)).filter(|(_, (_, constant))| constant.is_some())
+            {
                 *result = own;
             }
             results.extend(inside);
@@ -70,7 +75,9 @@ fn while_loop(cx: &mut Cx) -> Lowered {
     };
     let op = Op::While { condition: build(condition, false)?, body: build(body, true)? };
     let last = cx.ir.push_many(op, &state)?;
-    Ok(zip(zip(first, last), constants).map(|((&first, last), constant)| if constant.is_some() { first } else { last }).collect())
+    Ok(zip(zip(first, last), constants)
+        .map(|((&first, last), constant)| if constant.is_some() { first } else { last })
+        .collect())
 }
 
 /// With a known index the other branches are not even read: they may hold another platform's code.
@@ -103,6 +110,8 @@ fn get_tuple_element(cx: &mut Cx) -> Lowered {
 fn collective(cx: &mut Cx) -> Lowered {
     match cx.integers("replica_groups")?[..] {
         [] | [0] => Ok(cx.operands.to_vec()),
-        ref replicas => Err(unsupported!("the module needs the replicas {replicas:?}, but there is only one")),
+        ref replicas => {
+            Err(unsupported!("the module needs the replicas {replicas:?}, but there is only one"))
+        }
     }
 }

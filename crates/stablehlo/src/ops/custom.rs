@@ -12,9 +12,15 @@ use super::{Lowered, Table, lapack, one};
 use crate::context::{Cx, to_size};
 
 pub(super) fn register(ops: &mut Table) {
-    ops.add("custom_call_v1 custom_call_v2", "api_version backend_config call_target_name called_computations", custom_call);
+    ops.add(
+        "custom_call_v1 custom_call_v2",
+        "api_version backend_config call_target_name called_computations",
+        custom_call,
+    );
     ops.add("composite_v1 composite_v2", "composite_attributes decomposition name", composite);
-    ops.add("rng_bit_generator_v1", "rng_algorithm", |cx| random_bits(cx, cx.operands::<1>()?[0], &cx.result_shape(1)?));
+    ops.add("rng_bit_generator_v1", "rng_algorithm", |cx| {
+        random_bits(cx, cx.operands::<1>()?[0], &cx.result_shape(1)?)
+    });
 }
 
 /// A composite brings its definition, which is only needed if the IR has no op for it.
@@ -30,7 +36,13 @@ fn composite(cx: &mut Cx) -> Lowered {
 
 /// An integer from whichever dictionary this kind of call keeps its settings in.
 pub(super) fn setting(cx: &Cx, key: &str) -> Result<i64> {
-    let dictionaries = ["composite_attributes", "backend_config", "mhlo.backend_config", "mhlo.attributes", "tf.backend_config"];
+    let dictionaries = [
+        "composite_attributes",
+        "backend_config",
+        "mhlo.backend_config",
+        "mhlo.attributes",
+        "tf.backend_config",
+    ];
     let found = dictionaries.into_iter().find_map(|name| cx.optional(name)?.entry(key));
     found.ok_or_else(|| bad_model!("the setting `{key}` is missing"))?.integer()
 }
@@ -40,7 +52,11 @@ fn custom_call(cx: &mut Cx) -> Lowered {
     let shape_operands = cx.integers("indices_of_shape_operands")?.len();
     cx.operands = &cx.operands[..cx.operands.len().saturating_sub(shape_operands)];
     match cx.attribute("call_target_name")?.text()? {
-        "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "SPMDFullToShardShape" | "SPMDShardToFullShape"
+        "Sharding"
+        | "LayoutConstraint"
+        | "annotate_device_placement"
+        | "SPMDFullToShardShape"
+        | "SPMDShardToFullShape"
         | "xla.sdy.FuncResultSharding" => Ok(cx.operands.to_vec()),
         "AllocateBuffer" => {
             let shape = cx.result_shape(0)?;
@@ -67,12 +83,14 @@ fn custom_call(cx: &mut Cx) -> Lowered {
             let shape = Shape::new(cx.result_dtype(1)?, &cx.known_sizes(dims)?)?;
             random_bits(cx, state, &shape)
         }
-        target => lapack::call(cx, target).unwrap_or_else(|| Err(unsupported!("the custom call {target:?} is not supported"))),
+        target => lapack::call(cx, target)
+            .unwrap_or_else(|| Err(unsupported!("the custom call {target:?} is not supported"))),
     }
 }
 
 fn shape_assertion(cx: &mut Cx) -> Lowered {
-    let Some((&condition, shown)) = cx.operands.split_first().filter(|_| cx.lowerer.call.checks_shapes) else {
+    let Some((&condition, shown)) = cx.operands.split_first().filter(|_| cx.lowerer.call.checks_shapes)
+    else {
         return Ok(Vec::new());
     };
     if cx.known_integers(condition)? != [0] {
@@ -81,7 +99,10 @@ fn shape_assertion(cx: &mut Cx) -> Lowered {
     let mut pieces = cx.attribute("error_message")?.text()?.split('{');
     let mut message = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        message += &match piece.split_once('}').and_then(|(number, rest)| Some((shown.get(number.parse::<usize>().ok()?)?, rest))) {
+        message += &match piece
+            .split_once('}')
+            .and_then(|(number, rest)| Some((shown.get(number.parse::<usize>().ok()?)?, rest)))
+        {
             Some((&size, rest)) => format!("{}{rest}", cx.known_integers(size)?.iter().take(1).format("")),
             None => format!("{{{piece}"),
         };

@@ -23,8 +23,12 @@ pub(super) fn register(ops: &mut Table) {
         Min "minimum_v1", Mul "multiply_v1", Or "or_v1", Pow "power_v1", Rem "remainder_v1", ShiftLeft "shift_left_v1",
         Sub "subtract_v1", Xor "xor_v1",
     );
-    ops.add("shift_right_arithmetic_v1", "", |cx| shift_right(cx, [DType::I8, DType::I16, DType::I32, DType::I64]));
-    ops.add("shift_right_logical_v1", "", |cx| shift_right(cx, [DType::U8, DType::U16, DType::U32, DType::U64]));
+    ops.add("shift_right_arithmetic_v1", "", |cx| {
+        shift_right(cx, [DType::I8, DType::I16, DType::I32, DType::I64])
+    });
+    ops.add("shift_right_logical_v1", "", |cx| {
+        shift_right(cx, [DType::U8, DType::U16, DType::U32, DType::U64])
+    });
     ops.add("round_nearest_afz_v1", "", |cx| one(round_away_from_zero(cx)));
     ops.add("compare_v1", "compare_type comparison_direction", compare);
     ops.add("is_finite_v1", "", |cx| {
@@ -42,7 +46,11 @@ pub(super) fn register(ops: &mut Table) {
     ops.add("convert_v1", "", |cx| one(cx.ir.convert(cx.operands::<1>()?[0], cx.result_dtype(0)?)));
     ops.add("bitcast_convert_v1", "", |cx| one(cx.ir.bitcast(cx.operands::<1>()?[0], cx.result_dtype(0)?)));
     ops.add("reduce_precision_v1", "exponent_bits mantissa_bits", |cx| {
-        one(cx.ir.reduce_precision(cx.operands::<1>()?[0], cx.size("exponent_bits")?, cx.size("mantissa_bits")?))
+        one(cx.ir.reduce_precision(
+            cx.operands::<1>()?[0],
+            cx.size("exponent_bits")?,
+            cx.size("mantissa_bits")?,
+        ))
     });
 }
 
@@ -69,7 +77,8 @@ fn binary(cx: &mut Cx, op: BinaryOp) -> Lowered {
 fn shift_right(cx: &mut Cx, family: [DType; 4]) -> Lowered {
     let [x, count] = cx.operands()?;
     let own = cx.ir.dtype(x);
-    let seen_as = family.into_iter().find(|dtype| own.is_integer() && dtype.size() == own.size()).unwrap_or(own);
+    let seen_as =
+        family.into_iter().find(|dtype| own.is_integer() && dtype.size() == own.size()).unwrap_or(own);
     let (bits, count) = (cx.ir.convert(x, seen_as)?, cx.ir.convert(count, seen_as)?);
     let shifted = cx.ir.shr(bits, count)?;
     one(cx.ir.convert(shifted, own))

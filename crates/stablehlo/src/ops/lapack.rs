@@ -33,7 +33,8 @@ fn is_set(cx: &Cx, option: &str, letter: u8) -> Result<bool> {
 /// LAPACK's status for each entry of a batch: not zero where the last `axes` of `result` hold the NaN of a failure.
 fn status(cx: &mut Cx, result: Value, axes: usize) -> Result<Value> {
     let (failed, rank) = (cx.ir.ne(result, result)?, cx.ir.rank(result));
-    let failed = cx.ir.reduce(Reduction::Max, failed, &(rank.saturating_sub(axes)..rank).collect::<Dims>())?;
+    let failed =
+        cx.ir.reduce(Reduction::Max, failed, &(rank.saturating_sub(axes)..rank).collect::<Dims>())?;
     cx.ir.convert(failed, DType::I32)
 }
 
@@ -67,7 +68,9 @@ fn gesdd(cx: &mut Cx) -> Lowered {
     if is_set(cx, "mode", b'N')? {
         let [values] = cx.ir.matrix_op(MatrixOp::Svd { vectors: SingularVectors::None }, &[x])?;
         let (dtype, dims) = (cx.ir.dtype(x), cx.ir.dims(x));
-        let [ref batch @ .., rows, columns] = dims[..] else { return Err(bad_model!("{dims:?} is not a matrix")) };
+        let [ref batch @ .., rows, columns] = dims[..] else {
+            return Err(bad_model!("{dims:?} is not a matrix"));
+        };
         let [u, v] = [rows, columns].map(|size| cx.ir.zeros(dtype, &[batch, &[size, size]].concat()));
         return Ok(vec![x, values, u?, v?, status(cx, values, 1)?]);
     }

@@ -14,10 +14,14 @@ pub(super) fn register(ops: &mut Table) {
         let [inputs, initial] = halves(cx, cx.operands, &body)?;
         cx.ir.reduce_with(&inputs, &initial, &cx.sizes("dimensions")?, &body)
     });
-    ops.add("reduce_window_v1", "base_dilations padding window_dilations window_dimensions window_strides", |cx| {
-        let body = cx.body(cx.region(0)?)?;
-        reduce_window(cx, cx.operands, &declared_windows(cx)?, &body)
-    });
+    ops.add(
+        "reduce_window_v1",
+        "base_dilations padding window_dilations window_dimensions window_strides",
+        |cx| {
+            let body = cx.body(cx.region(0)?)?;
+            reduce_window(cx, cx.operands, &declared_windows(cx)?, &body)
+        },
+    );
     ops.add("select_and_scatter_v1", "padding window_dimensions window_strides", |cx| {
         let (select, combine) = (cx.body(cx.region(0)?)?, cx.body(cx.region(1)?)?);
         one(cx.ir.select_and_scatter(cx.operands()?, &declared_windows(cx)?, &select, &combine))
@@ -39,7 +43,12 @@ fn halves(cx: &mut Cx, operands: &[Value], body: &Computation) -> Result<[Vec<Va
     Ok([cx.promoted(inputs, body)?, cx.promoted(initial, body)?])
 }
 
-pub(super) fn reduce_window(cx: &mut Cx, operands: &[Value], windows: &[GeneralWindow], body: &Computation) -> Lowered {
+pub(super) fn reduce_window(
+    cx: &mut Cx,
+    operands: &[Value],
+    windows: &[GeneralWindow],
+    body: &Computation,
+) -> Lowered {
     let [inputs, initial] = halves(cx, operands, body)?;
     cx.ir.reduce_window_general(&inputs, &initial, windows, body)
 }
@@ -50,7 +59,11 @@ fn declared_windows(cx: &Cx) -> Result<Vec<GeneralWindow>> {
 }
 
 /// The factors are the strides, the dilations of the operand and those of the window. An empty list is the default.
-pub(super) fn windows(sizes: Dims, mut factors: [Dims; 3], mut padding: Vec<i64>) -> Result<Vec<GeneralWindow>> {
+pub(super) fn windows(
+    sizes: Dims,
+    mut factors: [Dims; 3],
+    mut padding: Vec<i64>,
+) -> Result<Vec<GeneralWindow>> {
     let count = sizes.len();
     factors.iter_mut().filter(|factors| factors.is_empty()).for_each(|factors| factors.resize(count, 1));
     if padding.is_empty() {

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
 from jax import export, lax
+from jaxlib.mlir.dialects import stablehlo
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -147,6 +148,31 @@ def sharded(x: Any) -> Any:
     return lax.with_sharding_constraint(x * 2, jax.sharding.NamedSharding(mesh, jax.P("all"))) + 1
 
 
+@case(normal(3, 4), np.int32([2, 0]), version="0.9.0")
+def oldest_format(x: Any, i: Any) -> Any:
+    looped = lax.fori_loop(0, i[0], lambda _, y: jnp.tanh(y @ x.T @ x), x)
+    return looped, x[i], x.at[i].add(1), x.argmax(0), jnp.where(np.array([True, False, False, True]), x, 0)
+
+
+# What JAX writes only with TensorFlow, or no longer: a token, a call of the caller's function 0, tuples and `if`.
+CALLS_OUT = """
+func.func @main(%token: !stablehlo.token, %x: tensor<f32>, %y: tensor<f32>) -> (!stablehlo.token, tensor<f32>) {
+  %called:2 = stablehlo.custom_call @tf.call_tf_function(%token, %x, %y) {tf.backend_config = {called_index = 0}}
+    : (!stablehlo.token, tensor<f32>, tensor<f32>) -> (!stablehlo.token, tensor<f32>)
+  %inner = stablehlo.tuple %x, %y : tuple<tensor<f32>, tensor<f32>>
+  %outer = stablehlo.tuple %inner, %called#1 : tuple<tuple<tensor<f32>, tensor<f32>>, tensor<f32>>
+  %less = stablehlo.compare LT, %x, %y : (tensor<f32>, tensor<f32>) -> tensor<i1>
+  %result = "stablehlo.if"(%less) ({
+    %last = stablehlo.get_tuple_element %outer[1] : (tuple<tuple<tensor<f32>, tensor<f32>>, tensor<f32>>) -> tensor<f32>
+    stablehlo.return %last : tensor<f32>
+  }, {
+    stablehlo.return %y : tensor<f32>
+  }) : (tensor<i1>) -> tensor<f32>
+  return %called#0, %result : !stablehlo.token, tensor<f32>
+}
+"""
+
+
 def constants(arrays: list[Any]) -> str:
     def element(x: Any) -> str:
         return f"({x.real}, {x.imag})" if np.iscomplexobj(x) else str(x).lower()
@@ -159,12 +185,16 @@ def constants(arrays: list[Any]) -> str:
 
 
 def main() -> None:
+    (FIXTURES / "calls_out.mlirbc").write_bytes(stablehlo.serialize_portable_artifact_str(CALLS_OUT, "1.0.0"))
     for name in sys.argv[1:] or CASES:
         function, arguments, options = CASES[name]
         specs = export.symbolic_args_specs(arguments, tuple(options["shapes"])) if "shapes" in options else arguments
         exported = export.export(jax.jit(function), platforms=options.get("platforms"))(*specs)
         results = jax.tree.leaves(exported.call(*arguments))
-        (FIXTURES / f"{name}.mlirbc").write_bytes(exported.mlir_module_serialized)
+        module = exported.mlir_module_serialized
+        if "version" in options:
+            module = stablehlo.serialize_portable_artifact_str(exported.mlir_module(), options["version"])
+        (FIXTURES / f"{name}.mlirbc").write_bytes(module)
         (FIXTURES / f"{name}.txt").write_text(f"{constants(list(arguments))}\n{constants(results)}")
 
 

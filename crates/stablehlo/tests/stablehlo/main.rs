@@ -19,7 +19,11 @@ fn fixture(name: &str) -> Fixture {
     let constants = std::fs::read_to_string(format!("{path}.txt")).unwrap();
     let tensors = |listing| interpret(&text::parse(listing, &[]).unwrap(), &[], &Isolated).unwrap();
     let (arguments, results) = constants.split_once("\n\n").unwrap();
-    Fixture { module: std::fs::read(format!("{path}.mlirbc")).unwrap(), arguments: tensors(arguments), results: tensors(results) }
+    Fixture {
+        module: std::fs::read(format!("{path}.mlirbc")).unwrap(),
+        arguments: tensors(arguments),
+        results: tensors(results),
+    }
 }
 
 fn lower(module: &[u8], arguments: &[Shape], platform: Option<usize>) -> Result<Computation> {
@@ -38,7 +42,8 @@ fn check(name: &str, platform: Option<usize>) {
         let actual = interpret(&computation, &arguments, &Isolated).unwrap();
         assert_eq!(actual.len(), results.len());
         let tolerance = Tolerance { absolute: 1e-5, relative: 1e-5, any_zero: name != "floats" };
-        let difference = |(i, (x, y))| tolerance.difference(x, y).map(|difference| format!("result {i} {difference}"));
+        let difference =
+            |(i, (x, y))| tolerance.difference(x, y).map(|difference| format!("result {i} {difference}"));
         let differences: Vec<_> = zip(&results, &actual).enumerate().filter_map(difference).collect();
         assert!(differences.is_empty(), "{differences:#?}");
     }
@@ -55,7 +60,7 @@ macro_rules! fixtures {
 
 fixtures!(
     floats integers complex_numbers structure reductions products control_flow random_numbers linear_algebra polymorphic
-    sharded
+    sharded oldest_format
 );
 
 #[test]
@@ -63,18 +68,26 @@ fn only_the_chosen_platform_s_code_is_lowered() {
     check("platforms", Some(1));
     let Fixture { module, arguments, .. } = fixture("platforms");
     let error = lower(&module, &shapes(&arguments), Some(0)).unwrap_err();
-    assert_eq!((error.kind(), error.message()), (ErrorKind::Unsupported, r#"the custom call "LuDecomposition" is not supported"#));
+    assert_eq!(
+        (error.kind(), error.message()),
+        (ErrorKind::Unsupported, r#"the custom call "LuDecomposition" is not supported"#)
+    );
 }
 
 #[test]
 fn arguments_must_fit_the_module() {
     let module = fixture("polymorphic").module;
-    let lowered = |dims: &[usize]| lower(&module, &[dims, &dims[..1]].map(|dims| Shape::new(DType::F32, dims).unwrap()), None);
+    let lowered = |dims: &[usize]| {
+        lower(&module, &[dims, &dims[..1]].map(|dims| Shape::new(DType::F32, dims).unwrap()), None)
+    };
     let larger = lowered(&[7, 10]).unwrap();
     assert_eq!(larger.shape(larger.results()[0]).dims(), [14, 5]);
     let odd = lowered(&[4, 7]).unwrap_err();
     assert!(odd.kind() == ErrorKind::InvalidArgument && odd.message().contains("remainder 1"), "{odd}");
-    assert_eq!(lowered(&[4]).unwrap_err().message(), "an argument does not fit: expected f32[?, ?], but got f32[4]");
+    assert_eq!(
+        lowered(&[4]).unwrap_err().message(),
+        "an argument does not fit: expected f32[?, ?], but got f32[4]"
+    );
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use std::iter::zip;
 
-use tk_tensor::{Shape, Tensor};
+use itertools::Itertools;
+use tk_tensor::{DType, Shape, Tensor};
 
 use super::{Node, Rewriter};
-use crate::{Convolution, Op, Padding, Value, Window};
+use crate::{Algorithm, Convolution, Fold, Op, Padding, Reduction, Scan, Value, Window};
 
 /// The operand and padding of a pad with `fill`, bit for bit.
 fn as_pad<'a>(ir: &'a Rewriter, value: Value, fill: &Tensor) -> Option<(Value, &'a [Padding])> {
@@ -63,6 +64,29 @@ pub(super) fn reduce_window(ir: &mut Rewriter, node: &Node) -> Option<Value> {
     }
     let (original, padding) = as_pad(ir, x, &reduction.identity(node.shape.dtype()).ok()?)?;
     ir.emit(Op::ReduceWindow { reduction, windows: padded_windows(padding, windows)? }, &[original])
+}
+
+/// A window as long as its axis, padded to slide in from one end or out at the other, covers each prefix or suffix:
+/// JAX writes cumulative sums so. A scan takes linear time for that, and only the order of a sum differs.
+pub(super) fn cumulative(ir: &mut Rewriter, node: &Node) -> Option<Value> {
+    let (Op::ReduceWindow { reduction, windows }, &[x]) = (node.op, node.operands) else { return None };
+    let (axis, window) =
+        windows.iter().enumerate().filter(|(_, window)| **window != Window::UNIT).exactly_one().ok()?;
+    let (size, dtype) = (ir.shape(x).dims()[axis], node.shape.dtype());
+    let sliding = |low, high| Window { size, padding: Padding::edges(low, high), ..Window::UNIT };
+    let reverse =
+        [sliding(size.checked_sub(1)?, 0), sliding(0, size - 1)].iter().position(|form| form == window)? == 1;
+    let fold = match reduction {
+        Reduction::Sum => Fold::Sum,
+        Reduction::Product => Fold::Product,
+        Reduction::Max => Fold::Max,
+        Reduction::Min => Fold::Min,
+    };
+    let wide = if dtype == DType::Bool { DType::U8 } else { dtype.accumulator() };
+    let x = ir.emit(Op::Convert(wide), &[x])?;
+    let totals =
+        ir.emit(Op::Algorithm(Algorithm::Scan(Scan { fold, axis, reverse, exclusive: false })), &[x])?;
+    ir.emit(Op::Convert(dtype), &[totals])
 }
 
 /// A convolution pads with zeros, so it can take over such a pad of the spatial axes. NaN and infinity in the input
