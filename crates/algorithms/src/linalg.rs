@@ -1,6 +1,7 @@
 //! Dense linear algebra, one matrix of a batch at a time. The methods are those of Golub and Van Loan's
 //! *Matrix Computations*, arranged so that inner loops run along rows and the bulk of the work is matrix products.
 
+mod banding;
 mod elimination;
 mod householder;
 mod iteration;

@@ -35,7 +35,7 @@ fn reflect<T: Scalar>(v: &[T], scale: T, x: &mut [T]) {
 }
 
 /// Makes a reflector of row `step` from its diagonal on, applies its adjoint to the later rows, and returns its scale.
-pub fn reflect_away<T: Scalar>(vectors: &mut ViewMut<T>, step: usize) -> T {
+fn reflect_away<T: Scalar>(vectors: &mut ViewMut<T>, step: usize) -> T {
     let scale = make_reflector(&mut vectors.row_mut(step)[step..]);
     for later in step + 1..vectors.rows {
         let [v, x] = vectors.two_rows(step, later);

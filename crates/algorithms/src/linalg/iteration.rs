@@ -38,24 +38,34 @@ impl<R: Float> Rotation<R> {
     fn apply(self, x: R, y: R) -> (R, R) {
         (self.cos * x + self.sin * y, self.cos * y - self.sin * x)
     }
+
+    #[inline(always)]
+    fn apply_to_strips(self, x: &mut Strip<R>, y: &mut Strip<R>) {
+        zip(&mut x.0, &mut y.0).for_each(|(x, y)| (*x, *y) = self.apply(*x, *y));
+    }
 }
 
-const STRIP: usize = 32;
+const STRIP: usize = 64;
+
+/// Wide enough that a rotation does not wait for the one before it, with which it usually shares a vector.
+#[derive(Clone)]
+#[repr(align(64))]
+struct Strip<R>([R; STRIP]);
 
 /// An orthonormal basis that starts as the identity. Rotations of its vectors are queued, and many are applied to
 /// one narrow strip of coordinates at a time, which stays in cache.
 pub struct Basis<R> {
     size: usize,
     /// Indexed by `strip * size + vector`.
-    strips: Vec<[R; STRIP]>,
+    strips: Vec<Strip<R>>,
     queue: Vec<(u32, u32, Rotation<R>)>,
 }
 
 impl<R: Scalar + Float> Basis<R> {
     /// A basis of size 0 ignores rotations.
     pub fn new(size: usize) -> Self {
-        let mut strips = vec![[R::zero(); STRIP]; size.div_ceil(STRIP) * size];
-        (0..size).for_each(|i| strips[i / STRIP * size + i][i % STRIP] = R::one());
+        let mut strips = vec![Strip([R::zero(); STRIP]); size.div_ceil(STRIP) * size];
+        (0..size).for_each(|i| strips[i / STRIP * size + i].0[i % STRIP] = R::one());
         Self { size, strips, queue: Vec::new() }
     }
 
@@ -73,9 +83,9 @@ impl<R: Scalar + Float> Basis<R> {
         for strip in self.strips.chunks_mut(self.size.max(1)) {
             vectorized(|| {
                 for &(i, j, rotation) in &self.queue {
-                    let (mut x, mut y) = (strip[i as usize], strip[j as usize]);
-                    zip(&mut x, &mut y).for_each(|(x, y)| (*x, *y) = rotation.apply(*x, *y));
-                    (strip[i as usize], strip[j as usize]) = (x, y);
+                    let [x, y] =
+                        strip.get_disjoint_mut([i as usize, j as usize]).expect("the vectors differ");
+                    rotation.apply_to_strips(x, y);
                 }
             });
         }
@@ -92,7 +102,7 @@ impl<R: Scalar + Float> Basis<R> {
         self.flush();
         let mut matrix = Matrix::identity(rows, columns);
         for (row, &vector) in order.iter().enumerate() {
-            let coordinates = self.strips[vector..].iter().step_by(self.size).flatten();
+            let coordinates = self.strips[vector..].iter().step_by(self.size).flat_map(|strip| &strip.0);
             zip(&mut matrix.row_mut(row)[..self.size], coordinates)
                 .for_each(|(slot, &x)| *slot = T::from_real(x));
         }

@@ -1,12 +1,11 @@
 //! Eigenvalues of Hermitian matrices, and singular values: reflect to a real band, then iterate on that.
 
-use std::iter::zip;
-
 use num_traits::{Float, One, Zero};
 
-use super::householder::{Reflectors, make_reflector, qr, reflect_away};
-use super::iteration::{Bands, Basis};
-use super::vector::{add_scaled, divide, inner_product};
+use super::banding::{bidiagonalize, tridiagonalize};
+use super::householder::qr;
+use super::iteration::Basis;
+use super::vector::divide;
 use super::{Matrix, Scalar, View};
 use crate::SingularVectors;
 
@@ -48,7 +47,7 @@ pub fn eigh<T: Scalar>(a: View<T>, with_vectors: bool) -> Spectrum<T> {
     }
     let mut columns = Matrix::copy_of(a.transposed()).upper_triangle();
     let Some(scale) = normalize(&mut columns) else { return undefined() };
-    let (mut bands, scales) = tridiagonalize(&mut columns);
+    let (mut bands, reflectors) = tridiagonalize(columns.view());
     let mut basis = Basis::<T::Real>::new(if with_vectors { n } else { 0 });
     if !bands.diagonalize_symmetric(&mut basis) {
         return undefined();
@@ -59,42 +58,8 @@ pub fn eigh<T: Scalar>(a: View<T>, with_vectors: bool) -> Spectrum<T> {
         return Spectrum { values, vectors: Vec::new() };
     }
     let mut vectors = basis.into_rows(&order, n, n);
-    let packed = Matrix::copy_of(columns.view().block(0..n - 1, 1..n));
-    Reflectors { packed, scales }.apply(vectors.view_mut().block(0..n, 1..n));
+    reflectors.apply(vectors.view_mut().block(0..n, 1..n));
     Spectrum { values, vectors: vec![vectors] }
-}
-
-/// Row `i` of `columns` is the matrix's column `i` from the diagonal on. Leaves the reflectors there, one place
-/// further right than `Reflectors` has them, and returns their scales.
-fn tridiagonalize<T: Scalar>(columns: &mut Matrix<T>) -> (Bands, Vec<T>) {
-    let n = columns.rows;
-    let (mut v, mut w, mut scales) = (Vec::new(), Vec::new(), Vec::new());
-    for start in 1..n {
-        let below = &mut columns.row_mut(start - 1)[start..];
-        let scale = make_reflector(below);
-        scales.push(scale);
-        v.clear();
-        v.extend_from_slice(below);
-        v[0] = T::one();
-        // Reflecting both sides of the trailing block `a` takes away `v w* + w v*`, with `w` made from `a v`.
-        w.clear();
-        w.resize(v.len(), T::zero());
-        for i in 0..v.len() {
-            let column = &columns.row(start + i)[start + i..];
-            w[i] += T::from_real(column[0].real()) * v[i] + inner_product(&column[1..], &v[i + 1..]);
-            add_scaled(&mut w[i + 1..], v[i], &column[1..]);
-        }
-        w.iter_mut().for_each(|x| *x *= scale);
-        let correction = T::from_f64(-0.5) * scale * inner_product(&w, &v);
-        add_scaled(&mut w, correction, &v);
-        for i in 0..v.len() {
-            let column = &mut columns.row_mut(start + i)[start + i..];
-            add_scaled(column, -w[i].conjugate(), &v[i..]);
-            add_scaled(column, -v[i].conjugate(), &w[i..]);
-        }
-    }
-    let band = |offset: usize| (offset..n).map(|i| columns[(i - offset, i)].real().into()).collect();
-    (Bands { main: band(0), side: band(1) }, scales)
 }
 
 pub fn svd<T: Scalar>(a: View<T>, wanted: SingularVectors) -> Spectrum<T> {
@@ -121,7 +86,7 @@ fn tall_svd<T: Scalar>(mut columns: Matrix<T>, wanted: SingularVectors) -> Spect
         let r = Matrix::copy_of(reflectors.packed.view().block(0..n, 0..n).transposed()).upper_triangle();
         (columns, shortening) = (Matrix::copy_of(r.view().transposed()), Some(reflectors));
     }
-    let (mut bands, left_reflectors, right_reflectors) = bidiagonalize(columns);
+    let (mut bands, left_reflectors, right_reflectors) = bidiagonalize(columns.view());
     let [mut left, mut right] = [(); 2].map(|()| Basis::<T::Real>::new(if with_vectors { n } else { 0 }));
     if !bands.diagonalize_bidiagonal(&mut left, &mut right) {
         return undefined();
@@ -143,36 +108,4 @@ fn tall_svd<T: Scalar>(mut columns: Matrix<T>, wanted: SingularVectors) -> Spect
     }
     right_reflectors.apply(v.view_mut().block(0..n, 1..n));
     Spectrum { values, vectors: vec![u, v] }
-}
-
-/// Gives the bands, and the reflectors of the left side and of the right side, which skip the first coordinate.
-fn bidiagonalize<T: Scalar>(mut columns: Matrix<T>) -> (Bands, Reflectors<T>, Reflectors<T>) {
-    let (m, n) = (columns.columns, columns.rows);
-    let mut rows = Matrix::filled(n.saturating_sub(1), n.saturating_sub(1), T::zero());
-    let (mut left_scales, mut right_scales, mut side) = (Vec::new(), Vec::new(), Vec::new());
-    let mut image = Vec::new();
-    for step in 0..n {
-        left_scales.push(reflect_away(&mut columns.view_mut(), step));
-        let later = step + 1..n;
-        if later.is_empty() {
-            break;
-        }
-        let v = &mut rows.row_mut(step)[step..];
-        zip(&mut *v, later.clone()).for_each(|(slot, j)| *slot = columns[(j, step)].conjugate());
-        let scale = make_reflector(v);
-        right_scales.push(scale);
-        side.push(std::mem::replace(&mut v[0], T::one()).real().into());
-        image.clear();
-        image.resize(m - later.start, T::zero());
-        // Backwards, to start on the columns that are still in cache.
-        for (j, &weight) in zip(later.clone(), &*v).rev() {
-            add_scaled(&mut image, weight, &columns.row(j)[later.start..]);
-        }
-        for (j, &weight) in zip(later.clone(), &*v) {
-            add_scaled(&mut columns.row_mut(j)[later.start..], -scale * weight.conjugate(), &image);
-        }
-    }
-    let main = (0..n).map(|i| columns[(i, i)].real().into()).collect();
-    let left = Reflectors { packed: columns, scales: left_scales };
-    (Bands { main, side }, left, Reflectors { packed: rows, scales: right_scales })
 }
