@@ -33,7 +33,7 @@ pub enum Algorithm {
         length: usize,
     },
     Matrix(MatrixOp),
-    /// Elementwise, on `f64` operands of one shape.
+    /// Elementwise, on floats of one shape.
     Special(Special),
     /// `(u64[3], parameters..)` gives `count` samples. The first operand is a generator's key, then the low and the
     /// high half of its counter. Parameters are vectors of one size `P`, and make the result `[count, P]`.

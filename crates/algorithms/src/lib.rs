@@ -29,6 +29,21 @@ impl Algorithm {
         Ok(results)
     }
 
+    /// How many leading axes of every operand and result hold independent entries, given the first operand's rank;
+    /// and the op that does the same once they are merged into one axis. A back end may split that among threads.
+    pub fn batching(&self, rank: usize) -> (usize, Self) {
+        match *self {
+            Self::ArgReduce { direction, axis } => (axis, Self::ArgReduce { direction, axis: 1 }),
+            Self::Scan(spec) => (spec.axis, Self::Scan(Scan { axis: 1, ..spec })),
+            Self::Sort { .. } | Self::TopK { .. } | Self::SearchSorted { .. } | Self::Fft { .. } => {
+                (rank - 1, self.clone())
+            }
+            Self::Matrix(_) => (rank - 2, self.clone()),
+            Self::Special(_) => (rank, self.clone()),
+            Self::Random { .. } => (0, self.clone()),
+        }
+    }
+
     /// The shapes are known to fit, and `results` hold zeros, at least one in all.
     fn fill(&self, operands: &[Tensor], results: &mut [Tensor]) -> Result<()> {
         let x = &operands[0];
@@ -42,7 +57,9 @@ impl Algorithm {
             }
             Self::Fft { kind, length } => fft::transform(x, kind, length, &mut results[0]),
             Self::Matrix(op) => linalg::evaluate(op, operands, results),
-            Self::Special(function) => special::evaluate(function, operands, &mut results[0]),
+            Self::Special(function) => {
+                special::evaluate(function, operands).map(|result| results[0] = result)
+            }
             Self::Random { distribution, .. } => random::sample(distribution, operands, &mut results[0]),
         }
     }

@@ -59,7 +59,7 @@ fn infer(algorithm: &Algorithm, operands: &[&Shape]) -> Inferred {
         (&Algorithm::Matrix(op), [a, rest @ ..]) => matrix(op, a, rest),
         (Algorithm::Special(function), [x, rest @ ..]) => {
             let fits = operands.len() == function.arity() && rest.iter().all(|other| other == x);
-            (fits && x.dtype() == DType::F64).then(|| vec![like(x)])
+            (fits && is_wide_float(x.dtype())).then(|| vec![like(x)])
         }
         (&Algorithm::Random { distribution, count }, [state, parameters @ ..]) => {
             random(distribution, count, parameters).filter(|_| like(state) == (DType::U64, vec![3]))

@@ -6,31 +6,27 @@ mod incomplete;
 mod quantile;
 mod zeta;
 
-use std::iter::zip;
-
 use tk_error::Result;
-use tk_tensor::Tensor;
+use tk_tensor::{DType, Tensor};
 
 use crate::Special;
 
-pub fn evaluate(function: Special, operands: &[Tensor], result: &mut Tensor) -> Result<()> {
-    let operands = operands.iter().map(Tensor::as_slice::<f64>).collect::<Result<Vec<_>>>()?;
-    let mut arguments = [0.0; 3];
-    for (i, slot) in result.as_mut_slice()?.iter_mut().enumerate() {
-        zip(&mut arguments, &operands).for_each(|(argument, operand)| *argument = operand[i]);
-        *slot = apply(function, arguments);
-    }
-    Ok(())
+pub fn evaluate(function: Special, operands: &[Tensor]) -> Result<Tensor> {
+    let (dtype, dims) = (operands[0].dtype(), operands[0].dims());
+    let columns = operands.iter().map(Tensor::to_f64s).collect::<Result<Vec<_>>>()?;
+    let arguments = |i: usize| std::array::from_fn(|k| columns.get(k).map_or(0.0, |column| column[i]));
+    let results: Vec<_> = (0..columns[0].len()).map(|i| apply(function, arguments(i), dtype)).collect();
+    Tensor::from_f64s(dtype, dims, &results)
 }
 
-fn apply(function: Special, [a, b, c]: [f64; 3]) -> f64 {
+fn apply(function: Special, [a, b, c]: [f64; 3], dtype: DType) -> f64 {
     match function {
         Special::Digamma => zeta::digamma(a),
         Special::Polygamma => zeta::polygamma(a, b),
         Special::Zeta => zeta::hurwitz(a, b),
-        Special::LowerGamma => incomplete::lower_gamma(a, b),
-        Special::UpperGamma => incomplete::upper_gamma(a, b),
-        Special::LowerGammaSlope => incomplete::lower_gamma_slope(a, b),
+        Special::LowerGamma => incomplete::lower_gamma(a, b, dtype),
+        Special::UpperGamma => incomplete::upper_gamma(a, b, dtype),
+        Special::LowerGammaSlope => incomplete::lower_gamma_slope(a, b, dtype),
         Special::GammaSampleSlope => incomplete::gamma_sample_slope(a, b),
         Special::IncompleteBeta => incomplete::beta(a, b, c),
         Special::InverseErf => quantile::inverse_erf(a),
@@ -39,6 +35,10 @@ fn apply(function: Special, [a, b, c]: [f64; 3]) -> f64 {
         Special::ScaledBesselI1 => bessel::scaled_i(1.0, a.abs()).copysign(a),
         Special::ScaledBesselK0 => bessel::scaled_k(0.0, a),
         Special::ScaledBesselK1 => bessel::scaled_k(1.0, a),
+        Special::BesselY0 | Special::BesselY1 if a <= 0.0 => f64::NEG_INFINITY,
+        Special::BesselJ0 | Special::BesselJ1 | Special::BesselY0 | Special::BesselY1 if a.is_infinite() => {
+            f64::NAN
+        }
         Special::BesselJ0 => libm::j0(a),
         Special::BesselJ1 => libm::j1(a),
         Special::BesselY0 => libm::y0(a),

@@ -7,6 +7,7 @@
 //! and because [`executable`] checks the arguments' shapes.
 #![allow(unsafe_code)]
 
+mod batched;
 mod compiler;
 mod control;
 mod executable;

@@ -9,6 +9,7 @@ use tk_error::{Result, internal};
 use tk_hlo::{Check, Environment, Op, Origin};
 use tk_tensor::{Shape, Tensor};
 
+use crate::batched::Batched;
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
 
@@ -20,7 +21,7 @@ pub(crate) fn kernel(
     origin: &Origin,
 ) -> Box<dyn Kernel> {
     let mut place = |array: &Array| Placed { address: compiler.array(array), shape: array.shape.clone() };
-    let (mut operands, results): (Vec<_>, _) =
+    let (mut operands, results): (Vec<_>, Vec<_>) =
         (operands.iter().map(&mut place).collect(), results.iter().map(place).collect());
     match op {
         Op::Check(check) => Box::new(Checking {
@@ -29,13 +30,19 @@ pub(crate) fn kernel(
             shown: operands,
             origin: origin.clone(),
         }),
+        Op::Algorithm(algorithm)
+            if let Some(split) = Batched::new(compiler, algorithm, &operands, &results) =>
+        {
+            Box::new(split)
+        }
         _ => Box::new(Evaluated { op: op.clone(), operands, results, origin: origin.clone() }),
     }
 }
 
-struct Placed {
-    address: Address,
-    shape: Shape,
+#[derive(Clone)]
+pub(crate) struct Placed {
+    pub address: Address,
+    pub shape: Shape,
 }
 
 impl Placed {
@@ -48,7 +55,7 @@ impl Placed {
 
     /// # Safety
     /// As for [`Self::bytes`].
-    unsafe fn borrow(&self, frame: &Frame) -> Result<Tensor> {
+    pub unsafe fn borrow(&self, frame: &Frame) -> Result<Tensor> {
         // SAFETY: the caller's promise.
         unsafe { Tensor::from_borrowed(self.shape.clone(), self.bytes(frame), Box::new(())) }
     }

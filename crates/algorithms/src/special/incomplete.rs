@@ -1,6 +1,7 @@
 //! The regularised incomplete gamma and beta functions.
 
 use libm::lgamma;
+use tk_tensor::DType;
 
 use super::zeta::digamma;
 
@@ -15,7 +16,7 @@ fn steps() -> impl Iterator<Item = f64> {
 struct GammaTail {
     is_upper: bool,
     multiple: f64,
-    /// The derivative of the multiple's logarithm with respect to `a`.
+    /// The derivative of the logarithm of `multiple / gamma(a)` with respect to `a`.
     log_slope: f64,
 }
 
@@ -37,7 +38,7 @@ impl GammaTail {
                 break;
             }
         }
-        Self { is_upper: false, multiple: sum / a, log_slope: slope / sum - a.recip() }
+        Self { is_upper: false, multiple: sum / a, log_slope: slope / sum - digamma(a + 1.0) }
     }
 
     /// Legendre's continued fraction by Lentz's method, whose two ratios are differentiated along the way.
@@ -59,22 +60,28 @@ impl GammaTail {
                 break;
             }
         }
-        Self { is_upper: true, multiple, log_slope }
+        Self { is_upper: true, multiple, log_slope: log_slope - digamma(a) }
     }
 
     /// The derivative of the lower tail with respect to `a`, in the unit of `multiple`.
-    fn lower_slope(&self, a: f64, x: f64) -> f64 {
-        let slope = self.multiple * (x.ln() - digamma(a) + self.log_slope);
+    fn lower_slope(&self, x: f64) -> f64 {
+        let slope = self.multiple * (x.ln() + self.log_slope);
         if self.is_upper { -slope } else { slope }
     }
 }
 
-fn x_times_density(a: f64, x: f64) -> f64 {
+/// The exponent's terms are large and cancel, so their rounding shows in the result: from `a` near 100 on in `f32`.
+/// They are rounded to the operands' type, which gives the answers of TensorFlow and XLA.
+fn x_times_density(a: f64, x: f64, dtype: DType) -> f64 {
+    if dtype == DType::F32 {
+        let (a, x) = (a as f32, x as f32);
+        return f64::from(a * x.ln() - x - libm::lgammaf(a)).exp();
+    }
     (a * x.ln() - x - lgamma(a)).exp()
 }
 
 /// The lower tail and the upper one.
-fn gamma_tails(a: f64, x: f64) -> [f64; 2] {
+fn gamma_tails(a: f64, x: f64, dtype: DType) -> [f64; 2] {
     if !(a > 0.0 && x >= 0.0) {
         return [f64::NAN; 2];
     }
@@ -82,20 +89,20 @@ fn gamma_tails(a: f64, x: f64) -> [f64; 2] {
         return [a.is_finite(), x.is_finite()].map(f64::from);
     }
     let tail = GammaTail::new(a, x);
-    let mass = tail.multiple * x_times_density(a, x);
+    let mass = tail.multiple * x_times_density(a, x, dtype);
     if tail.is_upper { [1.0 - mass, mass] } else { [mass, 1.0 - mass] }
 }
 
-pub fn lower_gamma(a: f64, x: f64) -> f64 {
-    if x == 0.0 { 0.0 } else { gamma_tails(a, x)[0] }
+pub fn lower_gamma(a: f64, x: f64, dtype: DType) -> f64 {
+    if x == 0.0 { 0.0 } else { gamma_tails(a, x, dtype)[0] }
 }
 
-pub fn upper_gamma(a: f64, x: f64) -> f64 {
-    gamma_tails(a, x)[1]
+pub fn upper_gamma(a: f64, x: f64, dtype: DType) -> f64 {
+    gamma_tails(a, x, dtype)[1]
 }
 
-pub fn lower_gamma_slope(a: f64, x: f64) -> f64 {
-    slope_times(a, x, || x_times_density(a, x))
+pub fn lower_gamma_slope(a: f64, x: f64, dtype: DType) -> f64 {
+    slope_times(a, x, || x_times_density(a, x, dtype))
 }
 
 /// How a sample `x` moves with `a` when its quantile is held (Figurnov, Mohamed and Mnih, 2018).
@@ -111,12 +118,12 @@ fn slope_times(a: f64, x: f64, unit: impl FnOnce() -> f64) -> f64 {
     } else if a.is_infinite() || x.is_infinite() {
         0.0
     } else {
-        GammaTail::new(a, x).lower_slope(a, x) * unit()
+        GammaTail::new(a, x).lower_slope(x) * unit()
     }
 }
 
 pub fn beta(a: f64, b: f64, x: f64) -> f64 {
-    if a < 0.0 || b < 0.0 || (a == 0.0 && b == 0.0) || !(0.0..=1.0).contains(&x) {
+    if a < 0.0 || b < 0.0 || (a == 0.0 && b == 0.0) || x.min(1.0 - x) < 0.0 {
         return f64::NAN;
     }
     if a == 0.0 || b == 0.0 {

@@ -44,7 +44,7 @@ pub fn digamma(mut x: f64) -> f64 {
 }
 
 pub fn polygamma(order: f64, x: f64) -> f64 {
-    if order == 0.0 {
+    if order == 0.0 && x != 0.0 {
         digamma(x)
     } else if order > 0.0 && is_integer(order) {
         -(-1f64).powf(order) * libm::tgamma(order + 1.0) * hurwitz(order + 1.0, x)

@@ -1,4 +1,5 @@
 //! The CPU back end against the interpreter.
 
+mod batched;
 mod layers;
 mod random_programs;

@@ -1,8 +1,8 @@
 //! The [`Algorithm`] ops, on any axis and any float type.
 
 use itertools::Itertools;
-use tk_error::{Result, ensure, internal, invalid};
-use tk_tensor::{DType, Dims, Shape};
+use tk_error::{Result, ensure, internal};
+use tk_tensor::{DType, Dims};
 
 use crate::{Algorithm, Builder, Direction, FftKind, MatrixOp, Op, Scan, Special, Value, broadcast_dims};
 
@@ -90,13 +90,8 @@ impl Builder {
 
     /// A special function of floats of one type, which broadcast.
     pub fn special(&mut self, function: Special, operands: &[Value]) -> Result<Value> {
-        let shapes = self.shapes(operands);
-        let dtype = shapes.iter().map(Shape::dtype).all_equal_value().ok().filter(|dtype| dtype.is_float());
-        let dtype = dtype.ok_or_else(|| invalid!("{function:?} is not defined for {shapes:?}"))?;
-        let wide: Vec<_> = operands.iter().map(|&x| self.convert(x, DType::F64)).try_collect()?;
-        let wide = self.broadcast_together(&wide)?;
-        let [result] = self.algorithm_giving(Algorithm::Special(function), &wide)?;
-        self.convert(result, dtype)
+        let operands = self.broadcast_together(operands)?;
+        self.algorithm_giving(Algorithm::Special(function), &operands).map(|[result]| result)
     }
 
     /// Gives all the dimensions that NumPy's broadcasting would.

@@ -17,7 +17,7 @@ pub fn uniform(ir: &mut Builder, stream: RandomStream, shape: &Shape) -> Result<
         _ => (DType::U32, DType::I32, 7),
     };
     let (mut bits, _) = ir.random_bits(stream, &shape.with_dtype(word))?;
-    if stream.generator == Generator::ThreeFry {
+    if stream.generator == Generator::ThreeFry && shape.dtype() != DType::F16 {
         bits = ir.shr(bits, 8 * word.size() - fraction_bits)?;
     } else if word == DType::U64 {
         let (high, low) = (ir.shl(bits, 32)?, ir.shr(bits, 32)?);
