@@ -5,6 +5,7 @@ use std::iter::zip;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use tk_codegen::part;
 use tk_error::Result;
 use tk_hlo::{Algorithm, Environment};
 use tk_tensor::Shape;
@@ -12,7 +13,6 @@ use tk_tensor::Shape;
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
 use crate::opaque::Placed;
-use crate::pool::part;
 
 const PIECE_BYTES: usize = 1 << 17;
 

@@ -2,6 +2,7 @@
 
 mod graph;
 mod notation;
+mod sampling;
 mod steering;
 
 use std::iter::zip;
@@ -28,24 +29,30 @@ tables! {
     blocks,
     convolution,
     diagonal,
+    fft,
     fill,
     gather,
     identity,
     image,
     join,
+    linalg,
     logic,
     normalization,
     optimizer,
+    order,
     pad,
     pooling,
     products,
     quantize,
+    random,
     reduction,
     reorder,
+    scan,
     scatter,
     segment,
     shape,
     slice,
+    special,
     unary,
     xla,
 }

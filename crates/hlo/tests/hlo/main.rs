@@ -1,3 +1,4 @@
+mod bodies;
 mod interpreter;
 mod known;
 mod loops;
