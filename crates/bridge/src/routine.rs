@@ -1,6 +1,7 @@
 //! The form in which graphs are planned and lowered: the needed nodes in order, with calls inlined.
 
 mod inline;
+mod instance;
 mod prune;
 mod structure;
 
@@ -146,6 +147,11 @@ impl Routine {
             results: outputs.collect(),
             ..Self::default()
         }
+    }
+
+    fn add_slot(&mut self, ty: DataType, source: Source) -> Slot {
+        self.slots.push((ty, source));
+        self.slots.len() - 1
     }
 
     fn find_unchanged(&mut self) {

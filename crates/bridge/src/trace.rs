@@ -28,6 +28,9 @@ use crate::{Lowering, Routine, Routines, Slot, Source, Step, StepId};
 /// Functions that lowerings call may call each other.
 const MAX_INLINE_DEPTH: usize = 100;
 
+/// Branches with known predicates are inlined while lowering, and may multiply.
+const MAX_STEPS: usize = 1 << 22;
+
 /// Why a step cannot join the steps before it in one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
@@ -69,6 +72,7 @@ pub(crate) struct Tracer {
     /// Whether a cut before the current step would tell nothing new, because the cluster computes none of its inputs.
     inputs_are_given: bool,
     inline_depth: usize,
+    steps_inlined: usize,
     /// The cluster's step that is being lowered.
     current_step: StepId,
 }
@@ -109,6 +113,10 @@ impl Tracer {
         }
         if self.inline_depth == MAX_INLINE_DEPTH {
             return Err(bad_model!("functions are nested more than {MAX_INLINE_DEPTH} deep"));
+        }
+        self.steps_inlined += routine.steps.len();
+        if self.steps_inlined > MAX_STEPS {
+            return Err(self.obstruct(Obstacle::Host("it has too many nodes")));
         }
         let mut bindings: Bindings = arguments.into_iter().enumerate().collect();
         self.inline_depth += 1;

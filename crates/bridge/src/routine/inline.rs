@@ -1,15 +1,15 @@
 //! Flattening a graph and the functions that it calls into one routine.
 
-use std::collections::VecDeque;
 use std::iter::zip;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
-use tk_graph::{Attrs, Body, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
+use tk_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
 use tk_value::{ResourceName, Variable};
 
+use super::instance::{Added, Instance};
 use super::prune::{prune, prune_branches};
 use super::structure::structure;
 use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
@@ -67,95 +67,6 @@ pub(super) fn function(
     let routine = Arc::new(inliner.finish(results.into_vec())?);
     routines.of_functions.lock().insert(address, routine.clone());
     Ok(routine)
-}
-
-/// One inlined copy of a body.
-struct Instance<'a> {
-    body: &'a Body,
-    /// Feeds, or a function's arguments.
-    given: FxHashMap<Port, Slot>,
-    added: Vec<Option<Added>>,
-    /// What every step must wait for: the control inputs of the call.
-    gate: Option<StepId>,
-}
-
-#[derive(Clone)]
-struct Added {
-    outputs: Slots,
-    /// What a control edge from the node waits for.
-    completion: Option<StepId>,
-}
-
-impl<'a> Instance<'a> {
-    fn new(body: &'a Body, gate: Option<StepId>) -> Self {
-        Self { body, given: FxHashMap::default(), added: vec![None; body.nodes().len()], gate }
-    }
-
-    fn needed(&self, ports: &[Port], nodes: &[NodeId]) -> Vec<NodeId> {
-        let producers = ports.iter().filter(|port| !self.given.contains_key(port)).map(|port| port.node);
-        producers.chain(nodes.iter().copied().filter(|&node| !self.is_replaced(node))).collect()
-    }
-
-    /// A control edge from a placeholder that is fed has nothing to wait for.
-    fn is_replaced(&self, node: NodeId) -> bool {
-        matches!(self.body[node].op.as_str(), "Placeholder" | "PlaceholderV2" | "_Arg")
-            && self.given.contains_key(&Port::new(node, 0))
-    }
-
-    fn slot(&self, port: Port) -> Slot {
-        let computed = || self.added[port.node].as_ref().expect("inputs are added first").outputs[port.index];
-        self.given.get(&port).copied().unwrap_or_else(computed)
-    }
-
-    fn completion(&self, node: NodeId) -> Option<StepId> {
-        self.added[node].as_ref()?.completion
-    }
-
-    fn is_back_edge(&self, user: &Node, port: Port) -> bool {
-        Primitive::of(user) == Some(Primitive::Merge)
-            && Primitive::of(&self.body[port.node]) == Some(Primitive::NextIteration)
-            && !self.given.contains_key(&port)
-    }
-
-    /// The nodes that `roots` need, each after its inputs other than a loop's back edges.
-    fn order(&self, roots: Vec<NodeId>) -> Result<Vec<NodeId>> {
-        #[derive(Clone, Copy, PartialEq)]
-        enum Visit {
-            New,
-            Open,
-            Done,
-        }
-        let mut visits = vec![Visit::New; self.added.len()];
-        let mut order = Vec::new();
-        let (mut roots, mut stack) = (VecDeque::from(roots), Vec::new());
-        while let Some((id, edge)) = stack.pop().or_else(|| Some((roots.pop_front()?, 0usize))) {
-            let node = &self.body[id];
-            match visits[id] {
-                Visit::Done => continue,
-                Visit::Open if edge == 0 => {
-                    return Err(bad_model!("the graph has a cycle").note("node", node));
-                }
-                _ => visits[id] = Visit::Open,
-            }
-            // Control inputs come first, so that an assertion precedes what it guards.
-            let next = match edge.checked_sub(node.control_inputs.len()).map(|input| node.inputs.get(input)) {
-                None => Some(node.control_inputs[edge]).filter(|&from| !self.is_replaced(from)),
-                Some(Some(&port)) if self.is_back_edge(node, port) => {
-                    roots.push_back(port.node);
-                    None
-                }
-                Some(Some(port)) => (!self.given.contains_key(port)).then_some(port.node),
-                Some(None) => {
-                    visits[id] = Visit::Done;
-                    order.push(id);
-                    continue;
-                }
-            };
-            stack.push((id, edge + 1));
-            stack.extend(next.map(|next| (next, 0)));
-        }
-        Ok(order)
-    }
 }
 
 struct Inliner<'a> {
@@ -274,7 +185,7 @@ impl<'a> Inliner<'a> {
         self.has_primitives |= Primitive::of(&node).is_some();
         let input = |&port: &Port| match instance.is_back_edge(&node, port) {
             // It is connected when the whole body has been added.
-            true => (self.routine.slots.len(), self.routine.slots.push((UNKNOWN, Source::Argument))).0,
+            true => self.routine.add_slot(UNKNOWN, Source::Argument),
             false => instance.slot(port),
         };
         let mut inputs: Slots = node.inputs.iter().map(input).collect();
@@ -354,8 +265,7 @@ impl<'a> Inliner<'a> {
             }
             _ => return Ok(None),
         };
-        self.routine.slots.push((ty, source));
-        Ok(Some(self.routine.slots.len() - 1))
+        Ok(Some(self.routine.add_slot(ty, source)))
     }
 
     /// A control edge from the identity of a `Switch` output tells which side a node is on.

@@ -16,8 +16,8 @@ pub(super) fn prune(mut routine: Routine, required: Vec<StepId>) -> Routine {
             pending.extend(routine.predecessors(step));
         }
     }
-    let mut count = 0;
-    let renumbered: Vec<_> = live.iter().map(|&live| (count, count += usize::from(live)).0).collect();
+    let numbering = |kept: &mut usize, &live: &bool| Some(std::mem::replace(kept, *kept + usize::from(live)));
+    let renumbered: Vec<_> = live.iter().scan(0, numbering).collect();
     let mut live = live.into_iter();
     routine.steps.retain(|_| live.next() == Some(true));
     for (id, step) in routine.steps.iter_mut().enumerate() {
@@ -64,8 +64,7 @@ fn without_results(branch: &mut Arc<Routine>, unused: &[usize]) {
     for &index in unused {
         let ty = narrowed.slots[narrowed.results[index]].0;
         if let Ok(zero) = ty.dtype().and_then(|dtype| Tensor::zeros(Shape::scalar(dtype))) {
-            narrowed.results[index] = narrowed.slots.len();
-            narrowed.slots.push((ty, Source::Literal(zero.into())));
+            narrowed.results[index] = narrowed.add_slot(ty, Source::Literal(zero.into()));
         }
     }
     *branch = Arc::new(prune(narrowed, required));

@@ -188,7 +188,7 @@ impl Pool {
         let renumber = |routine: &mut Routine, numbers: &FxHashMap<End, usize>, slot: Slot| match self
             .is_constant(slot)
         {
-            true => Some((routine.slots.len(), routine.slots.push(self.slots[slot].clone())).0),
+            true => Some(routine.add_slot(self.slots[slot].0, self.slots[slot].1.clone())),
             false => numbers.get(&End::Data(slot)).copied(),
         };
         for Item { mut step, outputs, stands_for, .. } in items {

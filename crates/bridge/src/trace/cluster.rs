@@ -106,6 +106,7 @@ impl Tracer {
             obstacle: None,
             inputs_are_given: false,
             inline_depth: 0,
+            steps_inlined: 0,
             current_step: 0,
         }
     }

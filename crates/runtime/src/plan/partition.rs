@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tk_bridge::{Obstacle, Routine, Slot, Source, StepId};
+use tk_bridge::{Obstacle, Routine, Slot, Source, Step, StepId};
 
 use super::single::Single;
 use super::{Action, Plan};
@@ -51,13 +51,18 @@ pub(crate) fn partition(
             ))));
             continue;
         }
-        let is_idle = |step: &tk_bridge::Step| step.only_forwards() && step.outputs.is_empty();
-        for step in steps.rev().filter(|&step| !is_idle(&routine.steps[step])) {
+
+        for step in steps.rev().filter(|&step| !is_join(&routine.steps[step])) {
             actions.push(Action::Single(Single::new(shared, plan, step, &mut needed)));
         }
     }
     actions.reverse();
     actions
+}
+
+/// Whether a step does nothing but gather control edges.
+fn is_join(step: &Step) -> bool {
+    step.only_forwards() && step.outputs.is_empty()
 }
 
 fn phases(routine: &Routine, steps: &[StepId], marks: &Marks) -> Vec<usize> {
@@ -94,12 +99,20 @@ fn phases(routine: &Routine, steps: &[StepId], marks: &Marks) -> Vec<usize> {
     // Those join their first user instead, so that no weight passes from cluster to cluster.
     let mut deadlines = vec![usize::MAX; steps.len()];
     for (position, &id) in steps.iter().enumerate().rev() {
+        if is_join(&routine.steps[id]) {
+            // It only passes its users' deadline on, and catches up below.
+            earlier(id).for_each(|earlier| deadlines[earlier] = deadlines[earlier].min(deadlines[position]));
+            continue;
+        }
         if floats[position] && deadlines[position] != usize::MAX && floor == 0 {
             phases[position] += (deadlines[position] - phases[position]) / KINDS * KINDS;
         }
         for earlier in earlier(id) {
             deadlines[earlier] = deadlines[earlier].min(phases[position] - usize::from(is_cut(id)));
         }
+    }
+    for (position, &id) in steps.iter().enumerate().filter(|&(_, &id)| is_join(&routine.steps[id])) {
+        phases[position] = earlier(id).map(|earlier| phases[earlier]).fold(phases[position], usize::max);
     }
     phases
 }

@@ -137,3 +137,18 @@ fn weights_stay_constants_after_a_host_op() {
         [1]
     );
 }
+
+#[test]
+fn a_join_holds_back_no_work() {
+    let mut g = Nodes::default();
+    let (word, x) = (g.input(DType::String), g.constant(ones(&[16, 16])));
+    let (product, number) = (g.op("MatMul", &[x, x]), g.op("StringToNumber", &[word]));
+    let (scaled, join) = (g.op("Mul", &[product, number]), g.op("NoOp", &[]));
+    g.after(join, product);
+    g.after(join, number);
+    let y = g.op("Identity", &[scaled]);
+    g.after(y, join);
+    let model = g.load();
+    assert_eq!(model.fetch(&[(word, text("0.0625"))], y), ones(&[16, 16]));
+    assert_eq!(model.programs().len(), 1);
+}
