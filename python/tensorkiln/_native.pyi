@@ -13,6 +13,7 @@ def load(
     threads: int | None = None,
     *,
     tags: str | Sequence[str] | None = None,
+    allow_folders: Sequence[str | PathLike[str]] = ...,
 ) -> Model: ...
 
 @final

@@ -42,6 +42,10 @@ pub struct LoadArguments {
     /// How many threads a call may use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+
+    /// Lets the model read files in this folder, as well as in its own
+    #[arg(long, value_name = "FOLDER")]
+    allow_folder: Vec<PathBuf>,
 }
 
 impl LoadArguments {
@@ -54,6 +58,6 @@ impl LoadArguments {
         if let Some(tags) = self.model.tags() {
             options = options.tags(tags);
         }
-        Model::load_with(&self.model.path, &options)
+        Model::load_with(&self.model.path, &self.allow_folder.iter().fold(options, Options::allow_folder))
     }
 }

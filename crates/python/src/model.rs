@@ -20,18 +20,21 @@ pub enum Tags {
 ///
 /// `device` is "cpu", "interpreter" or "cuda". `threads` bounds the threads of a call; the default is one for each
 /// core. `tags` picks one of a SavedModel's graphs; the default is the only one, or else the one tagged "serve".
+/// `allow_folders` are folders in which the model may read files, as well as in its own.
 #[pyfunction]
-#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None))]
+#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new()))]
 pub fn load(
     py: Python,
     path: PathBuf,
     device: &str,
     threads: Option<i64>,
     tags: Option<Tags>,
+    allow_folders: Vec<PathBuf>,
 ) -> Result<Model> {
     let threads = threads.unwrap_or(0);
     tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
+    let options = allow_folders.into_iter().fold(options, Options::allow_folder);
     let options = match tags {
         Some(Tags::One(tag)) => options.tags([tag]),
         Some(Tags::Several(tags)) => options.tags(tags),

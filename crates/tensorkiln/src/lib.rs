@@ -22,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod convert;
+mod custom_ops;
 mod dtype;
 mod model;
 mod options;

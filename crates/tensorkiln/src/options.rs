@@ -1,4 +1,5 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -6,6 +7,9 @@ use itertools::Itertools;
 use tk_cpu::CpuBackend;
 use tk_device::{Backend, Interpreter};
 use tk_error::{Error, Result, ensure, invalid, unsupported};
+
+use crate::Tensor;
+use crate::custom_ops::CustomOps;
 
 /// Where a model runs. It prints and parses as `cpu`, `interpreter` or `cuda`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,6 +62,8 @@ pub struct Options {
     device: Device,
     threads: Option<usize>,
     pub(crate) tags: Option<Vec<String>>,
+    pub(crate) allowed_folders: Vec<PathBuf>,
+    pub(crate) custom_ops: CustomOps,
 }
 
 /// Far above any machine's cores, and below what an operating system refuses.
@@ -83,6 +89,37 @@ impl Options {
     /// tagged `serve`.
     pub fn tags(self, tags: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { tags: Some(tags.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Lets the model read files in this folder and below it, as well as in its own. It may be given many times.
+    ///
+    /// Paths are compared as they are written, so spell the folder as the model spells it.
+    pub fn allow_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.allowed_folders.push(folder.into());
+        self
+    }
+
+    /// Supplies an op that Tensorkiln lacks, as a function from the node's inputs to its outputs.
+    ///
+    /// The op is one of TensorFlow's, or a custom one whose definition is in the model, as in every SavedModel.
+    /// Where Tensorkiln has the op itself, its own is used. Concurrent calls may run the function at once.
+    ///
+    /// ```
+    /// use tensorkiln::{Options, Tensor};
+    ///
+    /// let options = Options::new().host_op("ZeroOut", |inputs| {
+    ///     let mut values = inputs[0].as_slice::<i32>()?.to_vec();
+    ///     values.iter_mut().skip(1).for_each(|value| *value = 0);
+    ///     Ok(vec![Tensor::new(inputs[0].shape(), values)?])
+    /// });
+    /// ```
+    pub fn host_op(
+        mut self,
+        op: impl Into<String>,
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Self {
+        self.custom_ops.0.insert(op.into(), Arc::new(function));
+        self
     }
 
     pub(crate) fn backend(&self) -> Result<Arc<dyn Backend>> {

@@ -23,6 +23,8 @@ impl Session {
         let runtime_options = SessionOptions {
             backend: options.backend()?,
             model_dir: model.folder.clone(),
+            allowed_dirs: options.allowed_folders.clone(),
+            host_ops: options.custom_ops.registry(),
             ..SessionOptions::default()
         };
         let session = Self {

@@ -1,5 +1,6 @@
 mod calls;
 mod conversion;
+mod host;
 mod loading;
 
 use std::path::{Path, PathBuf};
