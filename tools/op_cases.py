@@ -46,12 +46,14 @@ def literal(tokens: deque[str]) -> Any:
             items.append(literal(tokens))
         tokens.popleft()
         return items
+    if word.startswith('"'):
+        return re.sub(rb"\\x(..)", lambda escape: bytes([int(escape[1], 16)]), word[1:-1].encode())
     for parse in (int, float, complex):
         try:
             return parse(word)
         except ValueError:
             pass
-    return {"true": True, "false": False}.get(word, word.strip('"'))
+    return {"true": True, "false": False}.get(word, word)
 
 
 def tensor(tokens: deque[str]) -> np.ndarray:
@@ -63,7 +65,7 @@ def tensor(tokens: deque[str]) -> np.ndarray:
     array = np.array(values := literal(tokens))
     if declared is not None and declared.is_quantized:
         return array.astype(declared.as_numpy_dtype)
-    implied = {"b": tf.bool, "U": tf.string, "i": tf.int32}.get(
+    implied = {"b": tf.bool, "S": tf.string, "i": tf.int32}.get(
         array.dtype.kind, tf.float32 if array.size else tf.int32
     )
     return np.array(values, (implied if declared is None else declared).as_numpy_dtype)
@@ -80,6 +82,8 @@ def attr_value(kind: str, name: str, value: Any) -> Any:
         value = [dtype_named(item) for item in value]
     elif kind == "shape":
         value = [None if size < 0 else size for size in value]
+    elif kind == "list(shape)":
+        value = [[None if int(size) < 0 else int(size) for size in item.split(b",") if size] for item in value]
     elif kind == "tensor":
         value = tf.make_tensor_proto(value)
     return op_def_library.value_to_attr_value(value, kind, name)
@@ -195,6 +199,13 @@ class Case:
         return " ".join(show(fetch.dtype, value) for fetch, value in zip(fetches + reads, values, strict=True))
 
 
+def quoted(text: bytes) -> str:
+    """Escapes what is not printable, and what the notation would take for its own."""
+    special = re.compile(rb'[\x00-\x1f"\x7f]|\\(?=x)|(?<=[-=])>|(?<= )~')
+    pieces = special.sub(lambda found: b"\\x%02x" % found[0][0], text).decode(errors="backslashreplace")
+    return '"' + "".join(c if c.isprintable() else "".join(f"\\x{b:02x}" for b in c.encode()) for c in pieces) + '"'
+
+
 def show(dtype: tf.DType, value: Any) -> str:
     def real(number: Any) -> str:
         return repr(float(f"{float(number):.{17 if dtype.real_dtype == tf.float64 else 7}g}"))
@@ -206,7 +217,7 @@ def show(dtype: tf.DType, value: Any) -> str:
             case tuple((quantised,)):
                 return nested(quantised)
             case bytes():
-                return f'"{item.decode()}"'
+                return quoted(item)
             case complex():
                 return f"{real(item.real)}+{real(item.imag)}j".replace("+-", "-")
         return real(item) if dtype.is_floating else str(item).lower()

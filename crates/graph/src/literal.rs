@@ -175,6 +175,22 @@ pub(crate) fn split_strings(mut content: Bytes, lengths: &[usize]) -> Result<Vec
 
 /// A serialised `TensorProto`, as `SerializeTensor` writes it.
 pub fn encode_tensor(tensor: &Tensor) -> Result<Vec<u8>> {
+    Ok(to_proto(tensor)?.encode_to_vec())
+}
+
+/// As [`encode_tensor`], but with strings in `tensor_content` too, as `SerializeSparse` writes them.
+pub fn encode_tensor_packed(tensor: &Tensor) -> Result<Vec<u8>> {
+    let mut proto = to_proto(tensor)?;
+    if tensor.dtype() == DType::String {
+        let (strings, mut content) = (std::mem::take(&mut proto.string_val), Vec::new());
+        strings.iter().for_each(|text| prost::encoding::encode_varint(text.len() as u64, &mut content));
+        content.extend(strings.iter().flatten());
+        proto.content = content.into();
+    }
+    Ok(proto.encode_to_vec())
+}
+
+fn to_proto(tensor: &Tensor) -> Result<TensorProto> {
     let mut proto = TensorProto {
         dtype: DataType::from(tensor.dtype()).number(),
         shape: Some(shape_to_proto(tensor.dims())),
@@ -184,5 +200,5 @@ pub fn encode_tensor(tensor: &Tensor) -> Result<Vec<u8>> {
         DType::String => proto.string_val = tensor.as_slice::<Bytes>()?.to_vec(),
         _ => proto.content = Bytes::copy_from_slice(tensor.as_bytes()?),
     }
-    Ok(proto.encode_to_vec())
+    Ok(proto)
 }

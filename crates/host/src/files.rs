@@ -19,10 +19,11 @@ impl Files {
         let from_model = self.model_dir.as_ref().map(|folder| folder.join(given));
         let allowed =
             |path: &PathBuf| self.model_dir.iter().chain(&self.allowed).any(|root| inside(path, root));
-        std::iter::once(given.to_owned())
-            .chain(from_model)
-            .find(allowed)
-            .ok_or_else(|| invalid!("the graph names the file {text:?}, which is outside the model's folder"))
+        std::iter::once(given.to_owned()).chain(from_model).find(allowed).ok_or_else(|| {
+            invalid!(
+                "the graph names the file {text:?}, which is outside the model's folder and those allowed"
+            )
+        })
     }
 
     /// The contents of a file that a graph names.

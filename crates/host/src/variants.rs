@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use tk_error::{Result, ensure, invalid};
+use tk_error::{Result, ensure};
 use tk_tensor::Dims;
 use tk_value::Value;
 
@@ -17,17 +17,20 @@ impl Variants {
         array.unwrap_or_else(|| Arc::new(Self { dims: Dims::new(), items: vec![value.clone()] }))
     }
 
-    /// The entries of the first axis.
-    pub fn rows(&self) -> Result<Vec<Value>> {
-        let inner = self.dims.get(1..).ok_or_else(|| invalid!("a scalar variant has no rows"))?;
-        let width = inner.iter().product();
-        (0..self.dims[0]).map(|row| Self::value(inner, self.items[row * width..][..width].to_vec())).collect()
+    /// The shape of any value.
+    pub fn dims_of(value: &Value) -> Dims {
+        value.as_tensor().map_or_else(|_| Self::of(value).dims.clone(), |tensor| tensor.dims().into())
     }
 
-    /// The inverse of [`Self::rows`]. A row that is not set holds nothing.
-    pub fn stack(rows: &[Option<Value>]) -> Result<Value> {
-        let rows: Vec<_> =
-            rows.iter().map(|row| Self::of(row.as_ref().unwrap_or(&Value::Optional(None)))).collect();
+    /// An entry of the first axis, which must exist.
+    pub fn row(&self, row: usize) -> Result<Value> {
+        let width = self.items.len() / self.dims[0];
+        Self::value(&self.dims[1..], self.items[row * width..][..width].to_vec())
+    }
+
+    /// A row that is not set holds nothing.
+    pub fn stack<'a>(rows: impl Iterator<Item = &'a Option<Value>>) -> Result<Value> {
+        let rows: Vec<_> = rows.map(|row| Self::of(row.as_ref().unwrap_or(&Value::Optional(None)))).collect();
         let inner = rows.first().map_or(&[][..], |row| &row.dims);
         Self::value(&[&[rows.len()], inner].concat(), rows.iter().flat_map(|row| row.items.clone()).collect())
     }

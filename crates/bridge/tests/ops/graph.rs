@@ -13,7 +13,7 @@ use tk_graph::{
 use tk_runtime::{Session, SessionOptions};
 use tk_tensor::{Bytes, Tensor};
 
-use crate::notation::{Call, Input, Literal, dtype, number, unquoted};
+use crate::notation::{Call, Input, Literal, bytes, dtype, number, unquoted};
 
 static FUNCTIONS: LazyLock<Arc<Library>> = LazyLock::new(|| {
     let text = Bytes::from_static(include_bytes!("functions.pbtxt"));
@@ -175,6 +175,10 @@ fn imply_attrs(def: &OpDef, arg: &ArgDef, types: Vec<DataType>, attrs: &mut Attr
     }
 }
 
+fn shape(sizes: Vec<i64>) -> Attr {
+    PartialShape(Some(sizes.into_iter().map(|size| size.try_into().ok()).collect())).into()
+}
+
 fn attr(def: &AttrDef, literal: &Literal) -> Result<Attr> {
     let item = |word: &str| {
         Ok(match def.kind {
@@ -183,15 +187,13 @@ fn attr(def: &AttrDef, literal: &Literal) -> Result<Attr> {
             AttrKind::Bool => number::<bool>(word)?.into(),
             AttrKind::Type => dtype(word)?.into(),
             AttrKind::Func => FuncRef::new(word).into(),
-            _ => unquoted(word).into(),
+            AttrKind::Shape => shape(unquoted(word).split_terminator(',').map(number).try_collect()?),
+            _ => bytes(word)?.into(),
         })
     };
     match (def.kind, def.is_list, &literal.dims[..]) {
         (AttrKind::Tensor, false, _) => Ok(literal.tensor(None)?.into()),
-        (AttrKind::Shape, false, _) => {
-            let sizes = literal.numbers::<i64>()?.into_iter().map(|size| size.try_into().ok());
-            Ok(PartialShape(Some(sizes.collect())).into())
-        }
+        (AttrKind::Shape, false, _) => Ok(shape(literal.numbers()?)),
         (AttrKind::String, false, [_, 2]) => {
             let fields =
                 literal.numbers::<u8>()?.into_iter().tuples().flat_map(|(field, value)| [field << 3, value]);

@@ -113,6 +113,9 @@ impl<'a> Parser<'a> {
             while !self.eat(")") {
                 dims.push(number(self.word()?)?);
             }
+            if dims.contains(&0) {
+                return Tensor::zeros(Shape::new(dtype(name)?, &dims)?);
+            }
             return Tensor::from_i64s(dtype(name)?, &dims, &(1..).take(dims.iter().product()).collect_vec());
         }
         let declared = self.word_before(":").map(dtype).transpose()?;
@@ -129,9 +132,8 @@ impl Literal<'_> {
             _ if words.iter().all(|word| word.parse::<i32>().is_ok()) => DType::I32,
             _ => DType::F32,
         });
-        let text = |word: &&str| Bytes::copy_from_slice(unquoted(word).as_bytes());
         match dtype {
-            DType::String => Tensor::from_vec(dims, words.iter().map(text).collect()),
+            DType::String => Tensor::from_vec(dims, words.iter().map(|word| bytes(word)).try_collect()?),
             DType::Bool => Tensor::from_vec(dims, self.numbers::<bool>()?),
             DType::C64 => Tensor::from_vec(dims, self.numbers::<C64>()?),
             DType::C128 => Tensor::from_vec(dims, self.numbers::<C128>()?),
@@ -152,6 +154,18 @@ pub fn number<T: std::str::FromStr>(word: &str) -> Result<T> {
 
 pub fn dtype(name: &str) -> Result<DType> {
     DType::from_name(name).ok_or_else(|| invalid!("{name:?} is no type"))
+}
+
+/// A string in which `\xNN` is one byte.
+pub fn bytes(word: &str) -> Result<Bytes> {
+    let mut parts = unquoted(word).split(r"\x");
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let byte = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        bytes.push(byte.ok_or_else(|| invalid!("{word} has a bad escape"))?);
+        bytes.extend(part[2..].bytes());
+    }
+    Ok(bytes.into())
 }
 
 pub fn unquoted(word: &str) -> &str {

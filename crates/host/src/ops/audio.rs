@@ -113,6 +113,9 @@ fn mfcc(cx: &mut Call) -> Result<()> {
     cosines.extend((0..count).cartesian_product(0..bands).map(cosine));
     let (dims, mut energies) = ([channels, frames, count], vec![0.0; bands + 2]);
     let mut output = with_room(element_count(&dims)?)?;
+    if dims.contains(&0) {
+        return cx.output(Tensor::from_vec(&dims, output)?);
+    }
     let filters = mel_filters(cx, bins, bands)?;
     for spectrum in input.as_slice::<f32>()?.chunks(bins) {
         energies.fill(0.0);

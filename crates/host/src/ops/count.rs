@@ -83,7 +83,7 @@ fn sparse_counts(cx: &mut Call, rows: &Rows) -> Result<()> {
     slot_of.values_mut().enumerate().for_each(|(number, slot)| *slot = number);
     let slots: Vec<_> = cells.iter().map(|cell| slot_of.get(cell).copied()).collect();
 
-    let seen = slot_of.keys().map(|(_, bin)| bin + 1).max().unwrap_or(0);
+    let seen = slot_of.keys().map(|(_, bin)| bin + 1).max().unwrap_or(1);
     let dims = rows.dims(limit.unwrap_or(seen.max(cx.attr::<i64>("minlength")?.max(0) as usize)));
     let indices = slot_of.keys().flat_map(|&(row, bin)| rows.count.map(|_| row).into_iter().chain([bin]));
     let indices = index_vector(DType::I64, indices)?.reshaped(&[slot_of.len(), dims.len()])?;

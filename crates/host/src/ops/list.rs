@@ -95,12 +95,15 @@ pub(super) fn common_dims<'a>(
 }
 
 pub(super) fn stack_items<'a>(
-    dtype: DType,
+    dtype: DataType,
     declared: &PartialShape,
     items: impl ExactSizeIterator<Item = &'a Option<Value>> + Clone,
-) -> Result<Tensor> {
+) -> Result<Value> {
+    if dtype == DataType::Variant {
+        return Variants::stack(items);
+    }
     let dims = [vec![items.len()], common_dims(declared, items.clone())?].concat();
-    List::stack(items, Shape::new(dtype, &dims)?)
+    List::stack(items, Shape::new(dtype.dtype()?, &dims)?).map(Value::from)
 }
 
 /// What an item that was never set reads as.
@@ -111,9 +114,15 @@ fn unset_item(cx: &Call, list: &List, others: &[Option<Value>]) -> Result<Value>
     Ok(Tensor::zeros(Shape::new(dtype, &dims)?)?.into())
 }
 
-pub(super) fn rows(tensor: &Tensor) -> Result<impl ExactSizeIterator<Item = Result<Tensor>>> {
-    ensure!(tensor.rank() > 0, "the tensor must have an axis to split, but is {}", tensor.shape());
-    Ok((0..tensor.dims()[0]).map(|row| tensor.row(row)))
+/// The entries of the first axis of a tensor, which may be one of variants.
+pub(super) fn rows(value: &Value) -> Result<impl ExactSizeIterator<Item = Result<Value>> + use<>> {
+    let count = Variants::dims_of(value).first().copied();
+    let count = count.ok_or_else(|| invalid!("the tensor must have an axis to split, but is {value}"))?;
+    let value = value.clone();
+    Ok((0..count).map(move |row| match &value {
+        Value::Tensor(tensor) => tensor.row(row).map(Value::from),
+        variants => Variants::of(variants).row(row),
+    }))
 }
 
 pub(super) fn split_rows(tensor: &Tensor, lengths: &[i64]) -> Result<Vec<Tensor>> {
@@ -186,21 +195,15 @@ fn resize(cx: &mut Call) -> Result<()> {
 }
 
 fn from_tensor(cx: &mut Call) -> Result<()> {
-    if cx.value("tensor")?.data_type() == DataType::Variant {
-        let rows = Variants::of(cx.value("tensor")?).rows()?;
-        return cx.output(List { items: rows.into_iter().map(Some).collect(), ..new_list(cx)? });
-    }
-    let (mut list, tensor) = (new_list(cx)?, cx.input("tensor")?);
-    let rows = rows(&tensor)?;
-    let shape = &list.element_shape;
+    let (mut list, tensor) = (new_list(cx)?, cx.value("tensor")?);
+    let (rows, shape) = (rows(tensor)?, &list.element_shape);
     ensure!(
-        shape.accepts(&tensor.dims()[1..]),
-        "a list of shape {shape} cannot hold the rows of {}",
-        tensor.shape()
+        shape.accepts(&Variants::dims_of(tensor)[1..]),
+        "a list of shape {shape} cannot hold the rows of {tensor}"
     );
     list.resize(rows.len())?;
     for (item, row) in zip(&mut list.items, rows) {
-        *item = Some(row?.into());
+        *item = Some(row?);
     }
     cx.output(list)
 }
@@ -234,11 +237,10 @@ fn scatter_into_new(cx: &mut Call) -> Result<()> {
 }
 
 fn scatter(cx: &mut Call, mut list: List) -> Result<()> {
-    let (tensor, indices) = (cx.input("tensor")?, cx.input_of_rank("indices", 1)?);
-    let rows = rows(&tensor)?;
+    let (rows, indices) = (rows(cx.value("tensor")?)?, cx.input_of_rank("indices", 1)?);
     ensure!(rows.len() == indices.len(), "there are {} indices for {} rows", indices.len(), rows.len());
     for (&index, row) in zip(indices.as_slice::<i32>()?, rows) {
-        store(&mut list, index, row?.into(), true)?;
+        store(&mut list, index, row?, true)?;
     }
     cx.output(list)
 }
@@ -291,10 +293,7 @@ fn stack(cx: &mut Call) -> Result<()> {
     let (list, expected) = (input_list(cx)?, cx.attr::<i64>("num_elements")?);
     let len = list.items.len();
     ensure!(expected == -1 || expected == len as i64, "the list has {len} items, not {expected}");
-    if list.dtype == DataType::Variant {
-        return cx.output(Variants::stack(&list.items)?);
-    }
-    cx.output(stack_items(list.dtype.dtype()?, &declared_shape(cx, list)?, list.items.iter())?)
+    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, list.items.iter())?)
 }
 
 fn gather(cx: &mut Call) -> Result<()> {
@@ -304,7 +303,7 @@ fn gather(cx: &mut Call) -> Result<()> {
         .iter()
         .map(|&index| Ok(&list.items[position(index, list)?]))
         .collect::<Result<Vec<_>>>()?;
-    cx.output(stack_items(list.dtype.dtype()?, &declared_shape(cx, list)?, items.into_iter())?)
+    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, items.into_iter())?)
 }
 
 fn concat(cx: &mut Call) -> Result<()> {

@@ -39,9 +39,8 @@ pub(crate) fn register(ops: &mut Registry) {
 
 fn segment(cx: &mut Call, reduction: Reduction) -> Result<()> {
     let data = cx.input("data")?;
-    let rows: Vec<_> = (0..row_layout(&data)?.0).collect();
-    let (ids, count) = sorted_ids(cx, rows.len(), None)?;
-    cx.output(reduce_segments(&data, &rows, &ids, count, reduction)?)
+    let (ids, count) = sorted_ids(cx, row_layout(&data)?.0, None)?;
+    cx.output(reduce_segments(&data, &Vec::from_iter(0..ids.len()), &ids, count, reduction)?)
 }
 
 fn sparse_segment(cx: &mut Call, reduction: Reduction, count: Option<usize>) -> Result<()> {

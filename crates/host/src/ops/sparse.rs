@@ -23,6 +23,12 @@ pub(crate) fn register(ops: &mut Registry) {
     sets::register(ops);
 }
 
+/// Sparse shapes may be far larger than any dense tensor.
+fn dense_size(dims: &[usize]) -> Result<i64> {
+    let size = dims.iter().try_fold(1i64, |size, &dim| size.checked_mul(dim as i64));
+    size.ok_or_else(|| invalid!("the shape {dims:?} has too many elements"))
+}
+
 /// A sparse tensor whose parts agree in size. Its indices may be out of range or out of order.
 #[derive(Clone)]
 pub(super) struct Sparse {

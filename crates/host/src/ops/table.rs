@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use tk_error::{Result, ensure, invalid};
 use tk_graph::PartialShape;
 use tk_tensor::{DType, Dims, Tensor};
-use tk_value::{Resource, ResourceName};
+use tk_value::{Resource, ResourceName, Value};
 
 use self::entries::Entries;
 use crate::keys::keys;
@@ -97,12 +97,15 @@ impl Table {
                 "{buckets} buckets are not a power of two, from 4"
             );
             ensure!(load > 0.0 && load < 1.0, "the load factor {load} is not between 0 and 1");
-            let (empty, deleted) = (cx.input("empty_key")?, cx.input("deleted_key")?);
-            let valid =
-                empty.rank() <= 1 && !empty.is_empty() && empty.dims() == deleted.dims() && empty != deleted;
-            ensure!(valid, "{empty:?} and {deleted:?} must be different scalars, or vectors of one length");
+            // The first version of the op has no deleted key.
+            let marks: Vec<&Tensor> = cx.all_values().iter().map(Value::as_tensor).collect::<Result<_>>()?;
+            let empty = marks[0];
+            let distinct =
+                marks[1..].iter().all(|&deleted| empty.dims() == deleted.dims() && empty != deleted);
+            let valid = empty.rank() <= 1 && !empty.is_empty() && distinct;
+            ensure!(valid, "the reserved keys {marks:?} must be different scalars, or vectors of one length");
             key_dims = empty.dims().into();
-            for key in [&empty, &deleted] {
+            for key in marks {
                 reserved.extend(keys(key, 1)?.into_iter().flatten().map(Vec::from));
             }
         }

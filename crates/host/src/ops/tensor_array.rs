@@ -216,11 +216,10 @@ fn read(cx: &mut Call) -> Result<()> {
 }
 
 fn scatter(cx: &mut Call) -> Result<()> {
-    let (value, indices) = (cx.input("value")?, cx.input_of_rank("indices", 1)?);
-    let rows = rows(&value)?;
+    let (rows, indices) = (rows(cx.value("value")?)?, cx.input_of_rank("indices", 1)?);
     ensure!(rows.len() == indices.len(), "there are {} indices for {} rows", indices.len(), rows.len());
     with_array(cx, |array| {
-        zip(indices.as_slice()?, rows).try_for_each(|(&index, row)| array.write(index, row?.into()))
+        zip(indices.as_slice()?, rows).try_for_each(|(&index, row)| array.write(index, row?))
     })?;
     pass_flow(cx)
 }
@@ -230,7 +229,7 @@ fn gather(cx: &mut Call) -> Result<()> {
     cx.output(with_array(cx, |array| {
         array.list.element_shape = merge_shapes(&array.list.element_shape, cx.attr("element_shape")?)?;
         let items = array.read_many(indices.as_slice()?.iter().copied())?;
-        stack_items(array.list.dtype.dtype()?, &array.list.element_shape, items.iter())
+        stack_items(array.list.dtype, &array.list.element_shape, items.iter())
     })?)
 }
 

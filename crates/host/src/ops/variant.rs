@@ -7,6 +7,8 @@ use tk_graph::{DataType, PartialShape};
 use tk_tensor::{Tensor, match_dtype};
 use tk_value::{List, Value, merge_shapes};
 
+use crate::indices::index_vector;
+use crate::variants::Variants;
 use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -14,6 +16,9 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("OptionalFromValue", |cx| cx.output(Value::Optional(Some(cx.all_values().into()))));
     ops.add("OptionalHasValue", |cx| cx.output(Tensor::scalar(optional(cx)?.is_some())));
     ops.add("OptionalGetValue", get_value);
+    ops.add("Shape", |cx| {
+        cx.output(index_vector(cx.attr("out_type")?, Variants::dims_of(cx.value("input")?))?)
+    });
     ops.add("ZerosLike", |cx| cx.output(zeros_like(cx.value("x")?)?));
     ops.add("AddN", |cx| {
         let terms = cx.all_values();

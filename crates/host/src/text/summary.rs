@@ -10,11 +10,8 @@ use super::printf::Conversion;
 
 /// Writes nested brackets, with only the first and last `ends` entries of each axis unless that is negative.
 pub fn write_summary(tensor: &Tensor, ends: i64, output: &mut StringsBuilder) -> Result<()> {
-    let ends = usize::try_from(ends).unwrap_or(tensor.len());
-    if ends > 0 && tensor.is_empty() && tensor.dims()[0] == 0 {
-        return output.append(b"[]");
-    }
-    if tensor.dtype().is_complex() {
+    let ends = tensor.len().min(ends.try_into().unwrap_or(usize::MAX));
+    if tensor.dtype().is_complex() && tensor.rank() > 0 {
         // TensorFlow has no notation for these.
         output.append(b"[")?;
         write_flat(tensor, ends, output)?;

@@ -42,8 +42,7 @@ impl Crops {
         );
         element_count(&image)?;
         let (boxes, owners) = (cx.input("boxes")?, cx.input("box_ind")?);
-        let fitting = (boxes.is_empty() && owners.is_empty())
-            || (owners.rank() == 1 && boxes.dims() == [owners.len(), 4]);
+        let fitting = owners.rank() == 1 && boxes.dims() == [owners.len(), 4];
         ensure!(
             fitting,
             "the boxes {} and their indices {} must be [n, 4] and [n]",

@@ -70,6 +70,9 @@ fn resize(cx: &mut Call, method: Method) -> Result<()> {
 fn gradient(cx: &mut Call, method: Method) -> Result<()> {
     let ((grads, [batch, height, width, channels]), original) =
         (cx.shaped("grads")?, cx.input_of_rank("original_image", 4)?);
+    if original.is_empty() {
+        return cx.output(original);
+    }
     let taps = taps(cx, method, &original, [height, width])?;
     let (gathered, dims) =
         resample(grads.as_slice()?, batch, channels, &taps.each_ref().map(Taps::transposed))?;

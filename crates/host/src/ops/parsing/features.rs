@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use tk_error::{Error, Result, ensure, invalid};
 use tk_graph::PartialShape;
-use tk_tensor::{Bytes, DType, Tensor, element_count};
+use tk_tensor::{Bytes, DType, Shape, Tensor, element_count};
 
 use super::wire::{Values, for_each_entry};
 use crate::Call;
@@ -55,14 +55,7 @@ impl Batch {
     /// The entries with these keys in one map of the examples. Of equal keys in an example, the last counts.
     pub fn columns<'a>(&'a self, map: u64, keys: &[&'a Bytes]) -> Result<Vec<Column<'a>>> {
         let examples = self.serialized.as_slice::<Bytes>()?;
-        let mut numbers = foldhash::HashMap::default();
-        for (number, key) in keys.iter().enumerate() {
-            ensure!(
-                numbers.insert(&key[..], number).is_none(),
-                "feature {:?} is asked for twice",
-                String::from_utf8_lossy(key)
-            );
-        }
+        let numbers: foldhash::HashMap<&[u8], usize> = keys.iter().map(|key| &key[..]).zip(0..).collect();
         let column =
             |key| Ok(Column { key, examples, entries: crate::rows::repeated(None, &[examples.len()])? });
         let mut columns: Vec<Column> = keys.iter().copied().map(column).collect::<Result<_>>()?;
@@ -73,6 +66,9 @@ impl Batch {
                 }
             });
             found.map_err(|error| error.context(format_args!("example {row}")))?;
+        }
+        for (number, key) in keys.iter().enumerate().filter(|&(number, key)| numbers[&key[..]] != number) {
+            columns[number].entries = columns[numbers[&key[..]]].entries.clone();
         }
         Ok(columns)
     }
@@ -87,6 +83,14 @@ impl Batch {
             _ => sparse_layout(&nested[usize::from(self.is_single())..])?,
         };
         Ok([indices, values, shape])
+    }
+
+    /// The splits between examples. For a single one, TensorFlow's output holds nothing of use.
+    pub fn splits(&self, splits: &Splits, dtype: DType, is_sequence: bool) -> Result<Tensor> {
+        match self.is_single() {
+            true => Tensor::zeros(Shape::new(dtype, if is_sequence { &[] } else { &[0] })?),
+            false => splits.tensor(dtype),
+        }
     }
 
     /// A tensor of shape `[batch, longest, inner...]`, with `padding` after each example's values.
@@ -231,7 +235,7 @@ impl Request {
         }
         let ragged = self.ragged.iter().zip(columns).map(|((_, (dtype, split_type)), column)| {
             let (values, splits) = column.ragged(*dtype)?;
-            Ok([values, splits.tensor(*split_type)?])
+            Ok([values, batch.splits(&splits, *split_type, is_context)?])
         });
         outputs.extend(by_component(ragged.collect::<Result<_>>()?));
         Ok(outputs)

@@ -78,7 +78,11 @@ fn parse(cx: &mut Call, version: Version) -> Result<()> {
     );
     let tensors = ragged.iter().zip(columns).map(|((_, (dtype, split_type)), column)| {
         let list = List::read(&column, *dtype, true)?;
-        Ok([list.values, list.steps.tensor(*split_type)?, list.values_of_steps.tensor(*split_type)?])
+        Ok([
+            list.values,
+            batch.splits(&list.steps, *split_type, true)?,
+            list.values_of_steps.tensor(*split_type)?,
+        ])
     });
     outputs.extend(by_component(tensors.collect::<Result<_>>()?));
     cx.set_all(outputs)

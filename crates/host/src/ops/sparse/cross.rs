@@ -26,6 +26,7 @@ pub(super) fn register(ops: &mut Registry) {
 struct Feature {
     values: Tensor,
     rows: Splits,
+    is_dense: bool,
 }
 
 impl Feature {
@@ -34,14 +35,18 @@ impl Feature {
         let rows =
             positions(&sparse.entries().map(|index| index[0]).collect_vec(), sparse.dims[0], "indices")?;
         let (order, rows) = group_positions(&rows, sparse.dims[0])?;
-        Ok(Self { values: take_rows(&sparse.values, &order)?, rows })
+        Ok(Self { values: take_rows(&sparse.values, &order)?, rows, is_dense: false })
     }
 
     fn dense(values: Tensor) -> Result<Self> {
         let &[count, width] = values.dims() else {
             return Err(invalid!("the crossed input {} is not a matrix", values.shape()));
         };
-        Ok(Self { values, rows: Splits::from_lengths(crate::rows::repeated(width, &[count])?) })
+        Ok(Self {
+            values,
+            rows: Splits::from_lengths(crate::rows::repeated(width, &[count])?),
+            is_dense: true,
+        })
     }
 
     fn texts(&self) -> Result<Vec<Bytes>> {
@@ -140,11 +145,14 @@ fn salted(cx: &Call, cross: &Cross) -> Result<Tensor> {
     let &[first, second] = &salt[..] else {
         return Err(invalid!("`salt` must be two numbers, not {salt:?}"));
     };
-    if !cx.scalar::<bool>("strong_hash")? {
-        return cross.hashed(None, buckets, plain_hashes);
-    }
-    let hash = |bytes: &[u8]| keyed([first as u64, second as u64], bytes);
-    cross.hashed(None, buckets, |feature| feature.hashes(hash, |value| hash(&value.to_le_bytes())))
+    let strong: bool = cx.scalar("strong_hash")?;
+    let hash =
+        |bytes: &[u8]| if strong { keyed([first as u64, second as u64], bytes) } else { fingerprint(bytes) };
+    cross.hashed(None, buckets, |feature| match feature.is_dense && !strong {
+        true => plain_hashes(feature),
+        // TensorFlow reads only an integer's low half here.
+        false => feature.hashes(hash, |value| hash(&(value as u32).to_le_bytes())),
+    })
 }
 
 fn sparse_cross(cx: &mut Call, values: fn(&Call, &Cross) -> Result<Tensor>) -> Result<()> {
@@ -159,8 +167,9 @@ fn sparse_cross(cx: &mut Call, values: fn(&Call, &Cross) -> Result<Tensor>) -> R
 
 fn ragged_cross(cx: &mut Call) -> Result<()> {
     let ragged = zip(cx.inputs("ragged_values")?, cx.inputs("ragged_row_splits")?);
-    let mut ragged =
-        ragged.map(|(values, splits)| Ok(Feature { rows: Splits::read(&splits, values.len())?, values }));
+    let mut ragged = ragged.map(|(values, splits)| {
+        Ok(Feature { rows: Splits::read(&splits, values.len())?, values, is_dense: false })
+    });
     let sparse = Sparse::inputs(cx, ["sparse_indices", "sparse_values", "sparse_shape"])?;
     let mut sparse = sparse.iter().map(Feature::sparse);
     let mut dense = cx.inputs("dense_inputs")?.into_iter().map(Feature::dense);

@@ -6,7 +6,7 @@ use itertools::{Itertools, izip};
 use tk_error::{Result, ensure, invalid};
 use tk_tensor::{DType, Shape, Tensor};
 
-use super::Sparse;
+use super::{Sparse, dense_size};
 use crate::indices::{self, group_positions, index_vector, positions, sizes};
 use crate::ops::segment::{Reduction, reduce_segments};
 use crate::rows::{concat_rows, copy_runs, flat, take_rows, with_room};
@@ -30,12 +30,6 @@ pub(super) fn register(ops: &mut Registry) {
     for op in ["SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"] {
         ops.add(op, fill_gradient);
     }
-}
-
-/// Sparse shapes may be far larger than any dense tensor.
-fn dense_size(dims: &[usize]) -> Result<i64> {
-    let size = dims.iter().try_fold(1i64, |size, &dim| size.checked_mul(dim as i64));
-    size.ok_or_else(|| invalid!("the shape {dims:?} has too many elements"))
 }
 
 fn reshape(cx: &mut Call) -> Result<()> {

@@ -6,7 +6,7 @@ use itertools::{EitherOrBoth, Itertools};
 use tk_error::{Result, ensure, invalid};
 use tk_tensor::{Tensor, element_count, row_major_strides};
 
-use super::Sparse;
+use super::{Sparse, dense_size};
 use crate::indices;
 use crate::number::{Number, with_number};
 use crate::ops::segment::{Reduction, reduce_segments};
@@ -38,6 +38,7 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn reduce(cx: &Call, reduction: Reduction) -> Result<Sparse> {
     let (sparse, keep_dims) = (Sparse::prefixed(cx, "input")?, cx.attr::<bool>("keep_dims")?);
+    dense_size(&sparse.dims)?;
     let axes = cx.input("reduction_axes")?;
     ensure!(axes.rank() <= 1, "`reduction_axes` must be a scalar or a vector, but is {}", axes.shape());
     let mut reduced = vec![false; sparse.rank()];
@@ -127,9 +128,6 @@ fn merge(cx: &Call, operator: Operator) -> Result<(Sparse, Vec<EitherOrBoth<usiz
 /// Only where two values meet can the sum fall below the threshold and be dropped.
 fn add(cx: &mut Call) -> Result<()> {
     let ((sum, pairs), threshold) = (merge(cx, Operator::Add)?, cx.input_of_rank("thresh", 0)?.to_f64s()?[0]);
-    for name in ["a", "b"] {
-        Sparse::prefixed(cx, name)?.check_bounds()?;
-    }
     let magnitudes = with_number!(sum.values.dtype(), T => T::load(&sum.values)?.iter().map(|x| x.magnitude()).collect_vec());
     let kept =
         zip(pairs, magnitudes).positions(|(pair, magnitude)| !pair.is_both() || magnitude >= threshold);

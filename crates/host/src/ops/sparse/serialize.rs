@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_graph::{DataType, encode_tensor};
+use tk_graph::{DataType, encode_tensor_packed};
 use tk_tensor::{Bytes, DType, Tensor, unravel};
 use tk_value::Value;
 
@@ -31,7 +31,7 @@ fn pack(cx: &mut Call, dims: &[usize], parts: Vec<Tensor>) -> Result<()> {
     }
     cx.output(Tensor::from_vec(
         dims,
-        parts.iter().map(|part| encode_tensor(part).map(Bytes::from)).try_collect()?,
+        parts.iter().map(|part| encode_tensor_packed(part).map(Bytes::from)).try_collect()?,
     )?)
 }
 

@@ -1,0 +1,33 @@
+//! The host ops that keep state, have effects or pass variants. The others are in the op cases of `crates/bridge/tests/ops`.
+
+mod effects;
+mod tables;
+mod variants;
+
+use tensorkiln_host::{Call, Host, Registry};
+use tk_error::Result;
+use tk_graph::{Attrs, Node, Port};
+use tk_tensor::{Bytes, Tensor};
+use tk_value::Value;
+
+fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Vec<Value>> {
+    let node = Node::new("node", op, vec![Port::new(0, 0); inputs.len()], attrs);
+    node.validate()?;
+    let mut outputs = vec![None; node.output_count];
+    Call::run(&Registry::standard().kernel(&node)?, &node, host, &mut inputs, &mut outputs)?;
+    Ok(outputs.into_iter().flatten().collect())
+}
+
+fn text(value: &'static str) -> Tensor {
+    Tensor::scalar(Bytes::from(value))
+}
+
+fn texts(values: &[&'static str]) -> Tensor {
+    Tensor::vector(values.iter().copied().map(Bytes::from).collect())
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, expected: &str) {
+    let message = result.err().expect("it should fail").to_string();
+    assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+}
