@@ -23,5 +23,7 @@ UNCHECKED = [
     ("AvgPool.*Grad", "`grad` must have shape"),
     ("Resource.*Apply.*", "must have rank 0"),
     ("(Deq|Q)uantize.*", "`axis` must be -1 or an axis"),
+    ("ResourceScatter.*", "`updates` must be a scalar or have shape"),
+    ("MatrixDiag.*", "`padding_value` must have rank 0"),
     ("Bincount", "`weights` must be empty or have shape"),
 ]

@@ -5,7 +5,7 @@ use std::iter::zip;
 use itertools::izip;
 use tk_error::{Result, ensure, invalid, unsupported};
 use tk_hlo::{Builder, GeneralWindow, Padding, SignedPadding, Value, Window};
-use tk_tensor::Dims;
+use tk_tensor::{Dims, element_count};
 
 use crate::Lowering;
 
@@ -119,7 +119,7 @@ pub(super) fn sliding_windows(
             window.padding = same_padding(window, extent);
         }
         // TensorFlow rounds the number of positions towards zero, so a window that nearly fits gives none.
-        let (span, room) = (window.span(), window.padding.padded(extent));
+        let (span, room) = (window.span(), element_count(&[window.padding.padded(extent)])?);
         let fits = rule == "SAME" || span < room.saturating_add(2 * stride);
         ensure!(fits, "a window of {span} does not fit in an axis of {room}");
         Ok(window)

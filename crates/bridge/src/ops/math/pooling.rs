@@ -43,13 +43,19 @@ impl Pooling {
             let given = if cx.has_input(name) { cx.constant_ints(name)? } else { cx.attr(name)? };
             layout.positive(name, &given, rank)
         };
-        let (sizes, strides) = (list("ksize")?, list("strides")?);
+        let (sizes, mut strides) = (list("ksize")?, list("strides")?);
+        if sizes[rank - 1] == 1 {
+            // TensorFlow only reads the channels' stride when it pools over them.
+            strides[rank - 1] = 1;
+        }
         let windows = sliding_windows(cx, input, &sizes, &strides, &vec![1; rank])?;
         for Window { size, padding, .. } in &windows {
             let edge = padding.low.max(padding.high);
             ensure!(edge < *size, "a padding of {edge} must be smaller than its window of {size}");
         }
-        Ok(Self { layout, input: input.into(), output: positions(&windows, input), windows })
+        let output = positions(&windows, input);
+        let windows = zip(windows, input).map(|(window, &size)| trimmed(window, size)).collect();
+        Ok(Self { layout, input: input.into(), output, windows })
     }
 
     /// The pooling of an input, and that input.
@@ -85,6 +91,18 @@ impl Pooling {
     /// A result, shaped to broadcast against the input's patches.
     fn beside_patches(&self, ir: &mut Builder, result: Value) -> Result<Value> {
         ir.reshape(result, &self.output.iter().flat_map(|&count| [count, 1]).collect::<Dims>())
+    }
+}
+
+/// Drops the taps that are padding at every position, so that a huge window costs no more than its input.
+fn trimmed(window: Window, size: usize) -> Window {
+    let Some(last) = window.positions(size).checked_sub(1) else { return window };
+    let Padding { low, high, .. } = window.padding;
+    let (before, after) = (low.saturating_sub(last * window.stride), window.size.saturating_sub(low + size));
+    Window {
+        size: window.size - before - after,
+        padding: Padding::edges(low - before, high - after),
+        ..window
     }
 }
 

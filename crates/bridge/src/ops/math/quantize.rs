@@ -107,7 +107,7 @@ fn quantize(cx: &mut Lowering) -> Result<()> {
     let [min, max] = range_inputs(cx, ["min_range", "max_range"], x, axis)?;
     let (levels, narrow) = (Levels::of(dtype), cx.attr("narrow_range")?);
     let least_range = cx.attr::<f64>("ensure_minimum_range")?;
-    let range_dims = Vec::from_iter(axis.map(|axis| cx.dims(x)[axis]));
+    let range_dims = Vec::from_iter(axis.map(|axis| cx.dims(x)[axis]).filter(|&count| count != 1));
     let outputs = formulas(cx.ir, [x, min, max], |[x, min, max]| {
         let message =
             ["`max_range` ".into(), Piece::Element(1), " is below `min_range` ".into(), Piece::Element(0)];

@@ -20,7 +20,7 @@ pub(super) fn register(ops: &mut Registry) {
 
 /// Source pixels for each output pixel.
 fn scale(cx: &Call, from: usize, to: usize) -> Result<f32> {
-    Ok(if cx.attr("align_corners")? && to > 1 {
+    Ok(if cx.attr("align_corners")? && from > 1 && to > 1 {
         (from - 1) as f32 / (to - 1) as f32
     } else {
         from as f32 / to as f32
