@@ -4,7 +4,7 @@
 //! The coefficients, lowest power first, are minimax fits of the relative error (Lawson's iteration) over the
 //! ranges given with them.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use fearless_simd::dispatch;
 
@@ -201,7 +201,7 @@ fn tanh<L: Lanes>(l: &mut L, x: L::Value) -> L::Value {
 fn erf<L: Lanes>(l: &mut L, x: L::Value) -> L::Value {
     // Over [0, 4]. Beyond, the quotient rises above 1.
     const P: [f32; 6] =
-        [1.128_379_1, 0.193_545_52, 0.053_101_81, 0.003_883_365_5, 2.845_667e-4, 1.986_782_3e-6];
+        [FRAC_2_SQRT_PI, 0.193_545_52, 0.053_101_81, 0.003_883_365_5, 2.845_667e-4, 1.986_782_3e-6];
     const Q: [f32; 6] = [1.0, 0.504_857_84, 0.115_350_194, 0.015_207_293, 0.001_185_577, 3.742_021_7e-5];
     saturating(l, x, 4.5, P, Q)
 }
