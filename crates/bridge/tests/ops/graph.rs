@@ -15,7 +15,7 @@ use tk_tensor::{Bytes, Tensor};
 
 use crate::notation::{Call, Input, Literal, bytes, dtype, number, unquoted};
 
-static FUNCTIONS: LazyLock<Arc<Library>> = LazyLock::new(|| {
+pub static FUNCTIONS: LazyLock<Arc<Library>> = LazyLock::new(|| {
     let text = Bytes::from_static(include_bytes!("functions.pbtxt"));
     MetaGraph::from_graph_def(text).unwrap().graph.library.clone()
 });

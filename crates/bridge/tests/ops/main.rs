@@ -1,5 +1,6 @@
 //! Runs the tables of op cases that `README.md` describes.
 
+mod call_module;
 mod graph;
 mod notation;
 mod sampling;

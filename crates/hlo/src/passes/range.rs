@@ -1,10 +1,12 @@
 //! Bounds on the elements of integer and `bool` arrays. They prove index checks and clamps needless.
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 use tk_tensor::{DType, Shape, Tensor};
 
 use super::fold::SMALL;
-use crate::{BinaryOp, Comparison, Op, Reduction, UnaryOp};
+use super::rewriter::Rewriter;
+use crate::{BinaryOp, Comparison, Op, Reduction, UnaryOp, Value};
 
 /// Both ends are included.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,17 +53,18 @@ impl Range {
         Self { low: -self.high, high: -self.low }
     }
 
-    /// The range of a result of `shape`, given those of the operands. Only integers and `bool` have one.
-    pub fn of_result(op: &Op, operands: &[Option<Self>], shape: &Shape) -> Option<Self> {
+    /// The range of a result of `shape`. Only integers and `bool` have one.
+    pub fn of_result(ir: &Rewriter, op: &Op, operands: &[Value], shape: &Shape) -> Option<Self> {
         let whole = Self::of_type(shape.dtype())?;
         // A range that leaves the type's has wrapped around.
-        Some(unwrapped(op, operands, shape).filter(|range| whole.contains(*range)).unwrap_or(whole))
+        Some(unwrapped(ir, op, operands, shape).filter(|range| whole.contains(*range)).unwrap_or(whole))
     }
 }
 
-fn unwrapped(op: &Op, operands: &[Option<Range>], shape: &Shape) -> Option<Range> {
+fn unwrapped(ir: &Rewriter, op: &Op, operands: &[Value], shape: &Shape) -> Option<Range> {
+    let ranges: SmallVec<[_; 4]> = operands.iter().map(|&operand| ir.range(operand)).collect();
     let is_bool = shape.dtype() == DType::Bool;
-    match (op, operands) {
+    match (op, &ranges[..]) {
         _ if shape.is_empty() => None,
         (Op::Constant(tensor), _) => of_constant(tensor),
         (Op::Iota { axis, .. }, _) => Some(Range { low: 0, high: shape.dims()[*axis] as i128 - 1 }),
@@ -73,6 +76,8 @@ fn unwrapped(op: &Op, operands: &[Option<Range>], shape: &Shape) -> Option<Range
             parts.iter().copied().reduce(|x, y| Some(x?.union(y?)))?
         }
         (Op::Convert(_) | Op::DynamicSlice { .. }, [x, ..]) => *x,
+        // Lowerings check both ends of an index at once by reading it as unsigned.
+        (Op::Bitcast(to), [x]) if to.size() == ir.dtype(operands[0]).size() => *x,
         (Op::Gather { .. }, [x, _]) => Some((*x)?.union(Range::point(0))),
         // An empty operand has its type's whole range, which holds the identity.
         (Op::Reduce { reduction: Reduction::Max | Reduction::Min, .. }, [x]) => *x,

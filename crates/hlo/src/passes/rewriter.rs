@@ -120,8 +120,7 @@ impl Rewriter {
             return Ok(existing.results().collect());
         }
         let shapes: Shapes = self.ir.infer(&op, operands)?;
-        let operand_ranges: SmallVec<[_; 4]> = operands.iter().map(|&operand| self.range(operand)).collect();
-        let range = |shape| Range::of_result(&op, &operand_ranges, shape);
+        let range = |shape| Range::of_result(self, &op, operands, shape);
         let ranges: SmallVec<[_; 1]> = shapes.iter().map(range).collect();
         if let ([shape], true) = (&shapes[..], self.rewrites < MAX_REWRITES && self.depth < MAX_DEPTH) {
             (self.rewrites, self.depth) = (self.rewrites + 1, self.depth + 1);

@@ -64,6 +64,9 @@ fn a_counter_s_range_removes_checks_that_it_proves() {
     let checked = r#"last = constant i32[] 4; ok = le i last; check ok internal ["outside"]; index = min i last; b = add a index"#;
     check_pass(&program(5, checked), &program(5, "b = add a i"));
     check_unchanged(&program(6, checked));
+    let unsigned = r#"u = bitcast i u32; size = constant u32[] 5; ok = lt u size; check ok internal ["outside"]; b = add a i"#;
+    check_pass(&program(5, unsigned), &program(5, "b = add a i"));
+    check_unchanged(&program(6, unsigned));
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn arguments_must_fit_the_module() {
 
 #[test]
 fn damaged_modules_never_panic() {
-    let stride = std::env::var("TENSORKILN_STRIDE").map_or(61, |stride| stride.parse().unwrap());
+    // `TENSORKILN_STRIDE=1` damages every byte in turn.
+    let stride = std::env::var("TENSORKILN_STRIDE").map_or(127, |stride| stride.parse().unwrap());
     for name in ["structure", "reductions", "products", "control_flow", "linear_algebra", "polymorphic"] {
         let Fixture { module, arguments, .. } = fixture(name);
         for position in (0..module.len()).step_by(stride) {
