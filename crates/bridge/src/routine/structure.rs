@@ -100,7 +100,11 @@ impl Item {
 
     /// An item in this one's place that only passes values on.
     fn forwarding(&self, inputs: &[Slot], outputs: &[Slot]) -> Self {
-        let mut item = Self::new(&self.step.node, "IdentityN", inputs, outputs);
+        self.replaced_by("IdentityN", inputs, outputs)
+    }
+
+    fn replaced_by(&self, op: &str, inputs: &[Slot], outputs: &[Slot]) -> Self {
+        let mut item = Self::new(&self.step.node, op, inputs, outputs);
         item.step.after.clone_from(&self.step.after);
         Self { stands_for: self.stands_for.clone(), ..item }
     }

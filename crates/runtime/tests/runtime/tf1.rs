@@ -147,3 +147,25 @@ fn a_tensor_array_that_a_frame_fills_is_compiled() {
     assert_eq!(model.fetch(&[], squares), ints([0, 1, 4]));
     assert_eq!((model.programs().len(), model.compiled_loops()), (1, 1));
 }
+
+#[test]
+fn a_predicate_is_recognised_through_identities_and_switches() {
+    let mut g = Nodes::default();
+    let (p, q, x) = (g.input(BOOL), g.input(BOOL), g.input(I32));
+    let inner = |g: &mut Nodes, x| {
+        let q = second(g.op("Switch", &[q, p]));
+        let (alias, pivot) = (g.op("Identity", &[q]), second(g.op("Switch", &[q, q])));
+        let add_ten = |g: &mut Nodes, x| {
+            let ten = int_beside(g, 10, pivot);
+            g.op("AddV2", &[x, ten])
+        };
+        // Here `p` is known to hold.
+        let again = |g: &mut Nodes, x| cond(g, p, x, |g, x| g.op("Neg", &[x]), |_, x| x);
+        cond(g, alias, x, add_ten, again)
+    };
+    let y = cond(&mut g, p, x, inner, |_, x| x);
+    let model = g.load();
+    let run = |(first, other)| model.fetch(&[(p, flag(first)), (q, flag(other)), (x, int(1))], y);
+    assert_eq!([(true, true), (true, false), (false, true)].map(run), [11, -1, 1].map(int));
+    assert_eq!((model.programs().len(), model.compiled_branches()), (1, 1));
+}

@@ -23,68 +23,77 @@ impl Pool {
         results: &[Slot],
         max_guards: usize,
     ) -> Option<Vec<Item>> {
-        let mut guards: FxHashMap<End, Guards> = FxHashMap::default();
+        // `None` for an edge that is never alive.
+        let mut guards: FxHashMap<End, Option<Guards>> = FxHashMap::default();
         // Users of a `Switch` take its input directly, so that no `If` is needed to pass a value through.
         let mut bypasses: FxHashMap<Slot, (Slot, usize)> = FxHashMap::default();
+        // What identities stand for, so that one predicate has one name.
+        let mut originals: FxHashMap<Slot, Slot> = FxHashMap::default();
         let mut replaced = Vec::with_capacity(items.len());
         for mut item in items {
-            let guards_of = |end| guards.get(&end).cloned().unwrap_or_default();
-            let (used, primitive) = (item.uses().map(guards_of).collect_vec(), item.primitive());
+            let used = item
+                .uses()
+                .map(|end| guards.get(&end).cloned().unwrap_or(Some(Guards::default())))
+                .collect_vec();
             for slot in &mut item.step.inputs {
                 if let Some(&(source, switch)) = bypasses.get(slot) {
                     *slot = source;
                     item.step.after.push(switch);
                 }
             }
-            let own: Guards = match primitive {
-                Some(Primitive::Merge) => {
-                    let (Some(((p, a), outer)), Some(((q, b), other))) =
-                        (used[0].split_last(), used.get(1)?.split_last())
-                    else {
-                        return None;
-                    };
-                    (item.step.inputs.len() == 2 && p == q && a != b && outer == other).then_some(())?;
-                    outer.into()
-                }
-                Some(Primitive::ControlTrigger) => Guards::default(),
+            let (primitive, inputs) = (item.primitive(), item.step.inputs.clone());
+            let own = match primitive {
+                Some(Primitive::Merge) => merged_guards(&used[..inputs.len()])?,
+                Some(Primitive::ControlTrigger) => Some(Guards::default()),
+                _ if used.contains(&None) => None,
                 _ => {
-                    let deepest = used.iter().max_by_key(|guards| guards.len()).cloned().unwrap_or_default();
-                    used.iter().all(|guards| deepest.starts_with(guards)).then_some(deepest)?
+                    let deepest =
+                        used.iter().flatten().max_by_key(|guards| guards.len()).cloned().unwrap_or_default();
+                    Some(used.iter().flatten().all(|guards| deepest.starts_with(guards)).then_some(deepest)?)
                 }
             };
             guards.extend(item.defines().map(|end| (end, own.clone())));
+            let Some(own) = own else { continue };
+            let original = |slot| originals.get(&slot).copied().unwrap_or(slot);
             match primitive {
                 Some(Primitive::Merge) => {
-                    for (index, side) in used[..2].iter().enumerate() {
+                    for (index, (&input, side)) in inputs.iter().zip(&used).enumerate() {
+                        let Some(side) = side else { continue };
                         self.slots
                             .push((DType::I32.into(), Source::Literal(Tensor::scalar(index as i32).into())));
-                        let forward =
-                            item.forwarding(&[item.step.inputs[index], self.slots.len() - 1], &item.outputs);
+                        let forward = item.forwarding(&[input, self.slots.len() - 1], &item.outputs);
                         replaced.push(Item { guards: side.to_vec(), ..forward });
                     }
                     continue;
                 }
                 Some(Primitive::Switch) => {
                     (own.len() < max_guards).then_some(())?;
-                    let (data, predicate) = (item.step.inputs[0], item.step.inputs[1]);
+                    let predicate = original(inputs[1]);
                     for (&output, side) in item.outputs.iter().zip([false, true]) {
-                        guards.insert(
-                            End::Data(output),
-                            own.iter().copied().chain([(predicate, side)]).collect(),
-                        );
-                        bypasses.insert(output, (data, item.stands_for[0]));
+                        let narrowed = match own.iter().find(|guard| guard.0 == predicate) {
+                            Some(&(_, known)) => (known == side).then(|| own.clone()),
+                            None => Some(own.iter().copied().chain([(predicate, side)]).collect()),
+                        };
+                        guards.insert(End::Data(output), narrowed);
+                        bypasses.insert(output, (inputs[0], item.stands_for[0]));
                     }
-                    item = item.forwarding(&[], &[]);
+                    item = item.replaced_by("NoOp", &inputs, &[]);
                 }
                 Some(Primitive::LoopCond | Primitive::ControlTrigger) => {
-                    item = item.forwarding(&item.step.inputs, &item.outputs)
+                    item = item.forwarding(&inputs, &item.outputs)
+                }
+                None if item.step.only_forwards() => {
+                    let pairs =
+                        item.outputs.iter().copied().zip(inputs.into_iter().map(original)).collect_vec();
+                    originals.extend(pairs);
                 }
                 _ => {}
             }
             replaced.push(Item { guards: own.to_vec(), ..item });
         }
-        let always_set = |&slot: &Slot| guards.get(&End::Data(slot)).is_none_or(|guards| guards.is_empty());
-        results.iter().all(always_set).then_some(replaced)
+        let is_always_set =
+            |&slot: &Slot| guards.get(&End::Data(slot)).is_none_or(|guards| guards.as_deref() == Some(&[]));
+        results.iter().all(is_always_set).then_some(replaced)
     }
 
     /// The routine of items whose first `depth` guards are known to hold.
@@ -166,6 +175,19 @@ impl Pool {
         };
         item.step.control = Some(Box::new(Control::If { then: side(then)?, otherwise: side(otherwise)? }));
         Some(item)
+    }
+}
+
+/// The guards of a `Merge` with such inputs, unless they are not the two sides of one predicate.
+fn merged_guards(inputs: &[Option<Guards>]) -> Option<Option<Guards>> {
+    match inputs.iter().flatten().collect_vec()[..] {
+        [] => Some(None),
+        [only] => Some(Some(only.clone())),
+        [a, b] => {
+            let (((p, side), outer), ((q, other_side), other_outer)) = (a.split_last()?, b.split_last()?);
+            (p == q && side != other_side && outer == other_outer).then(|| Some(outer.into()))
+        }
+        _ => None,
     }
 }
 
