@@ -38,7 +38,7 @@ def case(*arguments: Any, **options: Any) -> Callable[[Function], None]:
 EDGES = np.array([0.0, -0.0, 0.5, -2.5, 1.5, 0.49999997, np.inf, -np.inf, np.nan], np.float32)
 
 
-@case(EDGES, np.float32([0.1, 0.45, 0.8]))
+@case(EDGES, np.array([0.1, 0.45, 0.8], np.float32))
 def floats(x: Any, unit: Any) -> Any:
     exact = [lax.round(x), jnp.rint(x), jnp.floor(x), jnp.ceil(x), jnp.sign(x), jnp.isfinite(x), abs(x), -x]
     pairs = [jnp.fmod(x, 2), jnp.minimum(x, 1), lax.clamp(np.float32(-1), x, np.float32(1)), jnp.nextafter(x + 1, 1)]
@@ -49,12 +49,22 @@ def floats(x: Any, unit: Any) -> Any:
     return exact, pairs, [function(unit) for function in functions], narrow
 
 
-@case(np.int32([7, -7, -(2**31), 0]), np.int32([2, 33, -1, 0]), np.uint8([200, 3]), np.array([True, False]))
+@case(
+    np.array([7, -7, -(2**31), 0], np.int32),
+    np.array([2, 33, -1, 0], np.int32),
+    np.array([200, 3], np.uint8),
+    np.array([True, False]),
+)
 def integers(x: Any, y: Any, byte: Any, flag: Any) -> Any:
     shifts = [lax.shift_left(x, y), lax.shift_right_logical(x, y), lax.shift_right_arithmetic(x, y)]
     bits = [x & y, x | y, x ^ y, ~x, lax.clz(x), lax.population_count(x), lax.bitcast_convert_type(x, np.uint8)]
     masked = flag ^ np.array([True, True]), jnp.tile(flag, 6) & (np.arange(12) % 3 == 0)
-    small = [lax.shift_right_arithmetic(byte, byte // 2), byte + np.uint8(100), x * np.int32(-3), x - np.int64(-(2**40))]
+    small = [
+        lax.shift_right_arithmetic(byte, byte // 2),
+        byte + np.uint8(100),
+        x * np.int32(-3),
+        x - np.int64(-(2**40)),
+    ]
     return shifts, bits, masked, small, lax.div(x, y), lax.rem(x, y), x < y, jnp.any(flag), jnp.all(flag)
 
 
@@ -65,7 +75,7 @@ def complex_numbers(x: Any, y: Any) -> Any:
     return transforms, z * (1 + 2j), z.conj() / z, abs(z), z.real, x.imag, jnp.exp(z), jnp.sqrt(z)
 
 
-@case(normal(3, 4, 2), np.int32([2, 0, 5]))
+@case(normal(3, 4, 2), np.array([2, 0, 5], np.int32))
 def structure(x: Any, i: Any) -> Any:
     views = [x.T, x[::-1, 1::2], x.reshape(4, 6), jnp.concatenate([x, x[:1]]), jnp.eye(3, dtype=np.int8)]
     views += [lax.broadcast_in_dim(x[0], (2, 2, 4), (2, 0)), lax.pad(x[0], np.float32(9), [(1, -1, 1), (-1, 2, 0)])]
@@ -87,7 +97,7 @@ def reductions(x: Any) -> Any:
     return plain, ordered, pooled(x), jax.grad(lambda y: pooled(y).sum())(x), dilated, jax.nn.softmax(x)
 
 
-@case(normal(2, 4, 4, 3), normal(4, 2, 2, 2), np.int8([[100, -100], [7, 90]]))
+@case(normal(2, 4, 4, 3), normal(4, 2, 2, 2), np.array([[100, -100], [7, 90]], np.int8))
 def products(x: Any, w: Any, bytes_: Any) -> Any:
     def grouped(x: Any, w: Any) -> Any:
         return lax.conv_general_dilated(x, w, (2, 1), [(1, 0), (0, 1)], rhs_dilation=(1, 2), feature_group_count=2)
@@ -106,7 +116,7 @@ def control_flow(x: Any, n: Any) -> Any:
     return scanned, nested, chosen, lax.while_loop(lambda y: y.sum() < 50 * n, lambda y: abs(y) * 2, scale)
 
 
-@case(np.uint32([1, 2]))
+@case(np.array([1, 2], np.uint32))
 def random_numbers(seed: Any) -> Any:
     key = jax.random.wrap_key_data(seed)
     words = lax.rng_bit_generator(jnp.tile(seed, 2), (5,), np.uint32, lax.RandomAlgorithm.RNG_THREE_FRY)
@@ -133,7 +143,7 @@ def polymorphic(x: Any, y: Any) -> Any:
     image = lax.conv(x[None, None], np.ones((1, 1, 2, 3), np.float32), (2, 2), "SAME")
     looped = lax.scan(lambda h, row: (h + row, jnp.broadcast_to(h[0], (w,))), x[0], x)
     chosen = lax.cond(y[0] > 0, lambda: jnp.ones((b, w), np.float32), lambda: x[:, w:])
-    words = lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), (b,), np.uint32, lax.RandomAlgorithm.RNG_PHILOX)
+    words = lax.rng_bit_generator(np.array([1, 2, 3, 4], np.uint32), (b,), np.uint32, lax.RandomAlgorithm.RNG_PHILOX)
     return shaped, image, looped, chosen, words, jnp.linalg.cholesky(x @ x.T), lax.approx_min_k(x, w)
 
 
@@ -148,7 +158,7 @@ def sharded(x: Any) -> Any:
     return lax.with_sharding_constraint(x * 2, jax.sharding.NamedSharding(mesh, jax.P("all"))) + 1
 
 
-@case(normal(3, 4), np.int32([2, 0]), version="0.9.0")
+@case(normal(3, 4), np.array([2, 0], np.int32), version="0.9.0")
 def oldest_format(x: Any, i: Any) -> Any:
     looped = lax.fori_loop(0, i[0], lambda _, y: jnp.tanh(y @ x.T @ x), x)
     return looped, x[i], x.at[i].add(1), x.argmax(0), jnp.where(np.array([True, False, False, True]), x, 0)
