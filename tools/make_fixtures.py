@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorflow.compat import v1
+from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.ops.control_flow_switch_case import execute_fn_for_device
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 
@@ -61,6 +63,75 @@ def vocabulary_model() -> None:
         spec = tf.TensorSpec([None], tf.string)
         lookup = tf.function(lambda words: {"ids": module.table.lookup(words)}, input_signature=[spec])
         tf.saved_model.save(module, str(FIXTURES / "vocabulary"), {"lookup": lookup})
+
+
+def devices_model() -> None:
+    """Signatures that use channels, name devices, or resist compilation."""
+    module = tf.Module()
+    module.total = tf.Variable([0.0, 0.0])
+    pair, count = tf.TensorSpec([2]), tf.TensorSpec([], tf.int32)
+
+    def produce(x: tf.Tensor) -> tf.Tensor:
+        tf.Assert(tf.reduce_all(x >= 0), ["negative"])
+        xla.send(x, "pairs")
+        return x
+
+    def consume() -> tf.Tensor:
+        return 2 * xla.recv(tf.float32, "pairs", [2])
+
+    def stream(count: tf.Tensor) -> tf.Tensor:
+        total = tf.zeros([2])
+        for _ in tf.range(count):
+            total += xla.recv(tf.float32, "in", [2])
+            xla.send(total, "out")
+        return total
+
+    def accumulate(count: tf.Tensor) -> tf.Tensor:
+        for _ in tf.range(count):
+            xla.send(module.total.assign_add(xla.recv(tf.float32, "in", [2])), "out")
+        return count
+
+    def add(x: tf.Tensor) -> tf.Tensor:
+        return module.total.assign_add(x)
+
+    def there_and_back(x: tf.Tensor) -> tf.Tensor:
+        with tf.device("/device:TPU:0"):
+            doubled = 2 * x
+        with tf.device("/job:worker/device:TPU:1"):
+            shifted = tf.debugging.check_numerics(doubled + 1, "shifted")
+        with tf.device("/device:TPU:0"):
+            return shifted * doubled
+
+    def loop_across(count: tf.Tensor) -> tf.Tensor:
+        x = tf.constant(0)
+        for _ in tf.range(count):
+            with tf.device("/device:TPU:0"):
+                x += 1
+            with tf.device("/device:TPU:1"):
+                x *= 2
+        return x
+
+    def pick() -> tf.Tensor:
+        def unsupported() -> tf.Tensor:
+            return tf.raw_ops.PyFunc(input=[], token="none", Tout=[tf.int32])[0]
+
+        branches = {"CPU": lambda: tf.constant(10), "GPU": unsupported, "TPU": lambda: tf.constant(30)}
+        with tf.device("/device:TPU:0"):
+            return execute_fn_for_device(branches, lambda: tf.constant(40))
+
+    def pick_compiled() -> tf.Tensor:
+        return tf.function(pick, jit_compile=True)()
+
+    def distinct(x: tf.Tensor) -> tf.Tensor:
+        return tf.strings.length(tf.strings.as_string(tf.unique(x).y))
+
+    def sized_by_data(x: tf.Tensor) -> tf.Tensor:
+        return tf.ones([tf.cast(tf.reduce_sum(x), tf.int32)])
+
+    specs = {produce: [pair], consume: [], stream: [count], accumulate: [count], add: [pair], there_and_back: [pair]}
+    specs |= {loop_across: [count], pick: [], pick_compiled: [], distinct: [pair], sized_by_data: [pair]}
+    functions = {function.__name__: tf.function(function, input_signature=spec) for function, spec in specs.items()}
+    tf.saved_model.save(module, str(FIXTURES / "devices"), functions)
 
 
 def tf1_models() -> None:
@@ -143,6 +214,7 @@ if __name__ == "__main__":
     FIXTURES.mkdir(parents=True)
     tf2_model()
     vocabulary_model()
+    devices_model()
     tf1_models()
     sharded_checkpoint()
     arrays()

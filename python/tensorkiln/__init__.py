@@ -13,11 +13,23 @@ from tensorkiln._errors import (
     ResourceExhaustedError,
     UnsupportedError,
 )
-from tensorkiln._native import Model, Signature, TensorSpec, __version__, load
+from tensorkiln._native import (
+    Channel,
+    DeviceTensor,
+    Model,
+    Signature,
+    TensorSpec,
+    __version__,
+    devices,
+    load,
+    registered_ops,
+)
 
 __all__ = [
     "BadModelError",
+    "Channel",
     "DeadlineExceededError",
+    "DeviceTensor",
     "Error",
     "FileError",
     "InvalidArgumentError",
@@ -27,5 +39,7 @@ __all__ = [
     "TensorSpec",
     "UnsupportedError",
     "__version__",
+    "devices",
     "load",
+    "registered_ops",
 ]

@@ -1,10 +1,20 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, NoReturn, final
+from typing import Any, Literal, NoReturn, Protocol, final
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-__all__ = ["Model", "Signature", "TensorSpec", "__version__", "load"]
+__all__ = [
+    "Channel",
+    "DeviceTensor",
+    "Model",
+    "Signature",
+    "TensorSpec",
+    "__version__",
+    "devices",
+    "load",
+    "registered_ops",
+]
 __version__: str
 
 def load(
@@ -14,7 +24,33 @@ def load(
     *,
     tags: str | Sequence[str] | None = None,
     allow_folders: Sequence[str | PathLike[str]] = ...,
+    placement: Literal["ignore", "graph"] = "ignore",
+    strict: bool = False,
+    channel_timeout: float | None = None,
 ) -> Model: ...
+def devices() -> list[str]: ...
+def registered_ops(device: str) -> list[str]: ...
+
+class _DLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+@final
+class DeviceTensor:
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def device(self) -> str: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(self, **options: Any) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Channel:
+    def send(self, value: ArrayLike) -> None: ...
+    def recv(self) -> NDArray[Any]: ...
 
 @final
 class Model:
@@ -26,6 +62,15 @@ class Model:
         feeds: Mapping[str, ArrayLike] | None = None,
         targets: Sequence[str] = (),
     ) -> list[NDArray[Any]]: ...
+    def run_on_device(
+        self,
+        fetches: Sequence[str] = (),
+        feeds: Mapping[str, ArrayLike] | None = None,
+        targets: Sequence[str] = (),
+    ) -> list[DeviceTensor]: ...
+    def to_device(self, value: ArrayLike | _DLPack, device: str | None = None) -> DeviceTensor: ...
+    def channel(self, name: str) -> Channel: ...
+    def save_checkpoint(self, prefix: str | PathLike[str]) -> None: ...
 
 @final
 class Signature:
@@ -36,6 +81,7 @@ class Signature:
     @property
     def outputs(self) -> dict[str, TensorSpec]: ...
     def __call__(self, /, *args: NoReturn, **inputs: ArrayLike) -> dict[str, NDArray[Any]]: ...
+    def on_device(self, /, **inputs: ArrayLike) -> dict[str, DeviceTensor]: ...
 
 @final
 class TensorSpec:

@@ -13,7 +13,8 @@ mod routine;
 mod trace;
 
 pub use lowering::{Lowering, normalize_axis};
+pub use ops::{channel_end, received_form};
 pub use registry::{Registry, Rule};
-pub use routine::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
+pub use routine::{Control, NodeRef, Primitive, Reach, Routine, Routines, Site, Slot, Source, Step, StepId};
 pub use trace::lowered::{Argument, Array, Export, Guard, Lowered, StepCost, VariableUse, Write};
 pub use trace::{Input, Obstacle, Outcome, Symbol, lower_cluster};

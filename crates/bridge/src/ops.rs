@@ -2,6 +2,7 @@
 
 mod array;
 mod basic;
+mod channel;
 mod control;
 mod fft;
 mod gradient;
@@ -16,11 +17,14 @@ mod tensor_array;
 mod variable;
 mod xla;
 
+pub use channel::{channel_end, received_form};
+
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
     array::register(ops);
     basic::register(ops);
+    channel::register(ops);
     control::register(ops);
     fft::register(ops);
     gradient::register(ops);

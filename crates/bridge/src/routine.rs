@@ -3,15 +3,20 @@
 mod inline;
 mod instance;
 mod prune;
+mod reach;
+mod site;
 mod structure;
 
 use std::ops::{Deref, Range};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+pub use reach::Reach;
 use rustc_hash::FxHashMap;
+pub use site::Site;
 use smallvec::SmallVec;
 pub use structure::Primitive;
+use tk_device::DeviceName;
 use tk_error::{Error, Result};
 use tk_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
 use tk_value::{Resources, Variable};
@@ -38,6 +43,7 @@ pub struct Routine {
     pub(crate) inlines_custom_gradient: bool,
     /// The steps that a function lists as its side effects, where that is known.
     control_results: Option<Vec<StepId>>,
+    reach: OnceLock<Reach>,
 }
 
 /// Where a slot's value comes from.
@@ -65,6 +71,8 @@ pub struct Step {
     pub fault: Option<Error>,
     /// The program of an `XlaCallModule`, so that every specialisation shares one copy of its weights.
     pub(crate) module: OnceLock<Result<Arc<tk_stablehlo::Module>>>,
+    /// Absent unless the graph's placement is followed.
+    pub device: Option<DeviceName>,
 }
 
 #[derive(Clone)]
@@ -97,6 +105,7 @@ impl Step {
             outputs,
             control: None,
             fault: None,
+            device: None,
         }
     }
 
@@ -154,6 +163,12 @@ impl Routine {
         self.slots.len() - 1
     }
 
+    /// The part of this routine that computes some of its slots, and has no other effect.
+    #[must_use]
+    pub fn with_results(self, results: Vec<Slot>) -> Self {
+        prune::prune(Self { results, control_results: None, ..self }, Vec::new())
+    }
+
     fn find_unchanged(&mut self) {
         let mut origins: Vec<Slot> = (0..self.slots.len()).collect();
         for step in &self.steps {
@@ -204,13 +219,15 @@ impl Deref for NodeRef {
 pub struct Routines {
     pub graph: Arc<Graph>,
     pub resources: Arc<Resources>,
+    /// Of the graph's own nodes.
+    site: Site,
     /// By the function's address.
-    of_functions: Mutex<FxHashMap<usize, Arc<Routine>>>,
+    of_functions: Mutex<FxHashMap<(usize, Site), Arc<Routine>>>,
 }
 
 impl Routines {
-    pub fn new(graph: Arc<Graph>, resources: Arc<Resources>) -> Self {
-        Self { graph, resources, of_functions: Mutex::default() }
+    pub fn new(graph: Arc<Graph>, resources: Arc<Resources>, site: Site) -> Self {
+        Self { graph, resources, site, of_functions: Mutex::default() }
     }
 
     /// What the graph must run to compute `fetches` from `feeds`, and to reach `targets`.
@@ -219,6 +236,6 @@ impl Routines {
     }
 
     pub fn function(&self, reference: &FuncRef) -> Result<Arc<Routine>> {
-        inline::function(self, reference, &mut Vec::new())
+        inline::function(self, reference, &self.site, &mut Vec::new())
     }
 }

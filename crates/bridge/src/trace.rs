@@ -144,7 +144,7 @@ impl Tracer {
         let outer_origin = ir.set_origin(Some(node.to_string().into()));
         let operands = step.inputs.iter().map(|&slot| lookup(ir, routine, slot, bindings));
         let operands: SmallVec<[Symbol; 4]> =
-            operands.collect::<Result<_>>().map_err(|error| error.note("node", node))?;
+            operands.collect::<Result<_>>().map_err(|error| tk_value::blame(error, node, []))?;
         let mut results: SmallVec<[Option<Symbol>; 2]> = smallvec![None; step.outputs.len()];
         let outcome = match &step.fault {
             Some(fault) => Err(fault.clone()),

@@ -1,10 +1,13 @@
 //! The arguments that name and load a model, which several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
-use tensorkiln::{Device, Model, Options, Result};
+use tensorkiln::{Device, Model, Options, Placement, Result};
 use tk_graph::MetaGraph;
+
+use crate::commands::parse_seconds;
 
 #[derive(Args)]
 pub struct ModelPath {
@@ -46,6 +49,18 @@ pub struct LoadArguments {
     /// Lets the model read files in this folder, as well as in its own
     #[arg(long, value_name = "FOLDER")]
     allow_folder: Vec<PathBuf>,
+
+    /// ignore, or graph to run each node on the device that it names
+    #[arg(long, default_value_t)]
+    placement: Placement,
+
+    /// Compile the call as one computation, or fail and list what prevents that
+    #[arg(long)]
+    strict: bool,
+
+    /// How long a send or a receive waits for its peer [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    channel_timeout: Option<Duration>,
 }
 
 impl LoadArguments {
@@ -55,6 +70,10 @@ impl LoadArguments {
 
     pub fn load(&self) -> Result<Model> {
         let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
+        options = options.placement(self.placement).strict(self.strict);
+        if let Some(timeout) = self.channel_timeout {
+            options = options.channel_timeout(timeout);
+        }
         if let Some(tags) = self.model.tags() {
             options = options.tags(tags);
         }

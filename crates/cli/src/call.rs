@@ -26,6 +26,10 @@ pub struct CallArguments {
     /// A tensor of the graph to compute, instead of a signature; inputs then name tensors too
     #[arg(long = "fetch", value_name = "TENSOR")]
     fetches: Vec<String>,
+
+    /// A node of the graph to run for its effect, such as a send, instead of a signature
+    #[arg(long = "target", value_name = "NODE", conflicts_with = "signature")]
+    targets: Vec<String>,
 }
 
 fn split_assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -39,13 +43,14 @@ pub struct Call<'a> {
     pub signature: Option<&'a Signature>,
     pub inputs: Vec<(String, Tensor)>,
     pub output_names: Vec<&'a str>,
+    targets: Vec<&'a str>,
 }
 
 impl CallArguments {
     pub fn resolve<'a>(&'a self, model: &'a Model) -> Result<Call<'a>> {
         let signature = match &self.signature {
             Some(name) => Some(model.signature(name)?),
-            None if self.fetches.is_empty() => Some(model.default_signature()?),
+            None if self.fetches.is_empty() && self.targets.is_empty() => Some(model.default_signature()?),
             None => None,
         };
         let output_names = match signature {
@@ -62,7 +67,8 @@ impl CallArguments {
                 .map_err(|error| error.context(format_args!("input {name:?}")))?;
             inputs.push((name.clone(), tensor));
         }
-        Ok(Call { model, signature, inputs, output_names })
+        let targets = self.targets.iter().map(String::as_str).collect();
+        Ok(Call { model, signature, inputs, output_names, targets })
     }
 }
 
@@ -84,7 +90,7 @@ impl Call<'_> {
         let inputs = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone()));
         match self.signature {
             Some(signature) => Ok(signature.call(inputs)?.into_vec()),
-            None => self.model.run(&self.output_names, &inputs.collect_vec(), &[]),
+            None => self.model.run(&self.output_names, &inputs.collect_vec(), &self.targets),
         }
     }
 }

@@ -22,7 +22,7 @@ mod text;
 mod types;
 
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
-pub use checkpoint::{Checkpoint, write_checkpoint};
+pub use checkpoint::{Checkpoint, join_slices, write_checkpoint};
 pub use files::{read_error, write_whole};
 pub use function::{Function, Library};
 pub use graph::{Body, Graph, TensorName};

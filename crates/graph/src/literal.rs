@@ -6,16 +6,16 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
-use tk_error::{Result, ensure, invalid};
+use tk_error::{Error, Result, ensure, invalid};
 use tk_tensor::{C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
 
-use crate::DataType;
 use crate::proto::{TensorHeader, TensorProto};
 use crate::types::{shape_to_proto, stored_shape};
+use crate::{DataType, Node};
 
 /// A tensor in a graph, decoded on first use. Clones share the decoded elements.
 #[derive(Clone)]
-pub struct Literal(Arc<Inner>);
+pub struct Literal(Arc<Inner>, Option<Arc<str>>);
 
 struct Inner {
     /// Absent if the literal was made from a tensor.
@@ -26,7 +26,16 @@ struct Inner {
 impl Literal {
     /// From a serialised `TensorProto`, which is not looked at yet.
     pub fn from_proto(encoded: Bytes) -> Self {
-        Self(Arc::new(Inner { encoded: Some(encoded), decoded: OnceLock::new() }))
+        Self(Arc::new(Inner { encoded: Some(encoded), decoded: OnceLock::new() }), None)
+    }
+
+    /// The same tensor, whose errors name the node that holds it, however far from there it is decoded.
+    pub fn held_by(&self, node: &Node) -> Self {
+        Self(self.0.clone(), Some(node.to_string().into()))
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        self.1.iter().fold(error, |error, node| error.note("node", node))
     }
 
     /// Does not read the elements.
@@ -42,7 +51,7 @@ impl Literal {
         const LONGEST_WORTH_CHECKING: usize = 4096;
         let short = self.0.encoded.as_ref().filter(|encoded| encoded.len() <= LONGEST_WORTH_CHECKING);
         let Some(encoded) = short else { return Ok(None) };
-        let (shape, stored) = stored_elements(parse(encoded)?)?;
+        let (shape, stored) = parse(encoded).and_then(stored_elements).map_err(|error| self.blame(error))?;
         match stored.len() <= 1 && shape.len() > 1 {
             true => pad_with_last(stored, Shape::scalar(shape.dtype())).map(Some),
             false => Ok(None),
@@ -56,13 +65,13 @@ impl Literal {
                 stored_elements(parse(self.0.encoded.as_ref().expect("or it is decoded"))?)?;
             pad_with_last(stored, shape)
         };
-        self.0.decoded.get_or_init(decode).clone()
+        self.0.decoded.get_or_init(decode).clone().map_err(|error| self.blame(error))
     }
 }
 
 impl From<Tensor> for Literal {
     fn from(tensor: Tensor) -> Self {
-        Self(Arc::new(Inner { encoded: None, decoded: Ok(tensor).into() }))
+        Self(Arc::new(Inner { encoded: None, decoded: Ok(tensor).into() }), None)
     }
 }
 

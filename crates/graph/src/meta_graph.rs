@@ -40,6 +40,8 @@ pub struct Asset {
 pub struct Saver {
     pub filename_tensor: String,
     pub restore_op: String,
+    /// Fetching it would save them.
+    pub save_tensor: String,
     /// The prefix of the checkpoint's files.
     pub checkpoint: PathBuf,
 }
@@ -149,6 +151,7 @@ impl MetaGraph {
         let saver = def.saver_def.filter(|saver| !saver.restore_op_name.is_empty()).map(|saver| Saver {
             filename_tensor: saver.filename_tensor_name,
             restore_op: saver.restore_op_name,
+            save_tensor: saver.save_tensor_name,
             checkpoint,
         });
         let (tags, tensorflow_version) = (def.info.tags, def.info.tensorflow_version);

@@ -303,6 +303,8 @@ pub(crate) struct MetaInfoDef {
 pub(crate) struct SaverDef {
     #[prost(string, tag = "1")]
     pub filename_tensor_name: String,
+    #[prost(string, tag = "2")]
+    pub save_tensor_name: String,
     #[prost(string, tag = "3")]
     pub restore_op_name: String,
 }

@@ -88,6 +88,9 @@ fn as_array<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyUntypedArray>
     let py = value.py();
     let array = match value.cast::<PyByteArray>() {
         Ok(bytes) => numpy_array(py)?.call1((PyBytes::new(py, &bytes.to_vec()), "object")),
+        Err(_) if !value.hasattr("__array__")? && value.hasattr("__dlpack__")? => {
+            py.import("numpy")?.call_method1("from_dlpack", (value,))
+        }
         // NumPy's own string types would drop trailing zero bytes.
         Err(_) => numpy_array(py)?.call1((value, starts_with_string(value).then_some("object"))),
     };

@@ -1,6 +1,8 @@
 //! `tensorkiln._native`, the extension module of the Python package. Its types are in `python/tensorkiln/_native.pyi`.
 #![cfg(feature = "extension")]
 
+mod channel;
+mod device;
 mod errors;
 mod from_python;
 mod model;
@@ -9,6 +11,10 @@ mod to_python;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::channel::Channel;
+    #[pymodule_export]
+    use crate::device::{DeviceTensor, devices, registered_ops};
     #[pymodule_export]
     use crate::model::{Model, load};
     #[pymodule_export]

@@ -1,9 +1,12 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyMapping};
 use tensorkiln::Options;
 
+use crate::channel::Channel;
+use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
 use crate::signature::Signature;
 use crate::{from_python, to_python};
@@ -21,8 +24,12 @@ pub enum Tags {
 /// `device` is "cpu", "interpreter" or "cuda". `threads` bounds the threads of a call; the default is one for each
 /// core. `tags` picks one of a SavedModel's graphs; the default is the only one, or else the one tagged "serve".
 /// `allow_folders` are folders in which the model may read files, as well as in its own.
+///
+/// With `placement="graph"` each node runs on the device that it names. With `strict`, a call must compile as one
+/// computation. `channel_timeout` is how many seconds a send or a receive waits for its peer; the default is 30.
 #[pyfunction]
-#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new()))]
+#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, channel_timeout = None))]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn load(
     py: Python,
     path: PathBuf,
@@ -30,11 +37,20 @@ pub fn load(
     threads: Option<i64>,
     tags: Option<Tags>,
     allow_folders: Vec<PathBuf>,
+    placement: &str,
+    strict: bool,
+    channel_timeout: Option<f64>,
 ) -> Result<Model> {
     let threads = threads.unwrap_or(0);
     tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
+    let mut options = options.placement(placement.parse()?).strict(strict);
+    if let Some(seconds) = channel_timeout {
+        let timeout = Duration::try_from_secs_f64(seconds);
+        options = options
+            .channel_timeout(timeout.map_err(|_| tk_error::invalid!("cannot wait for {seconds} seconds"))?);
+    }
     let options = match tags {
         Some(Tags::One(tag)) => options.tags([tag]),
         Some(Tags::Several(tags)) => options.tags(tags),
@@ -43,7 +59,7 @@ pub fn load(
     let model = py.detach(|| tensorkiln::Model::load_with(path, &options))?;
     let signatures = py.import("tensorkiln._signatures")?.call_method0("Signatures")?;
     for signature in model.signatures() {
-        signatures.set_item(signature.name(), Signature::new(py, signature))?;
+        signatures.set_item(signature.name(), Signature::new(py, &model, signature))?;
     }
     Ok(Model { model, signatures: signatures.unbind() })
 }
@@ -71,19 +87,61 @@ impl Model {
         feeds: Option<&Bound<'py, PyMapping>>,
         targets: Vec<String>,
     ) -> Result<Bound<'py, PyList>> {
-        let given: Vec<(String, Bound<PyAny>)> =
-            feeds.map_or(Ok(Vec::new()), |feeds| feeds.items()?.extract())?;
+        let given = items(feeds)?;
         let feeds = given.iter().map(|(name, value)| Ok((name.as_str(), from_python::tensor(name, value)?)));
         let feeds = feeds.collect::<Result<Vec<_>>>()?;
-        let [fetches, targets] =
-            [&fetches, &targets].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
-        let tensors = py.detach(|| self.model.run(&fetches, &feeds, &targets))?;
+        let tensors = py.detach(|| self.model.run(&names(&fetches), &feeds, &names(&targets)))?;
         let arrays = tensors.into_iter().map(|tensor| to_python::array(py, tensor));
         Ok(PyList::new(py, arrays.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// As `run`, but each result is a DeviceTensor, on the device that computed it.
+    #[pyo3(signature = (fetches = Vec::new(), feeds = None, targets = Vec::new()))]
+    #[pyo3(text_signature = "($self, fetches=(), feeds=None, targets=())")]
+    fn run_on_device(
+        &self,
+        py: Python,
+        fetches: Vec<String>,
+        feeds: Option<&Bound<PyMapping>>,
+        targets: Vec<String>,
+    ) -> Result<Vec<DeviceTensor>> {
+        let given = items(feeds)?;
+        let feeds =
+            given.iter().map(|(name, value)| Ok((name.as_str(), device::input(&self.model, name, value)?)));
+        let feeds = feeds.collect::<Result<Vec<_>>>()?;
+        let tensors = py.detach(|| self.model.run_on_device(&names(&fetches), &feeds, &names(&targets)))?;
+        Ok(tensors.into_iter().map(DeviceTensor).collect())
+    }
+
+    /// Copies an array, a DeviceTensor or a DLPack tensor to the model's device, or to the one named.
+    #[pyo3(signature = (value, device = None))]
+    fn to_device(&self, value: &Bound<PyAny>, device: Option<&str>) -> Result<DeviceTensor> {
+        Ok(DeviceTensor(match value.cast::<DeviceTensor>() {
+            Ok(tensor) => self.model.copy_to_device(&tensor.get().0, device)?,
+            Err(_) => self.model.to_device(from_python::tensor("value", value)?, device)?,
+        }))
+    }
+
+    /// The host's end of the channel whose ops have this `tensor_name`.
+    fn channel(&self, name: &str) -> Result<Channel> {
+        Ok(Channel(self.model.channel(name)?))
+    }
+
+    /// Writes the variables as a checkpoint that TensorFlow restores. An older one there is replaced all at once.
+    fn save_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
+        Ok(py.detach(|| self.model.save_checkpoint(prefix))?)
     }
 
     fn __repr__(&self) -> String {
         let names: Vec<_> = self.model.signatures().iter().map(tensorkiln::Signature::name).collect();
         format!("<Model with signatures [{}]>", names.join(", "))
     }
+}
+
+fn items<'py>(feeds: Option<&Bound<'py, PyMapping>>) -> PyResult<Vec<(String, Bound<'py, PyAny>)>> {
+    feeds.map_or(Ok(Vec::new()), |feeds| feeds.items()?.extract())
+}
+
+fn names(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
 }

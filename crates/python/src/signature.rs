@@ -1,21 +1,23 @@
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 
+use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
 use crate::{from_python, to_python};
 
 /// One of a SavedModel's functions. Call it with its inputs as keyword arguments to get a dict of arrays.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct Signature {
+    model: tensorkiln::Model,
     signature: tensorkiln::Signature,
     /// Made once, since making and hashing strings would be a large part of a small call.
     output_names: Vec<Py<PyString>>,
 }
 
 impl Signature {
-    pub fn new(py: Python, signature: &tensorkiln::Signature) -> Self {
+    pub fn new(py: Python, model: &tensorkiln::Model, signature: &tensorkiln::Signature) -> Self {
         let names = signature.outputs().iter().map(|output| PyString::intern(py, output.name()).unbind());
-        Self { output_names: names.collect(), signature: signature.clone() }
+        Self { output_names: names.collect(), model: model.clone(), signature: signature.clone() }
     }
 }
 
@@ -46,6 +48,23 @@ impl Signature {
         Ok(arrays)
     }
 
+    /// As a call, but each output is a DeviceTensor, on the device that computed it.
+    #[pyo3(signature = (**inputs))]
+    fn on_device<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Option<&Bound<'py, PyDict>>,
+    ) -> Result<Bound<'py, PyDict>> {
+        let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+            let name = name.extract::<String>()?;
+            let tensor = device::input(&self.model, &name, &value)?;
+            Ok((name, tensor))
+        };
+        let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
+        let outputs = py.detach(|| self.signature.call_on_device(inputs))?.into_vec();
+        Ok(self.output_names.iter().zip(outputs.into_iter().map(DeviceTensor)).into_py_dict(py)?)
+    }
+
     /// Such as "serving_default".
     #[getter]
     fn name(&self) -> &str {
@@ -70,10 +89,7 @@ impl Signature {
 }
 
 fn by_name<'py>(py: Python<'py>, specs: &[tensorkiln::TensorSpec]) -> PyResult<Bound<'py, PyDict>> {
-    pyo3::types::IntoPyDict::into_py_dict(
-        specs.iter().map(|spec| (spec.name(), TensorSpec(spec.clone()))),
-        py,
-    )
+    specs.iter().map(|spec| (spec.name(), TensorSpec(spec.clone()))).into_py_dict(py)
 }
 
 /// What a signature declares of one input or output.

@@ -20,6 +20,15 @@ const SMALLEST_SHARED_BYTES: usize = 4096;
 struct Memory(#[expect(dead_code, reason = "held for its drop")] Tensor);
 
 pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyAny>> {
+    make_array(py, tensor, false)
+}
+
+/// A read-only array over the tensor's own memory, if NumPy has its type.
+pub fn view(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyAny>> {
+    make_array(py, tensor, true)
+}
+
+fn make_array(py: Python<'_>, tensor: tensorkiln::Tensor, is_view: bool) -> Result<Bound<'_, PyAny>> {
     let mut tensor = tensor.into_internal();
     let number = match tensor.dtype().storage() {
         DType::Bool => NPY_TYPES::NPY_BOOL,
@@ -43,9 +52,9 @@ pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyA
         _ => return array(py, tensorkiln::Tensor::from_internal(tensor).convert(tensorkiln::DType::F32)?),
     };
     // Memory that anything else holds may be a weight, a variable or the caller's input.
-    let share = tensor.shape().byte_size() >= SMALLEST_SHARED_BYTES && tensor.is_unique();
-    let (data, flags) =
-        if share { (tensor.as_ptr().cast_mut(), NPY_ARRAY_WRITEABLE) } else { (ptr::null_mut(), 0) };
+    let share = is_view || tensor.shape().byte_size() >= SMALLEST_SHARED_BYTES && tensor.is_unique();
+    let data = if share { tensor.as_ptr().cast_mut() } else { ptr::null_mut() };
+    let flags = if share && !is_view { NPY_ARRAY_WRITEABLE } else { 0 };
 
     // SAFETY: the type and the sizes describe the tensor, and NumPy only reads the sizes, which are below
     // `isize::MAX`. The call takes over the reference to the descriptor, and returns a new reference or null.

@@ -3,15 +3,19 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tk_bridge::{Control, Primitive, Routine};
+use tk_device::DeviceTensor;
 use tk_error::{Result, ensure, invalid, unsupported};
-use tk_graph::{NodeId, Port};
+use tk_graph::Port;
 use tk_hlo::{Environment, Isolated};
 use tk_tensor::Tensor;
 use tk_value::Value;
 
-use crate::frame::Cell;
+use crate::channels::call_with_ends;
+use crate::devices::{arriving, as_resident, resident};
+use crate::frame::{Cell, Frame};
 use crate::plan::{Plan, Run};
-use crate::session::Shared;
+use crate::session::{Request, Shared};
+use crate::strict;
 
 /// One way of calling a graph. Any number of threads may call it at once.
 pub struct Callable {
@@ -19,19 +23,38 @@ pub struct Callable {
     feeds: Vec<Port>,
     fetches: Vec<Port>,
     plan: Plan,
+    is_strict: bool,
+    has_channels: bool,
 }
 
 impl Callable {
-    pub(crate) fn new(
+    pub(crate) fn new(shared: &Arc<Shared>, request: &Request, is_strict: bool) -> Result<Self> {
+        let routine = shared.routines.subgraph(&request.feeds, &request.fetches, &request.targets)?;
+        Self::of_routine(shared, routine, &request.feeds, &request.fetches, is_strict)
+    }
+
+    /// `feeds` and `fetches` name its arguments and results in errors.
+    pub(crate) fn of_routine(
         shared: &Arc<Shared>,
+        routine: Routine,
         feeds: &[Port],
         fetches: &[Port],
-        targets: &[NodeId],
+        is_strict: bool,
     ) -> Result<Self> {
-        let routine = shared.routines.subgraph(feeds, fetches, targets)?;
         check_support(shared, &routine)?;
-        let plan = Plan::new(shared, Arc::new(routine), false);
-        Ok(Self { shared: shared.clone(), feeds: feeds.to_vec(), fetches: fetches.to_vec(), plan })
+        if is_strict {
+            strict::check(&routine)?;
+        }
+        let has_channels = !routine.reach().channels.is_empty();
+        let plan = Plan::placed(shared, Arc::new(routine), false, shared.devices.default_device().name())?;
+        Ok(Self {
+            shared: shared.clone(),
+            feeds: feeds.to_vec(),
+            fetches: fetches.to_vec(),
+            plan,
+            is_strict,
+            has_channels,
+        })
     }
 
     /// Takes a tensor for each feed, and returns one for each fetch.
@@ -39,9 +62,53 @@ impl Callable {
         self.call_in(feeds, &Isolated)
     }
 
-    /// As [`Self::call`], with channels and a way to interrupt loops.
+    /// As [`Self::call`], with a way to interrupt loops and waits.
     pub fn call_in(&self, feeds: Vec<Tensor>, environment: &dyn Environment) -> Result<Vec<Tensor>> {
-        let name = |port| self.shared.routines.graph.body.name_of(port);
+        let mut frame = self.run(feeds.into_iter().map(|tensor| Ok(Value::Tensor(tensor))), environment)?;
+        let mut fetched = Vec::with_capacity(self.fetches.len());
+        for (position, result) in self.plan.results(&mut frame).enumerate() {
+            fetched.push(self.fetched(position, result?.value)?);
+        }
+        Ok(fetched)
+    }
+
+    /// As [`Self::call`], taking tensors on any device and leaving each result on the one that computed it.
+    pub fn call_on_device(&self, feeds: Vec<DeviceTensor>) -> Result<Vec<DeviceTensor>> {
+        let device = self.shared.devices.default_device();
+        let feeds = feeds.into_iter().map(|tensor| match tensor.in_host_memory() {
+            Some(tensor) => Ok(Value::Tensor(tensor)),
+            None => arriving(device, resident(tensor)),
+        });
+        let mut frame = self.run(feeds, &Isolated)?;
+        let on_device = |(position, result): (usize, Result<Cell>)| {
+            let value = result?.value;
+            match as_resident(&value) {
+                Some(tensor) => Ok(tensor.clone()),
+                None => DeviceTensor::computed_on(device, &self.fetched(position, value)?),
+            }
+        };
+        self.plan.results_in_place(&mut frame).enumerate().map(on_device).collect()
+    }
+
+    #[inline]
+    fn run(
+        &self,
+        feeds: impl ExactSizeIterator<Item = Result<Value>>,
+        environment: &dyn Environment,
+    ) -> Result<Frame> {
+        if !self.has_channels {
+            return self.run_plan(feeds, environment);
+        }
+        let ends = &self.plan.routine.reach().channels;
+        call_with_ends(&self.shared.channels, ends, environment, |connected| self.run_plan(feeds, connected))
+    }
+
+    #[inline]
+    fn run_plan(
+        &self,
+        feeds: impl ExactSizeIterator<Item = Result<Value>>,
+        environment: &dyn Environment,
+    ) -> Result<Frame> {
         ensure!(
             feeds.len() == self.feeds.len(),
             "the call takes {} tensors, not {}",
@@ -49,28 +116,38 @@ impl Callable {
             feeds.len()
         );
         let mut frame = self.plan.frame();
-        for (position, tensor) in feeds.into_iter().enumerate() {
-            let expected = self.plan.routine.slots[position].0;
-            if expected != tensor.dtype().into() {
+        for (position, value) in feeds.enumerate() {
+            let (value, expected) = (value?, self.plan.routine.slots[position].0);
+            if expected != value.data_type() {
                 return Err(invalid!(
-                    "{:?} takes {expected}, but was fed {}",
-                    name(self.feeds[position]),
-                    tensor.shape()
+                    "{:?} takes {expected}, but was fed {value}",
+                    self.name(self.feeds[position])
                 ));
             }
-            frame.push(Cell::from(Value::Tensor(tensor)));
+            frame.push(Cell::from(value));
         }
-        self.plan.run(&mut frame, Run { shared: &self.shared, environment })?;
-        let mut fetched = Vec::with_capacity(self.fetches.len());
-        for (result, &port) in self.plan.results(&mut frame).zip(&self.fetches) {
-            match result?.value {
-                Value::Tensor(tensor) => fetched.push(tensor.detached()?),
-                other => {
-                    return Err(unsupported!("{:?} is a {other}; only tensors can be fetched", name(port)));
-                }
-            }
-        }
-        Ok(fetched)
+        let (shared, is_strict) = (&*self.shared, self.is_strict);
+        self.plan.run(
+            &mut frame,
+            Run { shared, environment, device: shared.devices.default_device(), is_strict },
+        )?;
+        Ok(frame)
+    }
+
+    #[inline]
+    fn fetched(&self, position: usize, value: Value) -> Result<Tensor> {
+        let Value::Tensor(tensor) = value else {
+            let name = self
+                .fetches
+                .get(position)
+                .map_or("a result".into(), |&port| format!("{:?}", self.name(port)));
+            return Err(unsupported!("{name} is a {value}; only tensors can be fetched"));
+        };
+        tensor.detached()
+    }
+
+    fn name(&self, port: Port) -> String {
+        self.shared.routines.graph.body.name_of(port)
     }
 }
 

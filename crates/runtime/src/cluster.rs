@@ -14,12 +14,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use specialization::Specialization;
-use tk_bridge::{Input, Lowered, Outcome, Slot, Source, StepId, lower_cluster};
+use tk_bridge::{Input, Lowered, Obstacle, Outcome, Slot, Source, StepId, lower_cluster};
 use tk_error::Result;
 use tk_value::Variable;
 
 use crate::frame::{Frame, Place};
 use crate::plan::{Action, Marks, Plan, Run, partition};
+use crate::strict;
 
 /// With no more work than this, interpreting a cluster once is quicker than compiling it.
 const LIGHT_WORK: usize = 1 << 14;
@@ -102,12 +103,11 @@ impl Cluster {
         if found.is_some() || self.parts.get().is_some() {
             return Ok(found);
         }
-        let input = |&(slot, place)| Input {
-            slot,
-            value: &frame.get(place).value,
-            is_fixed: frame.get(place).is_fixed,
-        };
-        let inputs = self.inputs.iter().map(input).collect_vec();
+        let cells: Vec<_> =
+            self.inputs.iter().map(|&(_, place)| frame.get(place).clone().on_host()).try_collect()?;
+        let inputs = zip(&self.inputs, &cells)
+            .map(|(&(slot, _), cell)| Input { slot, value: &cell.value, is_fixed: cell.is_fixed })
+            .collect_vec();
         let outputs = self.outputs.iter().map(|&(slot, _)| slot).collect_vec();
         let (shared, epoch) = (run.shared, Variable::epoch());
         let last_node = &*plan.routine.steps[self.steps[self.steps.len() - 1]].node;
@@ -118,7 +118,8 @@ impl Cluster {
         );
         shared.lowerings.fetch_add(1, Ordering::Relaxed);
         let mut marks = Marks { depth: self.depth + 1, ..Marks::default() };
-        match lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs)? {
+        let outcome = lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs)?;
+        match self.vet(plan, outcome, run)? {
             Outcome::Obstructed(obstacles) => {
                 for (step, obstacle) in &obstacles {
                     tracing::debug!("cutting at {}: {obstacle}", *plan.routine.steps[*step].node);
@@ -126,7 +127,9 @@ impl Cluster {
                 marks.obstacles.extend(obstacles);
             }
             Outcome::Lowered(mut lowered) => {
-                marks.apart = self.steps_to_keep_apart(&lowered, &first_shapes);
+                if !run.is_strict {
+                    marks.apart = self.steps_to_keep_apart(&lowered, &first_shapes);
+                }
                 if marks.apart.is_empty() {
                     let is_first = first_shapes.is_empty();
                     if is_first {
@@ -134,8 +137,12 @@ impl Cluster {
                     }
                     let code = lowered.program.take().map(|program| match lowered.has_strings {
                         true => Code::interpreted(program),
-                        false if !is_first && lowered.work <= LIGHT_WORK => Code::compiled_if_reused(program),
-                        false => Code::compiled(program, shared),
+                        false
+                            if !is_first && lowered.work <= LIGHT_WORK && run.device.shares_host_memory() =>
+                        {
+                            Code::compiled_if_reused(program)
+                        }
+                        false => Code::compiled(program, run),
                     });
                     let specialization = Arc::new(Specialization::new(*lowered, code.transpose()?, epoch));
                     let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
@@ -155,6 +162,38 @@ impl Cluster {
         self.parts.get_or_init(|| partition(shared, plan, &self.steps, &marks, needed));
         self.cache.clear();
         Ok(None)
+    }
+
+    /// Applies the rules that lowering does not know: those of strict mode, and of waiting on a channel.
+    fn vet(&self, plan: &Plan, outcome: Outcome, run: Run) -> Result<Outcome> {
+        let step = |id: StepId| &plan.routine.steps[id];
+        let obstacles = match &outcome {
+            Outcome::Obstructed(obstacles) => obstacles.clone(),
+            Outcome::Lowered(lowered) if run.is_strict => zip(&self.steps, &lowered.costs)
+                .filter(|(_, cost)| cost.has_strings)
+                .map(|(&id, _)| (id, Obstacle::Host("it works on strings")))
+                .collect(),
+            Outcome::Lowered(lowered) if lowered.variables.is_empty() && lowered.baked.is_empty() => {
+                Vec::new()
+            }
+            // The peer may need a variable, or change it, before it answers.
+            Outcome::Lowered(_) => (self.steps.iter())
+                .filter(|&&id| {
+                    !plan.routine.reach().channels.is_empty() && !step(id).reach().channels.is_empty()
+                })
+                .map(|&id| {
+                    (id, Obstacle::Host("it may wait on a channel, and must hold no variable meanwhile"))
+                })
+                .collect(),
+        };
+        if obstacles.is_empty() {
+            return Ok(outcome);
+        }
+        if run.is_strict {
+            let reasons = obstacles.iter().map(|&(id, obstacle)| strict::reason(&step(id).node, obstacle));
+            return Err(strict::refusal(&reasons.collect_vec()));
+        }
+        Ok(Outcome::Obstructed(obstacles))
     }
 
     /// Heavy work must neither go to the interpreter with strings, nor be compiled again for shapes that it does

@@ -14,6 +14,16 @@ pub(crate) struct Cell {
     pub is_fixed: bool,
 }
 
+impl Cell {
+    #[inline]
+    pub fn on_host(self) -> Result<Self> {
+        match &self.value {
+            Value::Resident(tensor) => Ok(Value::Tensor(tensor.download()?).into()),
+            _ => Ok(self),
+        }
+    }
+}
+
 impl From<Value> for Cell {
     fn from(value: Value) -> Self {
         Self { value, is_fixed: false }
@@ -91,8 +101,15 @@ impl Frame {
         self.0[place] = None;
     }
 
+    /// The value on the host.
     #[inline]
     pub fn fetch(&mut self, operand: &Operand) -> Result<Cell> {
+        self.fetch_in_place(operand)?.on_host()
+    }
+
+    /// The value, which may be on a device.
+    #[inline]
+    pub fn fetch_in_place(&mut self, operand: &Operand) -> Result<Cell> {
         match operand {
             Operand::Shared(place) => Ok(self.get(*place).clone()),
             Operand::Last(place) => self.0[*place].take().ok_or_else(|| internal!("place {place} is empty")),

@@ -3,6 +3,7 @@
 mod control;
 mod dataflow;
 mod partition;
+mod placement;
 mod single;
 
 use std::sync::Arc;
@@ -10,9 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 pub(crate) use partition::{Marks, partition};
+use placement::Partitions;
 use rustc_hash::{FxHashMap, FxHashSet};
 use single::Single;
 use tk_bridge::{Routine, Slot};
+use tk_device::Device;
 use tk_error::Result;
 use tk_hlo::Environment;
 
@@ -34,6 +37,7 @@ pub(crate) struct Plan {
 pub(crate) enum Action {
     Cluster(Box<Cluster>),
     Single(Single),
+    Partitions(Box<Partitions>),
 }
 
 /// What one call carries along.
@@ -41,23 +45,30 @@ pub(crate) enum Action {
 pub(crate) struct Run<'a> {
     pub shared: &'a Shared,
     pub environment: &'a dyn Environment,
+    pub device: &'a Arc<dyn Device>,
+    /// Whether a cut is an error.
+    pub is_strict: bool,
 }
 
 impl Plan {
-    pub fn new(shared: &Shared, routine: Arc<Routine>, is_in_loop: bool) -> Self {
-        let mut plan = Self {
+    fn new(shared: &Shared, routine: Arc<Routine>, is_in_loop: bool) -> Self {
+        let mut plan = Self::empty(routine, is_in_loop);
+        let mut needed = FxHashSet::default();
+        plan.results = plan.operands(&plan.routine.results, &mut needed);
+        let steps: Vec<_> = (0..plan.routine.steps.len()).collect();
+        plan.actions = partition(shared, &plan, &steps, &Marks::default(), needed);
+        plan
+    }
+
+    fn empty(routine: Arc<Routine>, is_in_loop: bool) -> Self {
+        Self {
             places: Mutex::new((0..routine.argument_count).map(|slot| (slot, slot)).collect()),
             place_count: AtomicUsize::new(routine.argument_count),
             routine,
             is_in_loop,
             actions: Vec::new(),
             results: Vec::new(),
-        };
-        let mut needed = FxHashSet::default();
-        plan.results = plan.operands(&plan.routine.results, &mut needed);
-        let steps: Vec<_> = (0..plan.routine.steps.len()).collect();
-        plan.actions = partition(shared, &plan, &steps, &Marks::default(), needed);
-        plan
+        }
     }
 
     /// An empty frame, to which the caller pushes the arguments.
@@ -73,12 +84,18 @@ impl Plan {
         actions.iter().try_for_each(|action| match action {
             Action::Cluster(cluster) => cluster.run(self, frame, run),
             Action::Single(single) => single.run(self, frame, run),
+            Action::Partitions(partitions) => partitions.run(self, frame, run),
         })
     }
 
     /// After a run.
     pub fn results(&self, frame: &mut Frame) -> impl Iterator<Item = Result<Cell>> {
         self.results.iter().map(|result| frame.fetch(result))
+    }
+
+    /// As [`Self::results`], leaving on a device those that are there.
+    pub fn results_in_place(&self, frame: &mut Frame) -> impl Iterator<Item = Result<Cell>> {
+        self.results.iter().map(|result| frame.fetch_in_place(result))
     }
 
     pub fn place(&self, slot: Slot) -> Place {

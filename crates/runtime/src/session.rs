@@ -1,24 +1,34 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tk_bridge::Routines;
-use tk_device::{Backend, Interpreter};
+use tk_bridge::{Routines, Site};
+use tk_device::{Backend, Channels, Device, Interpreter};
 use tk_error::Result;
 use tk_graph::{Graph, NodeId, Port};
 use tk_host::{Files, Host, Registry};
 use tk_value::Resources;
 
-use crate::Callable;
+use crate::channels::Declarations;
+use crate::{Callable, Devices};
 
 const CALLABLES_KEPT: usize = 64;
 
 #[derive(Clone)]
 pub struct SessionOptions {
+    /// For the CPU and for virtual devices.
     pub backend: Arc<dyn Backend>,
+    /// The default device, if that is not the CPU.
+    pub accelerator: Option<Arc<dyn Device>>,
+    /// Whether nodes run on the devices that the graph names.
+    pub follows_graph: bool,
+    /// Whether each call must compile as one computation.
+    pub is_strict: bool,
+    pub channel_timeout: Duration,
     /// The folder in which the graph may name files.
     pub model_dir: Option<PathBuf>,
     /// Further folders in which it may.
@@ -32,6 +42,10 @@ impl Default for SessionOptions {
     fn default() -> Self {
         Self {
             backend: Arc::new(Interpreter),
+            accelerator: None,
+            follows_graph: false,
+            is_strict: false,
+            channel_timeout: Duration::from_secs(30),
             model_dir: None,
             allowed_dirs: Vec::new(),
             host_ops: Registry::standard().clone(),
@@ -52,6 +66,11 @@ pub(crate) struct Shared {
     pub routines: Arc<Routines>,
     pub host: Host,
     pub options: SessionOptions,
+    pub devices: Devices,
+    pub channels: Channels,
+    pub declared_channels: OnceLock<Declarations>,
+    /// Held while a checkpoint is written.
+    pub saving: Mutex<()>,
     pub lowerings: AtomicUsize,
     pub compilations: AtomicUsize,
 }
@@ -66,19 +85,26 @@ pub struct Statistics {
 }
 
 #[derive(PartialEq)]
-struct Request {
-    feeds: Vec<Port>,
-    fetches: Vec<Port>,
-    targets: Vec<NodeId>,
+pub(crate) struct Request {
+    pub feeds: Vec<Port>,
+    pub fetches: Vec<Port>,
+    pub targets: Vec<NodeId>,
 }
 
 impl Session {
     pub fn new(graph: Arc<Graph>, options: SessionOptions) -> Self {
         let resources = Arc::new(Resources::default());
         let files = Files { model_dir: options.model_dir.clone(), allowed: options.allowed_dirs.clone() };
+        let devices = Devices::new(options.backend.clone(), options.accelerator.clone());
+        let device = devices.default_device().name().clone();
+        let site = Site { device, follows_graph: options.follows_graph, must_compile: options.is_strict };
         let shared = Shared {
-            routines: Arc::new(Routines::new(graph, resources.clone())),
+            routines: Arc::new(Routines::new(graph, resources.clone(), site)),
             host: Host { resources, files },
+            devices,
+            channels: Channels::new(options.channel_timeout),
+            declared_channels: OnceLock::new(),
+            saving: Mutex::default(),
             options,
             lowerings: AtomicUsize::new(0),
             compilations: AtomicUsize::new(0),
@@ -88,6 +114,10 @@ impl Session {
 
     pub fn graph(&self) -> &Arc<Graph> {
         &self.shared.routines.graph
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.shared.devices
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -100,21 +130,28 @@ impl Session {
     /// The call that takes the tensors named by `feeds`, returns those named by `fetches` and runs the nodes named
     /// by `targets`. Asking again gives the same one, with its compiled code.
     pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
-        let body = &self.graph().body;
-        let ports =
-            |names: &[&str]| names.iter().map(|name| body.port_named(name)).collect::<Result<Vec<_>>>();
-        let targets = targets.iter().map(|name| body.node_named(name)).try_collect()?;
-        let request = Request { feeds: ports(feeds)?, fetches: ports(fetches)?, targets };
+        let request = self.request(feeds, fetches, targets)?;
         let mut callables = self.callables.lock();
         let known = callables.iter().position(|(known, _)| *known == request);
         let callable = match known.and_then(|position| callables.remove(position)) {
             Some((_, callable)) => callable,
-            None => {
-                Arc::new(Callable::new(&self.shared, &request.feeds, &request.fetches, &request.targets)?)
-            }
+            None => Arc::new(Callable::new(&self.shared, &request, self.shared.options.is_strict)?),
         };
         callables.push_front((request, callable.clone()));
         callables.truncate(CALLABLES_KEPT);
         Ok(callable)
+    }
+
+    /// A call that sets the session up, such as its restore op. It is not kept, and strict mode does not apply.
+    pub fn prepare_setup(&self, feeds: &[&str], targets: &[&str]) -> Result<Callable> {
+        Callable::new(&self.shared, &self.request(feeds, &[], targets)?, false)
+    }
+
+    fn request(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Request> {
+        let body = &self.graph().body;
+        let ports =
+            |names: &[&str]| names.iter().map(|name| body.port_named(name)).collect::<Result<Vec<_>>>();
+        let targets = targets.iter().map(|name| body.node_named(name)).try_collect()?;
+        Ok(Request { feeds: ports(feeds)?, fetches: ports(fetches)?, targets })
     }
 }

@@ -21,8 +21,10 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod channel;
 mod convert;
 mod custom_ops;
+mod device;
 mod dtype;
 mod model;
 mod options;
@@ -31,9 +33,11 @@ mod signature;
 mod spec;
 mod tensor;
 
+pub use channel::Channel;
+pub use device::{DeviceTensor, devices, registered_ops};
 pub use dtype::DType;
 pub use model::Model;
-pub use options::{Device, Options};
+pub use options::{Device, Options, Placement};
 pub use signature::{Outputs, Signature};
 pub use spec::TensorSpec;
 pub use tensor::{Element, Tensor};

@@ -3,11 +3,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use tk_device::DeviceName;
 use tk_error::{Error, Result, invalid};
 use tk_graph::{MetaGraph, TensorInfo};
 
 use crate::session::Session;
-use crate::{Options, Signature, Tensor, TensorSpec};
+use crate::{Channel, DeviceTensor, Options, Signature, Tensor, TensorSpec};
 
 /// A loaded model, with its variables, tables and compiled code. Threads may share it, and so do its clones.
 #[derive(Clone)]
@@ -82,6 +83,54 @@ impl Model {
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
         let results = self.session.prepare(&names, fetches, targets)?.call(values);
         Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(Tensor).collect())
+    }
+
+    /// As [`Self::run`], but the feeds are on a device, and each result stays on the one that computed it.
+    pub fn run_on_device(
+        &self,
+        fetches: &[&str],
+        feeds: &[(&str, DeviceTensor)],
+        targets: &[&str],
+    ) -> Result<Vec<DeviceTensor>> {
+        let values = feeds
+            .iter()
+            .map(|(name, tensor)| self.feed(name)?.accept_on_device(tensor.clone()))
+            .try_collect()?;
+        let names = feeds.iter().map(|(name, _)| *name).collect_vec();
+        let results = self.session.prepare(&names, fetches, targets)?.call_on_device(values);
+        Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(DeviceTensor).collect())
+    }
+
+    /// Puts a tensor on the model's device, or on the one named, such as `/device:TPU:1`.
+    ///
+    /// The CPU and virtual devices share the tensor's memory.
+    pub fn to_device(&self, tensor: Tensor, device: Option<&str>) -> Result<DeviceTensor> {
+        tk_device::DeviceTensor::upload(&self.device(device)?, &tensor.0.detached()?).map(DeviceTensor)
+    }
+
+    /// As [`Self::to_device`], for a tensor that is on that device or on another one.
+    pub fn copy_to_device(&self, tensor: &DeviceTensor, device: Option<&str>) -> Result<DeviceTensor> {
+        tensor.0.copy_to(&self.device(device)?).map(DeviceTensor)
+    }
+
+    fn device(&self, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
+        let devices = self.session.runtime.devices();
+        match DeviceName::parse(name.unwrap_or_default())? {
+            Some(name) => devices.named(&name),
+            None => Ok(devices.default_device().clone()),
+        }
+    }
+
+    /// The host's end of the channel whose ops have this `tensor_name`.
+    pub fn channel(&self, name: &str) -> Result<Channel> {
+        self.session.runtime.channel(name).map(Channel)
+    }
+
+    /// Writes the variables as a checkpoint that TensorFlow restores: `PREFIX.index` and `PREFIX.data-*`.
+    ///
+    /// An older checkpoint there is replaced all at once. Other threads may go on calling the model.
+    pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        self.session.save_checkpoint(prefix.as_ref())
     }
 
     /// What the graph declares of a tensor that is fed by name.

@@ -2,11 +2,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 use tk_cpu::CpuBackend;
 use tk_device::{Backend, Interpreter};
 use tk_error::{Error, Result, ensure, invalid, unsupported};
+use tk_runtime::SessionOptions;
 
 use crate::Tensor;
 use crate::custom_ops::CustomOps;
@@ -25,7 +27,7 @@ pub enum Device {
 }
 
 impl Device {
-    const ALL: [Self; 3] = [Self::Cpu, Self::Interpreter, Self::Cuda];
+    pub(crate) const ALL: [Self; 3] = [Self::Cpu, Self::Interpreter, Self::Cuda];
 }
 
 impl fmt::Display for Device {
@@ -49,6 +51,36 @@ impl FromStr for Device {
     }
 }
 
+/// What becomes of the devices that a graph names. It prints and parses as `ignore` or `graph`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Placement {
+    /// Everything runs on the model's [`Device`].
+    #[default]
+    Ignore,
+    /// Each node runs on the device that it names, and the devices run at the same time. One that this machine lacks
+    /// is virtual: it keeps its name, and the CPU does its work.
+    Graph,
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Ignore => "ignore",
+            Self::Graph => "graph",
+        })
+    }
+}
+
+impl FromStr for Placement {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = [Self::Ignore, Self::Graph].into_iter().find(|placement| placement.to_string() == name);
+        found.ok_or_else(|| invalid!("there is no placement {name:?}; the placements are: ignore, graph"))
+    }
+}
+
 /// How to load a model.
 ///
 /// ```
@@ -61,9 +93,12 @@ impl FromStr for Device {
 pub struct Options {
     device: Device,
     threads: Option<usize>,
+    placement: Placement,
+    strict: bool,
+    channel_timeout: Option<Duration>,
     pub(crate) tags: Option<Vec<String>>,
-    pub(crate) allowed_folders: Vec<PathBuf>,
-    pub(crate) custom_ops: CustomOps,
+    allowed_folders: Vec<PathBuf>,
+    custom_ops: CustomOps,
 }
 
 /// Far above any machine's cores, and below what an operating system refuses.
@@ -120,6 +155,35 @@ impl Options {
     ) -> Self {
         self.custom_ops.0.insert(op.into(), Arc::new(function));
         self
+    }
+
+    /// Whether the devices that the graph names count. The default is [`Placement::Ignore`].
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Whether each call must compile as one computation. One that cannot then fails, and lists what prevents it.
+    /// Off by default.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
+    }
+
+    /// How long a send or a receive waits for its peer. The default is 30 seconds.
+    pub fn channel_timeout(self, timeout: Duration) -> Self {
+        Self { channel_timeout: Some(timeout), ..self }
+    }
+
+    pub(crate) fn for_runtime(&self) -> Result<SessionOptions> {
+        let defaults = SessionOptions::default();
+        Ok(SessionOptions {
+            backend: self.backend()?,
+            allowed_dirs: self.allowed_folders.clone(),
+            host_ops: self.custom_ops.registry(),
+            follows_graph: self.placement == Placement::Graph,
+            is_strict: self.strict,
+            channel_timeout: self.channel_timeout.unwrap_or(defaults.channel_timeout),
+            ..defaults
+        })
     }
 
     pub(crate) fn backend(&self) -> Result<Arc<dyn Backend>> {

@@ -13,23 +13,23 @@ use crate::Options;
 
 pub(crate) struct Session {
     pub graph: Arc<Graph>,
-    runtime: tk_runtime::Session,
+    pub runtime: tk_runtime::Session,
+    /// The tensors that the graph's saver takes and gives.
+    saver: Option<(String, String)>,
     /// As in TensorFlow, a model loads without its checkpoint, since some calls may not need it.
     missing_checkpoint: Option<PathBuf>,
 }
 
 impl Session {
     pub fn start(model: &MetaGraph, options: &Options) -> Result<Self> {
-        let runtime_options = SessionOptions {
-            backend: options.backend()?,
-            model_dir: model.folder.clone(),
-            allowed_dirs: options.allowed_folders.clone(),
-            host_ops: options.custom_ops.registry(),
-            ..SessionOptions::default()
-        };
+        let runtime_options = SessionOptions { model_dir: model.folder.clone(), ..options.for_runtime()? };
         let session = Self {
             graph: model.graph.clone(),
             runtime: tk_runtime::Session::new(model.graph.clone(), runtime_options),
+            saver: model
+                .saver
+                .as_ref()
+                .map(|saver| (saver.filename_tensor.clone(), saver.save_tensor.clone())),
             missing_checkpoint: model
                 .saver
                 .as_ref()
@@ -58,11 +58,16 @@ impl Session {
             |path: &Path| Tensor::scalar(Bytes::copy_from_slice(path.as_os_str().as_encoded_bytes()));
         let feeds = paths.iter().unique_by(|(name, _)| name).map(|&(name, path)| (name, as_tensor(path)));
         let (names, values): (Vec<_>, _) = feeds.unzip();
-        self.prepare(&names, &[], targets)?.call(values).map(drop)
+        self.runtime.prepare_setup(&names, targets)?.call(values).map(drop)
     }
 
     pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
         self.runtime.prepare(feeds, fetches, targets)
+    }
+
+    pub fn save_checkpoint(&self, prefix: &Path) -> Result<()> {
+        let saver = self.saver.as_ref().map(|(filename, saved)| (filename.as_str(), saved.as_str()));
+        self.runtime.save_checkpoint(prefix, saver).map_err(|error| self.explain(error))
     }
 
     /// Adds the likely cause of a failed call, where loading saw one coming.

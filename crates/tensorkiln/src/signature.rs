@@ -8,7 +8,7 @@ use tk_graph::SignatureDef;
 use tk_runtime::Callable;
 
 use crate::session::Session;
-use crate::{Tensor, TensorSpec};
+use crate::{DeviceTensor, Tensor, TensorSpec};
 
 /// One of a SavedModel's functions, with named inputs and outputs. Clones share the model, and keep it alive.
 #[derive(Clone)]
@@ -49,32 +49,48 @@ impl Signature {
     ///
     /// An input of another type is converted as by [`Tensor::convert`]. One that has a default may be left out.
     pub fn call(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Outputs> {
+        let inputs = self.bind(inputs, TensorSpec::accept, Ok)?;
+        self.outputs_of(self.callable().and_then(|callable| callable.call(inputs)), Tensor)
+    }
+
+    /// As [`Self::call`], but the inputs are on a device, and each output stays on the one that computed it.
+    pub fn call_on_device(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, DeviceTensor)>,
+    ) -> Result<Outputs<DeviceTensor>> {
+        let device = self.0.session.runtime.devices().default_device();
+        let upload = |default| tk_device::DeviceTensor::upload(device, &default);
+        let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
+        self.outputs_of(self.callable().and_then(|callable| callable.call_on_device(inputs)), DeviceTensor)
+    }
+
+    /// An argument for each of the signature's inputs, in order.
+    fn bind<Given, Argument: Clone>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Given)>,
+        accept: impl Fn(&TensorSpec, Given) -> Result<Argument>,
+        of_default: impl Fn(tk_tensor::Tensor) -> Result<Argument>,
+    ) -> Result<Vec<Argument>> {
         let mut given = vec![None; self.0.inputs.len()];
         for (name, tensor) in inputs {
-            self.bind(&mut given, name.as_ref(), tensor)?;
+            let name = name.as_ref();
+            let index =
+                position(&self.0.inputs, name).ok_or_else(|| self.input_error("has no input", name))?;
+            let accepted = accept(&self.0.inputs[index], tensor)?;
+            ensure!(given[index].replace(accepted).is_none(), "input {name:?} is given twice");
         }
-        self.run(given)
+        let complete = |(value, spec): (_, &TensorSpec)| match (value, &spec.0.default) {
+            (Some(value), _) => Ok(value),
+            (None, Some(default)) => of_default(default.tensor()?),
+            (None, None) => Err(self.input_error("needs input", spec.name())),
+        };
+        given.into_iter().zip(&self.0.inputs).map(complete).collect()
     }
 
-    fn bind(&self, given: &mut [Option<tk_tensor::Tensor>], name: &str, tensor: Tensor) -> Result<()> {
-        let index = position(&self.0.inputs, name).ok_or_else(|| self.input_error("has no input", name))?;
-        let accepted = self.0.inputs[index].accept(tensor)?;
-        ensure!(given[index].replace(accepted).is_none(), "input {name:?} is given twice");
-        Ok(())
-    }
-
-    fn run(&self, given: Vec<Option<tk_tensor::Tensor>>) -> Result<Outputs> {
-        let complete =
-            given.into_iter().zip(&self.0.inputs).map(|(value, spec)| match (value, &spec.0.default) {
-                (Some(value), _) => Ok(value),
-                (None, Some(default)) => default.tensor(),
-                (None, None) => Err(self.input_error("needs input", spec.name())),
-            });
-        let inputs = complete.try_collect()?;
-        let results = self.callable().and_then(|callable| callable.call(inputs));
+    fn outputs_of<R, T>(&self, results: Result<Vec<R>>, wrap: impl Fn(R) -> T) -> Result<Outputs<T>> {
         let results =
             results.map_err(|error| self.0.session.explain(error.note("signature", self.name())))?;
-        Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(Tensor).collect() })
+        Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(wrap).collect() })
     }
 
     fn callable(&self) -> Result<&Callable> {
@@ -111,33 +127,33 @@ fn position(specs: &[TensorSpec], name: &str) -> Option<usize> {
 
 /// The results of a call, by name: `outputs["digit"]`.
 #[derive(Clone)]
-pub struct Outputs {
+pub struct Outputs<T = Tensor> {
     specs: Arc<[TensorSpec]>,
-    tensors: Vec<Tensor>,
+    tensors: Vec<T>,
 }
 
-impl Outputs {
+impl<T> Outputs<T> {
     /// The output of this name, if there is one. Indexing panics instead.
-    pub fn get(&self, name: &str) -> Option<&Tensor> {
+    pub fn get(&self, name: &str) -> Option<&T> {
         position(&self.specs, name).map(|index| &self.tensors[index])
     }
 
     /// Each output with its name, in the order of [`Signature::outputs`].
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &T)> {
         self.specs.iter().map(TensorSpec::name).zip(&self.tensors)
     }
 
     /// The tensors, in the order of [`Signature::outputs`].
-    pub fn into_vec(self) -> Vec<Tensor> {
+    pub fn into_vec(self) -> Vec<T> {
         self.tensors
     }
 }
 
-impl Index<&str> for Outputs {
-    type Output = Tensor;
+impl<T> Index<&str> for Outputs<T> {
+    type Output = T;
 
     #[track_caller]
-    fn index(&self, name: &str) -> &Tensor {
+    fn index(&self, name: &str) -> &T {
         match self.get(name) {
             Some(tensor) => tensor,
             None => {
@@ -147,7 +163,7 @@ impl Index<&str> for Outputs {
     }
 }
 
-impl fmt::Debug for Outputs {
+impl<T: fmt::Debug> fmt::Debug for Outputs<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }

@@ -4,7 +4,7 @@ use tk_error::{Result, ensure};
 use tk_graph::{DataType, PartialShape, TensorInfo};
 
 use crate::convert::convert;
-use crate::{DType, Tensor};
+use crate::{DType, DeviceTensor, Tensor};
 
 /// What a signature declares of one input or output. It prints as `images f32[?, 8, 8]`.
 #[derive(Clone, Debug)]
@@ -24,6 +24,17 @@ impl TensorSpec {
     /// The size of each axis, `None` where any size will do; or `None` if any rank will do.
     pub fn shape(&self) -> Option<&[Option<usize>]> {
         self.0.shape.dims()
+    }
+
+    /// As [`Self::accept`]. Only an input that needs converting leaves its device for that.
+    pub(crate) fn accept_on_device(
+        &self,
+        DeviceTensor(tensor): DeviceTensor,
+    ) -> Result<tk_device::DeviceTensor> {
+        if self.0.dtype == tensor.shape().dtype().into() && self.0.shape.accepts(tensor.shape().dims()) {
+            return Ok(tensor);
+        }
+        tk_device::DeviceTensor::upload(tensor.device(), &self.accept(Tensor(tensor.download()?))?)
     }
 
     /// Checks an input's shape and gives it the declared type.

@@ -13,7 +13,7 @@ pub use list::{List, copy_into, merge_shapes, shape_from_tensor, shape_to_tensor
 pub use resource::{Resource, ResourceName, Resources};
 use tk_error::{Error, Result, invalid};
 use tk_graph::{DataType, Node};
-use tk_tensor::Tensor;
+use tk_tensor::{Shape, Tensor};
 pub use variable::{Reading, Variable, VariableLock};
 
 /// What one edge of a graph carries. Clones share the contents.
@@ -26,6 +26,15 @@ pub enum Value {
     Variant(Arc<dyn Any + Send + Sync>),
     /// A handle, or a TF1 reference.
     Resource(Resource),
+    /// Only clusters and partitions see this form: the runtime downloads it for all others.
+    Resident(Arc<dyn Resident>),
+}
+
+/// A tensor that is on a device.
+pub trait Resident: Any + Send + Sync {
+    fn shape(&self) -> &Shape;
+
+    fn download(&self) -> Result<Tensor>;
 }
 
 impl Value {
@@ -33,6 +42,15 @@ impl Value {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
             _ => Err(invalid!("expected a tensor, but got {self}")),
+        }
+    }
+
+    /// A tensor on the host, wherever it is now.
+    #[inline]
+    pub fn to_host(&self) -> Result<Tensor> {
+        match self {
+            Self::Resident(resident) => resident.download(),
+            _ => self.as_tensor().cloned(),
         }
     }
 
@@ -63,6 +81,7 @@ impl Value {
             Self::Tensor(tensor) => tensor.dtype().into(),
             Self::List(_) | Self::Optional(_) | Self::Variant(_) => DataType::Variant,
             Self::Resource(_) => DataType::Resource,
+            Self::Resident(resident) => resident.shape().dtype().into(),
         }
     }
 }
@@ -93,6 +112,7 @@ impl fmt::Display for Value {
             Self::List(list) => {
                 write!(f, "list of {} {}{}", list.items.len(), list.dtype, list.element_shape)
             }
+            Self::Resident(resident) => resident.shape().fmt(f),
             Self::Optional(_) => f.write_str("optional"),
             Self::Variant(_) | Self::Resource(_) => self.data_type().fmt(f),
         }

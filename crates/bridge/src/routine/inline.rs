@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
 use tk_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
@@ -11,6 +11,7 @@ use tk_value::{ResourceName, Variable};
 
 use super::instance::{Added, Instance};
 use super::prune::{prune, prune_branches};
+use super::site::{Site, call_of_branch, index_constant};
 use super::structure::structure;
 use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
 
@@ -36,7 +37,7 @@ pub(super) fn subgraph(
     };
     let types = feeds.iter().map(declared).collect::<Result<Vec<_>>>()?;
     let mut callers = Vec::new();
-    let mut inliner = Inliner::new(routines, &types, &mut callers);
+    let mut inliner = Inliner::new(routines, &types, &routines.site, &mut callers);
     let mut instance = Instance::new(&graph.body, None);
     for (slot, &feed) in feeds.iter().enumerate() {
         ensure!(instance.given.insert(feed, slot).is_none(), "{:?} is fed twice", graph.body.name_of(feed));
@@ -54,18 +55,19 @@ pub(super) fn subgraph(
 pub(super) fn function(
     routines: &Routines,
     reference: &FuncRef,
+    site: &Site,
     callers: &mut Vec<Arc<Function>>,
 ) -> Result<Arc<Routine>> {
     let function = routines.graph.library.function(reference)?;
-    let address = Arc::as_ptr(&function).addr();
-    if let Some(routine) = routines.of_functions.lock().get(&address) {
+    let key = (Arc::as_ptr(&function).addr(), site.clone());
+    if let Some(routine) = routines.of_functions.lock().get(&key) {
         return Ok(routine.clone());
     }
-    let mut inliner = Inliner::new(routines, &function.arg_types, callers);
+    let mut inliner = Inliner::new(routines, &function.arg_types, site, callers);
     let arguments: Slots = (0..function.args.len()).collect();
     let (results, _) = inliner.add_function(&function, &arguments, None)?;
     let routine = Arc::new(inliner.finish(results.into_vec())?);
-    routines.of_functions.lock().insert(address, routine.clone());
+    routines.of_functions.lock().insert(key, routine.clone());
     Ok(routine)
 }
 
@@ -81,10 +83,19 @@ struct Inliner<'a> {
     node_count: usize,
     /// Whether any step is of TF1's control flow.
     has_primitives: bool,
+    /// Of the node that is being added.
+    site: Site,
+    /// The outputs of `DeviceIndex` nodes, with their values.
+    device_indices: FxHashMap<Slot, usize>,
 }
 
 impl<'a> Inliner<'a> {
-    fn new(routines: &'a Routines, arguments: &[DataType], callers: &'a mut Vec<Arc<Function>>) -> Self {
+    fn new(
+        routines: &'a Routines,
+        arguments: &[DataType],
+        site: &Site,
+        callers: &'a mut Vec<Arc<Function>>,
+    ) -> Self {
         let slots = arguments.iter().map(|&ty| (ty, Source::Argument)).collect();
         let routine = Routine { argument_count: arguments.len(), slots, ..Routine::default() };
         Self {
@@ -96,6 +107,8 @@ impl<'a> Inliner<'a> {
             temporaries: FxHashSet::default(),
             node_count: 0,
             has_primitives: false,
+            site: site.clone(),
+            device_indices: FxHashMap::default(),
         }
     }
 
@@ -104,7 +117,7 @@ impl<'a> Inliner<'a> {
         let routine = prune(self.routine, self.required);
         let is_structured =
             !self.has_primitives || routine.steps.iter().all(|step| Primitive::of(&step.node).is_none());
-        Ok(if is_structured { routine } else { structure(routine) })
+        Ok(if is_structured { routine } else { structure(routine) }.with_receives_last())
     }
 
     /// Returns the function's results, and the steps that make up its side effects.
@@ -127,7 +140,9 @@ impl<'a> Inliner<'a> {
         let effects: Vec<_> = stateful.chain(function.control_results.iter().copied()).collect();
         let roots = [instance.needed(&[], &effects), instance.needed(&function.results, &[])].concat();
         self.callers.push(function.clone());
-        let outcome = self.add_body(&mut instance, roots, &|id| NodeRef::InFunction(function.clone(), id));
+        let outcome = self.at(self.site.under(&function.attrs), |this| {
+            this.add_body(&mut instance, roots, &|id| NodeRef::InFunction(function.clone(), id))
+        });
         self.callers.pop();
         outcome?;
         let effects: Steps = effects.into_iter().filter_map(|id| instance.completion(id)).collect();
@@ -154,7 +169,10 @@ impl<'a> Inliner<'a> {
         let order = instance.order(roots)?;
         for &id in &order {
             let node = &instance.body[id];
-            let added = self.add_node(instance, refer(id));
+            let added = self
+                .site
+                .of(node)
+                .and_then(|site| self.at(site, |this| this.place_node(instance, refer(id))));
             instance.added[id] = Some(added.map_err(|error| tk_value::blame(error, node, []))?);
         }
         for id in order.into_iter().filter(|_| self.has_primitives) {
@@ -178,6 +196,28 @@ impl<'a> Inliner<'a> {
         Ok(())
     }
 
+    /// Adds something at another site, or else at the current one.
+    fn at<T>(&mut self, site: Option<Site>, add: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(site) = site else { return add(self) };
+        let outer = std::mem::replace(&mut self.site, site);
+        let added = add(self);
+        self.site = outer;
+        added
+    }
+
+    /// Adds a node at the current site.
+    fn place_node(&mut self, instance: &Instance, node: NodeRef) -> Result<Added> {
+        let first_step = self.routine.steps.len();
+        let added = self.add_node(instance, node)?;
+        if self.site.follows_graph {
+            let is_unplaced = |step: &&mut Step| step.device.is_none() && !step.only_forwards();
+            for step in self.routine.steps[first_step..].iter_mut().filter(is_unplaced) {
+                step.device = Some(self.site.device.clone());
+            }
+        }
+        Ok(added)
+    }
+
     fn add_node(&mut self, instance: &Instance, node: NodeRef) -> Result<Added> {
         let mut after: Steps = node.control_inputs.iter().filter_map(|&id| instance.completion(id)).collect();
         let is_free = after.is_empty();
@@ -196,6 +236,20 @@ impl<'a> Inliner<'a> {
         }
         let fault = self.check(&node, &inputs).and_then(|()| self.track_temporary(&node)).err();
         if fault.is_none() {
+            if node.op == "DeviceIndex" {
+                let index = self.site.device_index(&node)?;
+                let id =
+                    self.routine.push(index_constant(&node, index), inputs, after, &node.output_types()?);
+                let slot = self.routine.steps[id].outputs.start;
+                self.device_indices.insert(slot, index);
+                return Ok(Added { outputs: [slot].into_iter().collect(), completion: Some(id) });
+            }
+            if matches!(node.op.as_str(), "Case" | "StatelessCase")
+                && let Some(&index) = self.device_indices.get(&inputs[0])
+            {
+                after.extend(self.routine.producer(inputs[0]));
+                return self.add_call(&*call_of_branch(&node, index)?, &inputs[1..], after);
+            }
             if is_free && let Some(slot) = self.without_step(&node, &inputs)? {
                 return Ok(Added {
                     outputs: [slot].into_iter().collect(),
@@ -253,7 +307,7 @@ impl<'a> Inliner<'a> {
                 if !literal.shape().is_ok_and(|shape| ty == DataType::from(shape.dtype())) {
                     return Ok(None);
                 }
-                (ty, Source::Literal(literal.clone()))
+                (ty, Source::Literal(literal.held_by(node)))
             }
             "VarHandleOp" | "Variable" | "VariableV2"
                 if ResourceName::of(node, true)? != ResourceName::Anonymous =>
@@ -316,7 +370,7 @@ impl<'a> Inliner<'a> {
         };
         let mut routine = |reference, results| {
             check_signature(&*self.routines.graph.library.function(reference)?, arguments, results)?;
-            function(self.routines, reference, self.callers)
+            function(self.routines, reference, &self.site, self.callers)
         };
         Ok(Some(match op {
             "While" => {

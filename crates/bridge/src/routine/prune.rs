@@ -26,6 +26,7 @@ pub(super) fn prune(mut routine: Routine, required: Vec<StepId>) -> Routine {
     }
     routine.control_results.iter_mut().flatten().for_each(|step| *step = renumbered[*step]);
     routine.find_unchanged();
+    routine.reach.take();
     routine
 }
 

@@ -45,6 +45,10 @@ impl Guard {
             (Self::Equal(expected), Value::Tensor(tensor)) => expected == tensor,
             (Self::Variable(variable), Value::Resource(resource)) => resource.is(variable),
             (Self::List(form), Value::List(list)) => ListForm::of(list).as_ref() == Some(form),
+            (Self::Shape(shape), Value::Resident(tensor)) => shape == tensor.shape(),
+            (Self::Equal(expected), Value::Resident(tensor)) => {
+                expected.shape() == tensor.shape() && tensor.download().is_ok_and(|given| *expected == given)
+            }
             (guard, _) => matches!(guard, Self::Any),
         }
     }

@@ -1,10 +1,14 @@
 //! One file for each subcommand: its arguments, and an `execute` method.
 
 mod bench;
+mod check;
+mod devices;
 mod inspect;
+mod ops;
 mod profile;
 mod run;
 
+pub use bench::parse_seconds;
 use clap::Subcommand;
 use tensorkiln::Result;
 
@@ -14,6 +18,9 @@ pub enum Command {
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
     Profile(profile::Profile),
+    Check(check::Check),
+    Ops(ops::Ops),
+    Devices(devices::Devices),
 }
 
 impl Command {
@@ -23,6 +30,9 @@ impl Command {
             Self::Inspect(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Profile(command) => command.execute(),
+            Self::Check(command) => command.execute(),
+            Self::Ops(command) => command.execute(),
+            Self::Devices(command) => command.execute(),
         }
     }
 }

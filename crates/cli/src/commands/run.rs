@@ -28,6 +28,10 @@ pub struct Run {
     /// Write the outputs to a .npz file instead of printing a summary
     #[arg(long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+
+    /// After the call, write the variables as a checkpoint
+    #[arg(long, value_name = "PREFIX")]
+    save_checkpoint: Option<PathBuf>,
 }
 
 impl Run {
@@ -35,6 +39,7 @@ impl Run {
         let model = self.load.load()?;
         let call = self.call.resolve(&model)?;
         let outputs = zip(call.output_names.iter().copied(), call.run()?);
+        self.save_checkpoint.iter().try_for_each(|prefix| model.save_checkpoint(prefix))?;
         match &self.output {
             Some(path) => arrays::write_npz(path, outputs),
             None => print_lines(outputs.flat_map(|(name, tensor)| describe(name, &tensor.into_internal()))),

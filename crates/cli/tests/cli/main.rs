@@ -1,5 +1,6 @@
 mod commands;
 mod conformance_driver;
+mod devices;
 mod inputs;
 
 use std::path::{Path, PathBuf};

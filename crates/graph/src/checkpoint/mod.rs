@@ -9,6 +9,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub use reader::Checkpoint;
+pub use slice::join_slices;
 pub use writer::write_checkpoint;
 
 /// The newest version of the format.

@@ -48,6 +48,10 @@ impl Checkpoint {
         read().map_err(|error| error.context(format_args!("cannot read {}", path.display())))
     }
 
+    pub(super) fn shard_count(&self) -> i32 {
+        self.header.num_shards
+    }
+
     /// The names of the tensors, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         // The keys of slices start with a zero.

@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 
 use tk_error::{Result, bad_model, ensure, invalid};
-use tk_tensor::{Tensor, row_major_strides, unravel, with_element};
+use tk_tensor::{Shape, Tensor, row_major_strides, unravel, with_element};
 
 use crate::proto::{Extent, TensorSlice};
 
@@ -89,6 +89,26 @@ pub(super) fn copy_overlap(source: &Tensor, from: &Region, target: &mut Tensor, 
         }
     });
     Ok(())
+}
+
+/// The tensor that `SaveV2` is given in parts, each with its entry of `shape_and_slices`.
+pub fn join_slices(slices: &[(String, Tensor)]) -> Result<Tensor> {
+    let (first_spec, first) = slices.first().ok_or_else(|| invalid!("there are no slices"))?;
+    let dims = match first_spec.rsplit_once(' ') {
+        None if slices.len() == 1 && first_spec.is_empty() => return Ok(first.clone()),
+        None => return Err(invalid!("it is given more than once, or with a malformed slice")),
+        Some((dims, _)) => dims.split(' ').map(str::parse).collect::<Result<Vec<usize>, _>>(),
+    };
+    let shape = Shape::new(first.dtype(), &dims.map_err(|_| invalid!("{first_spec:?} is no slice"))?)?;
+    let covered: usize = slices.iter().map(|(_, slice)| slice.len()).sum();
+    ensure!(covered == shape.len(), "its slices hold {covered} of the elements of {shape}");
+    let (all, mut whole) = (Region::whole(shape.dims()), Tensor::zeros(shape)?);
+    for (spec, slice) in slices.iter().filter(|(_, slice)| !slice.is_empty()) {
+        let region = Region::parse(spec, whole.dims())?;
+        ensure!(region.dims() == slice.dims(), "{} is not the slice {spec:?}", slice.shape());
+        copy_overlap(slice, &region, &mut whole, &all)?;
+    }
+    Ok(whole)
 }
 
 /// The key of a slice's own entry, in TensorFlow's OrderedCode.

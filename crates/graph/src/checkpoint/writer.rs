@@ -1,16 +1,17 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::encode_varint;
-use tk_error::{Result, ensure};
+use tk_error::{Error, ErrorKind, Result, ensure};
 use tk_tensor::{DType, Tensor};
 
 use super::checksum::{checksum, summed_lengths};
-use super::{VERSION, index_path, shard_path, table};
+use super::{Checkpoint, VERSION, index_path, shard_path, table};
 use crate::proto::{BundleEntry, BundleHeader, VersionDef};
 use crate::types::shape_to_proto;
 use crate::{DataType, write_whole};
@@ -20,12 +21,10 @@ const ALIGNMENT: usize = 64;
 
 /// Writes a checkpoint of one shard that TensorFlow can restore.
 ///
-/// Each file appears whole, the index last, so a new checkpoint is either complete or not there. Tensors that are
-/// mapped from an older checkpoint of the same name keep their values.
+/// At every moment `prefix` is either the whole of an older checkpoint, or absent, or the whole of the new one.
+/// Tensors that are mapped from the older one keep their values.
 pub fn write_checkpoint(prefix: &Path, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    let version = VersionDef { producer: VERSION, min_consumer: 0 };
-    let header = BundleHeader { num_shards: 1, big_endian: false, version };
-    let mut entries = vec![(Vec::new(), Bytes::from(header.encode_to_vec()))];
+    let mut entries = vec![(Vec::new(), Bytes::new())];
     let mut contents = Vec::new();
     let mut offset = 0;
     for (name, tensor) in tensors {
@@ -43,13 +42,38 @@ pub fn write_checkpoint(prefix: &Path, tensors: &BTreeMap<String, Tensor>) -> Re
         offset += bytes.len().next_multiple_of(ALIGNMENT);
         contents.push(bytes);
     }
-    write_whole(&shard_path(prefix, 0, 1), |file| {
-        contents.iter().try_for_each(|bytes| {
-            file.write_all(bytes)?;
-            file.write_all(&[0; ALIGNMENT][..bytes.len().next_multiple_of(ALIGNMENT) - bytes.len()])
+    let write_data = |path: &Path| {
+        write_whole(path, |file| {
+            contents.iter().try_for_each(|bytes| {
+                file.write_all(bytes)?;
+                file.write_all(&[0; ALIGNMENT][..bytes.len().next_multiple_of(ALIGNMENT) - bytes.len()])
+            })
         })
-    })?;
-    write_whole(&index_path(prefix), |file| file.write_all(&table::write(&entries)))
+    };
+    let mut write_index = |num_shards| {
+        let version = VersionDef { producer: VERSION, min_consumer: 0 };
+        entries[0].1 = BundleHeader { num_shards, big_endian: false, version }.encode_to_vec().into();
+        write_whole(&index_path(prefix), |file| file.write_all(&table::write(&entries)))
+    };
+    let failed = |error| Error::new(ErrorKind::Io, format!("cannot write {}: {error}", prefix.display()));
+    fs::create_dir_all(prefix.parent().unwrap_or(prefix)).map_err(failed)?;
+    let data = shard_path(prefix, 0, 1);
+    if !Checkpoint::open(prefix).is_ok_and(|older| older.shard_count() == 1) {
+        return write_data(&data).and_then(|()| write_index(1));
+    }
+    // No one rename replaces both files. But the index gives the number of shards, and with it their names, so the
+    // new checkpoint first takes over as one of two shards, which frees the usual name.
+    let staged = [0, 1].map(|shard| shard_path(prefix, shard, 2));
+    write_data(&staged[0])?;
+    write_whole(&staged[1], |_| Ok(()))?;
+    write_index(2)?;
+    let _ = fs::remove_file(&data);
+    // On a file system without links the checkpoint stays in two shards, which is as good.
+    if fs::hard_link(&staged[0], &data).is_ok() {
+        write_index(1)?;
+        staged.iter().try_for_each(fs::remove_file).map_err(failed)?;
+    }
+    Ok(())
 }
 
 /// A tensor's bytes in a shard, and its entry's checksum.

@@ -60,7 +60,7 @@ fn zeros_like(value: &Value) -> Result<Value> {
         Value::Optional(Some(parts)) => {
             Value::Optional(Some(parts.iter().map(zeros_like).collect::<Result<_>>()?))
         }
-        Value::Variant(_) | Value::Resource(_) => {
+        Value::Variant(_) | Value::Resource(_) | Value::Resident(_) => {
             return Err(tk_error::unsupported!("this {value} has no zero"));
         }
     })

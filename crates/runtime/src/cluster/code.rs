@@ -1,9 +1,10 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use tk_device::{Backend, Executable, Interpreter, Program};
-use tk_error::Result;
+use tk_device::{Backend, Compiled, DeviceExecutable, Executable, Interpreter, Program};
+use tk_error::{Result, internal};
 
+use crate::plan::Run;
 use crate::session::Shared;
 
 /// How often a light program is interpreted before it counts as reused.
@@ -12,6 +13,8 @@ const TRIAL_RUNS: u32 = 2;
 pub(super) enum Code {
     Final(Box<dyn Executable>),
     OnTrial(Box<Trial>),
+    /// With the numbers of the parameters that it updates.
+    OnDevice(Box<dyn DeviceExecutable>, Vec<usize>),
 }
 
 /// A light program whose shapes may never come again.
@@ -22,8 +25,13 @@ pub(super) struct Trial {
 }
 
 impl Code {
-    pub fn compiled(program: Program, shared: &Shared) -> Result<Self> {
-        compile(program, shared).map(Self::Final)
+    pub fn compiled(program: Program, run: Run) -> Result<Self> {
+        run.shared.compilations.fetch_add(1, Ordering::Relaxed);
+        let updated = program.updated.clone();
+        Ok(match run.device.clone().compile(program)? {
+            Compiled::OnHost(executable) => Self::Final(executable),
+            Compiled::OnDevice(executable) => Self::OnDevice(executable, updated),
+        })
     }
 
     pub fn interpreted(program: Program) -> Result<Self> {
@@ -40,6 +48,7 @@ impl Code {
         let trial = match self {
             Self::Final(executable) => return Ok(run(&**executable)),
             Self::OnTrial(trial) => trial,
+            Self::OnDevice(..) => return Err(internal!("a device's code was run on the host")),
         };
         if trial.compiled.get().is_none() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
             return Ok(run(&*Interpreter.compile(trial.program.clone())?));

@@ -1,16 +1,20 @@
 //! A cluster's code for one set of shapes, and the warm path that runs it.
 
+mod on_device;
+
 use std::iter::zip;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 use tk_bridge::{Argument, Array, Export, Lowered, VariableUse, Write};
+use tk_device::DeviceTensor;
 use tk_error::Result;
 use tk_tensor::Tensor;
 use tk_value::{List, Value, Variable, VariableLock};
 
 use super::Cluster;
 use super::code::Code;
+use crate::devices::resident;
 use crate::frame::{Cell, Frame};
 use crate::plan::Run;
 
@@ -33,6 +37,8 @@ struct Held<'a> {
 struct Sources<'a> {
     cluster: &'a Cluster,
     results: &'a [Tensor],
+    /// In place of `results`, if the code ran in a device's own memory.
+    device_results: &'a [DeviceTensor],
     variables: &'a [Held<'a>],
 }
 
@@ -72,14 +78,23 @@ impl Specialization {
             if !is_as_assumed(used, &lock) {
                 return Ok(false);
             }
-            variables.push(Held { value: lock.value().cloned(), lock: used.write.is_some().then_some(lock) });
+            variables.push(Held { value: lock.value().cloned(), lock: Some(lock) });
         }
-        let results = match &self.code {
-            Some(code) => self.execute(code, cluster, frame, &mut variables, run)?,
-            None => Vec::new(),
+        // All were locked at once, so the values are those of one moment.
+        for (held, _) in zip(&mut variables, &lowered.variables).filter(|(_, used)| used.write.is_none()) {
+            held.lock = None;
+        }
+        let (results, device_results) = match &self.code {
+            Some(Code::OnDevice(executable, updated)) => (
+                Vec::new(),
+                self.execute_on_device(&**executable, updated, cluster, frame, &mut variables, run)?,
+            ),
+            Some(code) => (self.execute(code, cluster, frame, &mut variables, run)?, Vec::new()),
+            None => Default::default(),
         };
         let mut stored = Vec::new();
-        let sources = Sources { cluster, results: &results, variables: &variables };
+        let sources =
+            Sources { cluster, results: &results, device_results: &device_results, variables: &variables };
         for (export, &(_, place)) in zip(&lowered.outputs, &cluster.outputs) {
             let cell = sources.export(export, frame)?;
             frame.set(place, cell);
@@ -107,7 +122,7 @@ impl Specialization {
         let mut arguments = SmallVec::<[Tensor; 4]>::with_capacity(self.lowered.arguments.len());
         for argument in &self.lowered.arguments {
             arguments.push(match argument {
-                Argument::Input(position) => input(*position).as_tensor()?.clone(),
+                Argument::Input(position) => input(*position).to_host()?,
                 Argument::Stacked(position, shape) => {
                     List::stack(&input(*position).as_list()?.items, shape.clone())?
                 }
@@ -122,10 +137,14 @@ impl Specialization {
             })
         };
         code.with(run.shared, |executable| {
-            for (position, _, is_forwarded) in donated() {
+            for (position, argument, is_forwarded) in donated() {
                 let held = &mut variables[position];
                 *held.writable() = None;
                 held.value.take_if(|_| !is_forwarded);
+                if !arguments[argument].is_unique() {
+                    let name = &self.lowered.variables[position].variable.name;
+                    tracing::debug!("copying variable {name:?}, whose memory something else holds");
+                }
             }
             let results = executable.run(&mut arguments, run.environment);
             for (position, argument, _) in donated() {
@@ -159,8 +178,11 @@ impl Sources<'_> {
     #[inline]
     fn array(&self, array: &Array, frame: &Frame) -> Result<Tensor> {
         match array {
-            Array::Result(number) => Ok(self.results[*number].clone()),
-            Array::Input(position) => frame.get(self.cluster.inputs[*position].1).value.as_tensor().cloned(),
+            Array::Result(number) => match self.results.get(*number) {
+                Some(tensor) => Ok(tensor.clone()),
+                None => self.device_results[*number].download(),
+            },
+            Array::Input(position) => frame.get(self.cluster.inputs[*position].1).value.to_host(),
             Array::Variable(position) => Ok(self.variables[*position].before().clone()),
             Array::Constant(tensor) => Ok(tensor.clone()),
             Array::Reshaped(source, shape) => self.array(source, frame)?.reinterpreted(shape.clone()),
@@ -170,7 +192,13 @@ impl Sources<'_> {
     #[inline]
     fn export(&self, export: &Export, frame: &Frame) -> Result<Cell> {
         Ok(match export {
-            Export::Tensor(array) => Value::Tensor(self.array(array, frame)?).into(),
+            Export::Tensor(array @ Array::Result(_)) if self.device_results.is_empty() => {
+                Value::Tensor(self.array(array, frame)?).into()
+            }
+            Export::Tensor(array) => match self.on_device(array, frame)? {
+                Some(tensor) => resident(tensor).into(),
+                None => Value::Tensor(self.array(array, frame)?).into(),
+            },
             Export::Fixed(value) => Cell { value: value.clone(), is_fixed: true },
             Export::Input(position) => frame.get(self.cluster.inputs[*position].1).clone(),
             Export::List(empty, len, items) => {
@@ -186,7 +214,10 @@ impl Sources<'_> {
             }
             Export::Optional(parts) => {
                 let parts = parts.as_ref().map(|parts| {
-                    parts.iter().map(|part| Ok(self.export(part, frame)?.value)).collect::<Result<_>>()
+                    parts
+                        .iter()
+                        .map(|part| Ok(self.export(part, frame)?.on_host()?.value))
+                        .collect::<Result<_>>()
                 });
                 Value::Optional(parts.transpose()?).into()
             }

@@ -35,8 +35,8 @@ impl LazyPlan {
 
     fn get(&self, run: Run) -> Result<&Plan> {
         let plan = || {
-            check_support(run.shared, &self.routine)
-                .map(|()| Plan::new(run.shared, self.routine.clone(), self.is_in_loop))
+            check_support(run.shared, &self.routine)?;
+            Plan::placed(run.shared, self.routine.clone(), self.is_in_loop, run.device.name())
         };
         self.plan.get_or_init(plan).as_ref().map_err(Clone::clone)
     }

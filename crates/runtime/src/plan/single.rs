@@ -2,13 +2,15 @@
 
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
-use tk_bridge::{Slot, StepId};
+use tk_bridge::{Slot, StepId, channel_end};
+use tk_device::ChannelEnd;
 use tk_error::Result;
 use tk_host::{Call, Kernel};
 use tk_value::Value;
 
 use super::control::Nested;
 use super::{Plan, Run};
+use crate::channels;
 use crate::frame::{Cell, Frame, Operand, Place};
 use crate::session::Shared;
 
@@ -25,6 +27,7 @@ enum Work {
     Forward,
     Host(Kernel),
     Control(Nested),
+    Channel(ChannelEnd),
 }
 
 impl Single {
@@ -35,7 +38,10 @@ impl Single {
             (Some(fault), _) => Err(fault.clone()),
             (None, Some(control)) => Ok(Work::Control(Nested::new(control, plan.is_in_loop))),
             (None, None) if step.only_forwards() => Ok(Work::Forward),
-            (None, None) => shared.options.host_ops.kernel(&step.node).map(Work::Host),
+            (None, None) => match channel_end(&step.node) {
+                Some(end) => Ok(Work::Channel(end)),
+                None => shared.options.host_ops.kernel(&step.node).map(Work::Host),
+            },
         };
         let outputs =
             step.outputs.clone().map(|slot| needed.remove(&slot).then(|| plan.place(slot))).collect();
@@ -58,6 +64,11 @@ impl Single {
                 let mut outputs: SmallVec<[Option<Value>; 3]> = smallvec![None; self.outputs.len()];
                 Call::run(kernel, node, &run.shared.host, &mut inputs, &mut outputs)?;
                 self.store(frame, outputs.into_iter().flatten().map(Cell::from));
+            }
+            Work::Channel(end) => {
+                let input = inputs.last().transpose()?.map(|cell| cell.value);
+                let received = channels::run_step(node, end, input, run).map_err(blame)?;
+                self.store(frame, received.into_iter().map(Cell::from));
             }
             Work::Control(nested) => {
                 let cells = nested.run(inputs.collect::<Result<_>>()?, run).map_err(blame)?;

@@ -1,9 +1,11 @@
 //! The runtime, through its sessions, on the interpreter.
 
+mod accelerator;
 mod builder;
 mod caching;
 mod functions;
 mod lists;
+mod op_sets;
 mod planning;
 mod tf1;
 mod variables;

@@ -1,7 +1,10 @@
 mod calls;
+mod channels;
 mod conversion;
+mod devices;
 mod host;
 mod loading;
+mod training;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +27,15 @@ fn x() -> Tensor {
 /// The layer's output for [`x`].
 fn y() -> Tensor {
     Tensor::new(&[2, 2], [22.5f32, 27.5, 49.5, 63.5]).unwrap()
+}
+
+fn pair(first: f32, second: f32) -> Tensor {
+    Tensor::new(&[2], [first, second]).unwrap()
+}
+
+/// The first output of a signature.
+fn call(model: &Model, signature: &str, inputs: &[(&str, Tensor)]) -> Result<Tensor> {
+    Ok(model.signature(signature)?.call(inputs.iter().cloned())?.into_vec().remove(0))
 }
 
 #[track_caller]

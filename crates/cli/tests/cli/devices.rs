@@ -1,0 +1,81 @@
+use serde_json::{Value, json};
+
+use crate::{Scratch, fails, succeeds, tensorkiln};
+
+#[test]
+fn devices_lists_the_cpu() {
+    assert!(succeeds(&["devices"]).starts_with("cpu          /device:CPU:0"));
+}
+
+#[test]
+fn ops_prints_names_or_constraints() {
+    let names = succeeds(&["ops", "--device", "XLA_GPU_JIT"]);
+    assert!(names.lines().eq(tensorkiln::registered_ops("XLA_GPU_JIT").unwrap()));
+    let ops: Value = serde_json::from_str(&succeeds(&["ops", "--json"])).unwrap();
+    assert_eq!(ops["Softmax"], json!({"T": ["bfloat16", "float16", "float32", "float64"]}));
+    fails(1, &["ops", "--device", "TPU"], "XLA_CPU_JIT, XLA_GPU_JIT");
+}
+
+#[test]
+fn check_tells_where_each_reachable_node_runs() {
+    let report = succeeds(&["check", "devices", "--signature", "distinct"]);
+    let on_host = report.split_once("on the host: 3 nodes").unwrap().1;
+    assert!(
+        on_host.contains("1 Unique, such as Unique") && on_host.ends_with("missing: 0 nodes\n"),
+        "{report}"
+    );
+    assert!(succeeds(&["check", "frozen.pb"]).contains("1 MatMul\n"));
+    succeeds(&["check", "training/model.meta"]);
+
+    // Only a GPU would take the branch with the missing op.
+    succeeds(&["check", "devices"]);
+    let (status, report, errors) = tensorkiln(&["check", "devices", "--device", "cuda"]);
+    assert!(
+        status == Some(1) && report.contains("missing: 1 nodes") && errors.contains("PyFunc"),
+        "{report}"
+    );
+}
+
+#[test]
+fn check_names_all_that_is_missing() {
+    let scratch = Scratch::new();
+    let graph =
+        scratch.write("g.pbtxt", "node { name: 'a' op: 'Foo' } node { name: 'b' op: 'Bar' input: 'a' }");
+    let (status, _, errors) = tensorkiln(&["check", &graph]);
+    assert_eq!(
+        (status, errors.as_str()),
+        (Some(1), "error: the model needs what is not supported: Bar, Foo\n")
+    );
+    assert!(!tensorkiln(&["check", &graph, "--fetch", "a"]).1.contains("Bar"));
+}
+
+#[test]
+fn transfers_are_logged_with_both_shapes() {
+    let run = ["run", "devices", "--signature", "there_and_back", "--input", "x=[1,2]", "--verbose"];
+    assert!(!tensorkiln(&run).2.contains("transfer"));
+    let (_, output, log) = tensorkiln(&[&run[..], &["--placement", "graph"]].concat());
+    assert!(output.contains("[6.0, 20.0]"), "{output}");
+    for line in ["f32[2] on /device:TPU:0 -> f32[2] on host", "f32[2] on host -> f32[2] on /device:TPU:1"] {
+        assert!(log.contains(line), "{log}");
+    }
+}
+
+#[test]
+fn run_is_strict_times_out_and_saves_when_asked() {
+    fails(1, &["run", "devices", "--signature", "distinct", "--input", "x=[1,2]", "--strict"], "(Unique)");
+    fails(
+        1,
+        &["run", "devices", "--signature", "consume", "--channel-timeout", "0.01"],
+        "\"pairs\" had no sender",
+    );
+    let scratch = Scratch::new();
+    succeeds(&[
+        "run",
+        "training/model.meta",
+        "--target",
+        "init",
+        "--save-checkpoint",
+        &scratch.path("saved"),
+    ]);
+    assert!(std::fs::exists(scratch.path("saved.index")).unwrap());
+}

@@ -1,0 +1,105 @@
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use tensorkiln::DType;
+
+use crate::errors::Result;
+use crate::{from_python, to_python};
+
+/// The devices that models can run on here, by the names that `load` takes.
+#[pyfunction]
+pub fn devices() -> Vec<String> {
+    tensorkiln::devices().iter().map(ToString::to_string).collect()
+}
+
+/// The sorted names of the ops that compile for "XLA_CPU_JIT" or "XLA_GPU_JIT". It needs no GPU.
+#[pyfunction]
+pub fn registered_ops(device: &str) -> Result<Vec<String>> {
+    Ok(tensorkiln::registered_ops(device)?)
+}
+
+/// The named input, which is put on the model's device unless it is on one.
+pub fn input(
+    model: &tensorkiln::Model,
+    name: &str,
+    value: &Bound<PyAny>,
+) -> Result<tensorkiln::DeviceTensor> {
+    match value.cast::<DeviceTensor>() {
+        Ok(tensor) => Ok(tensor.get().0.clone()),
+        Err(_) => Ok(model.to_device(from_python::tensor(name, value)?, None)?),
+    }
+}
+
+/// A tensor that stays on a device between calls. It never changes.
+#[pyclass(frozen, module = "tensorkiln")]
+pub struct DeviceTensor(pub tensorkiln::DeviceTensor);
+
+impl DeviceTensor {
+    fn view<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        to_python::view(py, py.detach(|| self.0.to_host())?)
+    }
+}
+
+#[pymethods]
+impl DeviceTensor {
+    /// TensorFlow's name for the type, such as "float32".
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype().to_string()
+    }
+
+    /// The size of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    /// Such as "/device:CPU:0".
+    #[getter]
+    fn device(&self) -> String {
+        self.0.device()
+    }
+
+    /// The elements, in an array of the caller's own.
+    fn numpy<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        to_python::array(py, py.detach(|| self.0.to_host())?)
+    }
+
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let array = self.view(py)?;
+        let dtype = dtype.map_or_else(|| array.getattr("dtype"), Ok)?;
+        Ok(array.call_method("astype", (dtype,), Some(&[("copy", copy == Some(true))].into_py_dict(py)?))?)
+    }
+
+    /// Shares the memory with a consumer that can be told not to write it, and gives any other a copy.
+    #[pyo3(signature = (**options))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> Result<Bound<'py, PyAny>> {
+        if matches!(self.0.dtype(), DType::BF16 | DType::String) {
+            return Err(PyBufferError::new_err(format!("{} cannot be exported", self.0.dtype())).into());
+        }
+        let version = options.map(|options| options.get_item("max_version")).transpose()?.flatten();
+        let version = version.map(|version| version.extract::<Option<(u32, u32)>>()).transpose()?.flatten();
+        let array = if version >= Some((1, 0)) { self.view(py)? } else { self.numpy(py)? };
+        Ok(array.call_method("__dlpack__", (), options)?)
+    }
+
+    /// DLPack's type and number of the device that an export is on.
+    fn __dlpack_device__(&self) -> (u32, u32) {
+        const HOST: u32 = 1;
+        (HOST, 0)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<DeviceTensor {:?}>", self.0)
+    }
+}

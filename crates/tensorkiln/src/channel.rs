@@ -1,0 +1,35 @@
+use std::fmt;
+
+use tk_error::Result;
+use tk_runtime::HostChannel;
+
+use crate::Tensor;
+use crate::convert::convert;
+
+/// The host's end of one of a model's channels: a bounded queue that its send and receive ops also use.
+///
+/// A wait ends with an error if the call at the other end fails, or after [`crate::Options::channel_timeout`].
+#[derive(Clone)]
+pub struct Channel(pub(crate) HostChannel);
+
+impl Channel {
+    /// Adds a value, and waits only if the channel is full. It is converted to the type that the model receives, as
+    /// by [`Tensor::convert`].
+    pub fn send(&self, Tensor(value): Tensor) -> Result<()> {
+        let dtype = self.0.dtype().unwrap_or(value.dtype());
+        let value =
+            convert(value, dtype).map_err(|error| error.context(format_args!("channel {:?}", self.0.name())));
+        self.0.send(value?)
+    }
+
+    /// Waits for the oldest value.
+    pub fn recv(&self) -> Result<Tensor> {
+        self.0.recv().map(Tensor)
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.0.name()).finish()
+    }
+}
