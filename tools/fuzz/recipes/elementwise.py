@@ -24,6 +24,8 @@ def unary(m: Maker, op: str) -> None:
     x = real_if_wild(m)
     if op in ("Reciprocal", "Inv") and x.dtype in INTEGERS:
         raise NoOracleError  # it traps on zero
+    if op == "Erf" and x.dtype == "float64" and np.isinf(x.array).any():
+        raise NoOracleError  # it gives NaN, not 1
     if x.dtype in COMPLEX and not (x.array.real * x.array.imag).all():
         x = m.given(x.array + 0.125 + 0.125j, x.dtype)  # off the branch cuts
     m.call(op, x)
