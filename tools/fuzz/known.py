@@ -21,7 +21,7 @@ KERNEL_LIMITS = [
 # Invalid arguments that a kernel does not notice: a pattern for its op, and one for Tensorkiln's error.
 UNCHECKED = [
     ("AvgPool.*Grad", "(`grad` must have shape|`ksize` must hold positive)"),
-    ("Conv3D", "features cannot be split"),  # when the result is empty
+    ("Conv(3D)?", "(features cannot be split|filter must have rank)"),  # when the result is empty
     ("Resource.*Apply.*", "must have rank 0"),
     ("(Deq|Q)uantize.*", "`axis` must be -1 or an axis"),
     ("ResourceScatter.*", "`updates` must be a scalar or have shape"),

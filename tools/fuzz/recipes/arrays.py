@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..graph import NoOracleError
 from ..maker import Maker, recipe
 from ..values import FLOATS, INDICES, INTEGERS, Wildness
 
@@ -215,3 +216,5 @@ def data_format(m: Maker, op: str) -> None:
     shape = m.shape() if "Map" in op else [len(axes) - m.choice([0, 2]), 2][: m.randint(1, 2)]
     layouts = {name: "".join(m.sample(axes, len(axes))) for name in ("src_format", "dst_format")}
     m.call(op, m.between(m.dtype(), shape, -4, 4), **layouts)
+    if "Map" in op and m.step.nodes[-1].inputs[0].magnitude > len(axes):
+        raise NoOracleError  # undefined for an axis out of range

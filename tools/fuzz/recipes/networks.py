@@ -161,6 +161,8 @@ def patches(m: Maker, op: str) -> None:
 def batch_norm(m: Maker, op: str) -> None:
     layout = m.choice(["NHWC", "NCHW", "NDHWC", "NCDHW"][: 4 if "V3" in op else 2])
     x = image(m, len(layout) - 2)
+    if x.rank == 5 and not x.array.size:
+        raise NoOracleError  # the result is left with rank 4
     channels = [x.shape[layout.index("C")]]
     scale, offset, mean = (m.tensor("float32", channels) for _ in range(3))
     variance = m.between("float32", channels, 0.1, 2)
