@@ -28,11 +28,17 @@ fn two_ends(send: &str, recv: &str, options: &Options) -> Model {
     Model::from_graph_def(graph, options).unwrap()
 }
 
-const OPS: [(&str, &str); 3] = [("XlaSend", "XlaRecv"), ("_XLASend", "_XLARecv"), ("_Send", "_Recv")];
+const OPS: [(&str, &str); 5] = [
+    ("_HostSend", "_HostRecv"),
+    ("Send", "Recv"),
+    ("XlaSend", "XlaRecv"),
+    ("_XLASend", "_XLARecv"),
+    ("_Send", "_Recv"),
+];
 
 #[test]
 fn two_threads_exchange_values_in_order() {
-    for ((send, recv), device) in OPS.into_iter().zip([Device::Cpu, Device::Interpreter, Device::Cpu]) {
+    for ((send, recv), device) in itertools::iproduct!(OPS, [Device::Cpu, Device::Interpreter]) {
         let model = two_ends(send, recv, &Options::new().device(device));
         let values = || (0..50).map(|step| pair(step as f32, 0.5));
         thread::scope(|scope| {
