@@ -8,7 +8,7 @@ use tk_hlo::{Builder, Computation, Convolution, Op, Padding, Reduction, Value, W
 use tk_tensor::{DType, Dims, Shape, Tensor};
 
 use crate::Target;
-use crate::precompute::behind_views;
+use crate::precompute::{behind_views, is_view_of_constant};
 
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
 const LONGEST_REDUCTION: usize = 1 << 14;
@@ -125,10 +125,7 @@ fn rewrite(
         Op::Conv(conv) if let Some(axis) = conv.windows.iter().position(has_phases) => {
             conv_by_phase(ir, &conv, axis, [operands[0], operands[1]], result, target)
         }
-        Op::Conv(conv)
-            if dtype == DType::F32
-                && !target.pads_conv(&conv, ir.shape(operands[0]), ir.shape(operands[1])) =>
-        {
+        Op::Conv(conv) if dtype == DType::F32 && !is_padded_by_kernel(ir, &conv, operands, target) => {
             let Convolution { mut windows, groups } = conv;
             let padding = [vec![Padding::NONE], take_padding(&mut windows), vec![Padding::NONE]].concat();
             let padded = ir.pad_with_zeros(operands[0], padding)?;
@@ -211,6 +208,16 @@ fn conv_by_phase(
     dims[axis + 1] *= period;
     let merged = ir.reshape(interleaved, &dims)?;
     ir.slice_axis(merged, axis + 1, 0..result.dims()[axis + 1])
+}
+
+pub(crate) fn is_padded_by_kernel(
+    computation: &Computation,
+    conv: &Convolution,
+    operands: &[Value],
+    target: &dyn Target,
+) -> bool {
+    let [input, filter] = [0, 1].map(|index| computation.shape(operands[index]));
+    target.pads_conv(conv, input, filter, is_view_of_constant(computation, operands[1]))
 }
 
 fn no_taps(op: &Op) -> bool {

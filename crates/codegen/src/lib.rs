@@ -66,7 +66,7 @@ pub trait Target {
     fn convolves_by_rows(&self, conv: &Conv) -> bool;
 
     /// Whether the kernel for this convolution pads its input itself. If not, it gets a padded copy.
-    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool;
+    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape, is_filter_fixed: bool) -> bool;
 }
 
 /// Schedules a computation whose last results are the new values of the parameters in `updated`.

@@ -91,6 +91,10 @@ pub(crate) fn behind_views(computation: &Computation, mut value: Value) -> Value
     value
 }
 
+pub(crate) fn is_view_of_constant(computation: &Computation, value: Value) -> bool {
+    computation.as_constant(behind_views(computation, value)).is_some()
+}
+
 /// A computation without parameters that gives `value`, unless it would be too long.
 fn recipe(computation: &Computation, value: Value) -> Option<Result<Computation>> {
     let (mut needed, mut pending) = (BTreeSet::from([value]), vec![value]);

@@ -120,6 +120,8 @@ pub struct Conv {
     /// Each axis has at most one stride. If the kernel pads the input itself, the input is dense.
     pub input: Strided,
     pub filter: Strided,
+    /// Whether the filter is a constant.
+    pub is_filter_fixed: bool,
     pub output: Array,
     /// Finishes the output in place, as loops over all its pixels and over its channels.
     pub epilogue: Option<LoopKernel>,

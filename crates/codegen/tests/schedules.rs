@@ -34,7 +34,7 @@ impl Target for TwoCores {
         true
     }
 
-    fn pads_conv(&self, _: &Convolution, _: &Shape, _: &Shape) -> bool {
+    fn pads_conv(&self, _: &Convolution, _: &Shape, _: &Shape, _: bool) -> bool {
         true
     }
 }

@@ -117,7 +117,7 @@ impl Target for CpuBackend {
     }
 
     fn convolves_by_rows(&self, conv: &Conv) -> bool {
-        match Algorithm::choose(self.isa, &conv.spec, &conv.input.dims(), &conv.filter.dims()) {
+        match Algorithm::of(self.isa, conv) {
             Algorithm::Direct => true,
             // It takes an image with one spatial axis as a single row.
             Algorithm::Depthwise => conv.spec.windows.len() == 2,
@@ -125,7 +125,7 @@ impl Target for CpuBackend {
         }
     }
 
-    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape) -> bool {
-        Algorithm::choose(self.isa, conv, input.dims(), filter.dims()) != Algorithm::Direct
+    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape, is_filter_fixed: bool) -> bool {
+        Algorithm::choose(self.isa, conv, input.dims(), filter.dims(), is_filter_fixed) != Algorithm::Direct
     }
 }

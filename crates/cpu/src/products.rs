@@ -32,15 +32,26 @@ pub(crate) enum Algorithm {
 }
 
 impl Algorithm {
-    /// Gives the same answer for an input that has been padded in place of the windows' padding.
-    pub fn choose(isa: Isa, conv: &Convolution, input: &[usize], filter: &[usize]) -> Self {
+    pub fn of(isa: Isa, conv: &Conv) -> Self {
+        Self::choose(isa, &conv.spec, &conv.input.dims(), &conv.filter.dims(), conv.is_filter_fixed)
+    }
+
+    /// A filter that changes is being trained. There Winograd's larger rounding errors would flip activations and ties
+    /// of a maximum, and with them whole gradients.
+    pub fn choose(
+        isa: Isa,
+        conv: &Convolution,
+        input: &[usize],
+        filter: &[usize],
+        is_filter_fixed: bool,
+    ) -> Self {
         let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
         let has_gaps = conv.windows.iter().any(|window| window.padding.interior > 0);
         if has_gaps || !(1..=2).contains(&conv.windows.len()) || channels < isa.lanes() {
             Self::Direct
         } else if conv.groups == channels && features == channels {
             Self::Depthwise
-        } else if winograd::pays(isa, conv, input, features) {
+        } else if is_filter_fixed && winograd::pays(isa, conv, input, features) {
             Self::Winograd
         } else {
             Self::Direct
@@ -62,8 +73,7 @@ pub(crate) fn matmul(
 
 pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kernel>> {
     let output = Output::new(compiler, &conv.output, conv.epilogue.as_ref())?;
-    let [input, filter] = [&conv.input, &conv.filter].map(tk_codegen::Strided::dims);
-    Ok(match Algorithm::choose(compiler.isa(), &conv.spec, &input, &filter) {
+    Ok(match Algorithm::of(compiler.isa(), conv) {
         Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(compiler, conv, output)?),
         Algorithm::Winograd => Box::new(winograd::Winograd::new(compiler, conv, output)?),
         Algorithm::Direct => {

@@ -4,6 +4,8 @@ use tk_hlo::{Instruction, Op, Value};
 use tk_tensor::{DType, Dims};
 
 use super::TaskMaker;
+use crate::legalize::is_padded_by_kernel;
+use crate::precompute::is_view_of_constant;
 use crate::view::{Obstacle, View, layout};
 use crate::{Action, Array, Conv, LoopKernel, MatMul, Step, Strided, Walk};
 
@@ -17,10 +19,11 @@ impl<'a> TaskMaker<'a, '_> {
         }
         let (lhs, rhs) = match &instruction.op {
             Op::Conv(spec) => {
-                let shapes = (self.computation.shape(left), self.computation.shape(right));
+                let is_padded =
+                    is_padded_by_kernel(self.computation, spec, &instruction.operands, self.target);
                 let in_place =
                     self.strided(left).filter(|input| input.axes.iter().all(|axis| axis.stride().is_some()));
-                (in_place.filter(|_| !self.target.pads_conv(spec, shapes.0, shapes.1)), self.strided(right))
+                (in_place.filter(|_| !is_padded), self.strided(right))
             }
             _ => (self.strided(left), self.strided(right)),
         };
@@ -28,7 +31,15 @@ impl<'a> TaskMaker<'a, '_> {
         let reads = [lhs.buffer, rhs.buffer];
         let action = match instruction.op.clone() {
             Op::Conv(spec) => {
-                Action::Conv(Box::new(Conv { spec, input: lhs, filter: rhs, output, epilogue }))
+                let is_filter_fixed = is_view_of_constant(self.computation, right);
+                Action::Conv(Box::new(Conv {
+                    spec,
+                    input: lhs,
+                    filter: rhs,
+                    is_filter_fixed,
+                    output,
+                    epilogue,
+                }))
             }
             _ => Action::MatMul(Box::new(MatMul { lhs, rhs, output, epilogue })),
         };

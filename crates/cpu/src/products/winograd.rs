@@ -186,8 +186,7 @@ impl Winograd {
         starts.map(move |start| start + left..start + width.min(left + OUTPUTS))
     }
 
-    /// Runs the blocks of tiles in `blocks` for one range of columns.
-    unsafe fn task(&self, frame: &Frame, blocks: Range<usize>, columns: Range<usize>) {
+    unsafe fn task(&self, frame: &Frame, tiles: Range<usize>, columns: Range<usize>) {
         let (isa, channels) = (self.filter.isa, self.zeros.len());
         let padded = columns.len().next_multiple_of(panel_width(isa));
         let (input_stride, product_stride) =
@@ -202,41 +201,36 @@ impl Winograd {
             let transform =
                 |source, target| self.filter.transform(source, columns.clone(), target, weight_stride);
             let weights = self.weights.get(frame, columns.start * channels, spare, transform);
-            for tiles in blocks.map(|block| part(self.tiles, self.blocks, block)) {
-                for (row, tile) in tiles.clone().enumerate() {
-                    transform_input(
-                        isa,
-                        &self.input_pixels(frame, tile),
-                        channels,
-                        inputs.add(row * channels),
-                        input_stride,
-                    );
-                }
-                for point in 0..POINTS {
-                    let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
-                    let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
-                    let block = Block {
-                        rows: &rows,
-                        depth: &self.depth,
-                        panels: weights.add(point * weight_stride),
-                        columns: padded,
-                        output: products.add(point * product_stride),
-                        output_stride: padded,
-                        finish: Finish::default(),
-                        next: Next {
-                            panels: weights.wrapping_add((point + 1) % POINTS * weight_stride),
-                            output: products.wrapping_add((point + 1) * product_stride),
-                            input: (
-                                row(0).wrapping_add(input_stride),
-                                tiles.len() * channels * size_of::<f32>(),
-                            ),
-                        },
-                    };
-                    multiply(isa, &block);
-                }
-                for (row, tile) in tiles.enumerate() {
-                    self.store_tile(frame, tile, products.add(row * padded), product_stride, columns.clone());
-                }
+            for (row, tile) in tiles.clone().enumerate() {
+                transform_input(
+                    isa,
+                    &self.input_pixels(frame, tile),
+                    channels,
+                    inputs.add(row * channels),
+                    input_stride,
+                );
+            }
+            for point in 0..POINTS {
+                let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
+                let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
+                let block = Block {
+                    rows: &rows,
+                    depth: &self.depth,
+                    panels: weights.add(point * weight_stride),
+                    columns: padded,
+                    output: products.add(point * product_stride),
+                    output_stride: padded,
+                    finish: Finish::default(),
+                    next: Next {
+                        panels: weights.wrapping_add((point + 1) % POINTS * weight_stride),
+                        output: products.wrapping_add((point + 1) * product_stride),
+                        input: (row(0).wrapping_add(input_stride), tiles.len() * channels * size_of::<f32>()),
+                    },
+                };
+                multiply(isa, &block);
+            }
+            for (row, tile) in tiles.enumerate() {
+                self.store_tile(frame, tile, products.add(row * padded), product_stride, columns.clone());
             }
         }
     }
@@ -309,16 +303,14 @@ impl Winograd {
 
 impl Kernel for Winograd {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        // A filter that is not packed is transformed by every task, so then each thread gets only one.
-        let groups =
-            if self.weights.is_packed() { self.blocks } else { self.blocks.min(frame.pool.threads()) };
-        frame.parallel(groups * self.column_parts, |frame, task| {
+        frame.parallel(self.blocks * self.column_parts, |frame, task| {
             let (features, width) = (self.output.columns, panel_width(self.filter.isa));
             // The part with the last, incomplete panel also gets a whole one.
-            let mut columns = panels_part(features / width * width, width, self.column_parts, task / groups);
+            let mut columns =
+                panels_part(features / width * width, width, self.column_parts, task / self.blocks);
             columns.end = if features - columns.end < width { features } else { columns.end };
             // SAFETY: the caller's promise; each task writes its own tiles and columns.
-            unsafe { self.task(frame, part(self.blocks, groups, task % groups), columns) };
+            unsafe { self.task(frame, part(self.tiles, self.blocks, task % self.blocks), columns) };
         });
         Ok(())
     }

@@ -46,14 +46,19 @@ fn window(size: usize, stride: usize, padding: Padding) -> Window {
 #[track_caller]
 fn check_conv(input: Tensor, filter: &[usize], window: Window, groups: usize, tolerance: f32) {
     for is_constant in [true, false] {
-        check(&[input.clone(), sample(filter)], tolerance, |ir, arguments| {
-            let weights = if is_constant { ir.constant(sample(filter)) } else { arguments[1] };
-            let sums = ir.conv(arguments[0], weights, vec![window; 2], groups)?;
-            let per_channel = ir.constant(sample(&filter[3..]));
-            let scaled = ir.mul(sums, per_channel)?;
-            let shifted = ir.add(scaled, per_channel)?;
-            ir.max(shifted, -3.0)
-        });
+        // A filter in training gets direct sums.
+        check(
+            &[input.clone(), sample(filter)],
+            if is_constant { tolerance } else { 0.0 },
+            |ir, arguments| {
+                let weights = if is_constant { ir.constant(sample(filter)) } else { arguments[1] };
+                let sums = ir.conv(arguments[0], weights, vec![window; 2], groups)?;
+                let per_channel = ir.constant(sample(&filter[3..]));
+                let scaled = ir.mul(sums, per_channel)?;
+                let shifted = ir.add(scaled, per_channel)?;
+                ir.max(shifted, -3.0)
+            },
+        );
     }
 }
 
