@@ -4,12 +4,14 @@
 mod bessel;
 mod incomplete;
 mod quantile;
+mod xla_rounding;
 mod zeta;
 
 use tk_error::Result;
 use tk_tensor::{DType, Tensor};
 
 use crate::Special;
+use incomplete::Rounding;
 
 pub fn evaluate(function: Special, operands: &[Tensor]) -> Result<Tensor> {
     let (dtype, dims) = (operands[0].dtype(), operands[0].dims());
@@ -20,13 +22,18 @@ pub fn evaluate(function: Special, operands: &[Tensor]) -> Result<Tensor> {
 }
 
 fn apply(function: Special, [a, b, c]: [f64; 3], dtype: DType) -> f64 {
+    let rounding = match (dtype, function) {
+        (DType::F32, Special::LowerGammaAsXla | Special::UpperGammaAsXla) => Rounding::SingleAsXla,
+        (DType::F32, _) => Rounding::Single,
+        _ => Rounding::Double,
+    };
     match function {
         Special::Digamma => zeta::digamma(a),
         Special::Polygamma => zeta::polygamma(a, b),
         Special::Zeta => zeta::hurwitz(a, b),
-        Special::LowerGamma => incomplete::lower_gamma(a, b, dtype),
-        Special::UpperGamma => incomplete::upper_gamma(a, b, dtype),
-        Special::LowerGammaSlope => incomplete::lower_gamma_slope(a, b, dtype),
+        Special::LowerGamma | Special::LowerGammaAsXla => incomplete::lower_gamma(a, b, rounding),
+        Special::UpperGamma | Special::UpperGammaAsXla => incomplete::upper_gamma(a, b, rounding),
+        Special::LowerGammaSlope => incomplete::lower_gamma_slope(a, b, rounding),
         Special::GammaSampleSlope => incomplete::gamma_sample_slope(a, b),
         Special::IncompleteBeta => incomplete::beta(a, b, c),
         Special::InverseErf => quantile::inverse_erf(a),

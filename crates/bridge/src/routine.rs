@@ -73,6 +73,8 @@ pub struct Step {
     pub(crate) module: OnceLock<Result<Arc<tk_stablehlo::Module>>>,
     /// Absent unless the graph's placement is followed.
     pub device: Option<DeviceName>,
+    /// Whether TensorFlow would run it through XLA.
+    pub(crate) must_compile: bool,
 }
 
 #[derive(Clone)]
@@ -106,6 +108,7 @@ impl Step {
             control: None,
             fault: None,
             device: None,
+            must_compile: false,
         }
     }
 

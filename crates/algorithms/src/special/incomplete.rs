@@ -1,8 +1,8 @@
 //! The regularised incomplete gamma and beta functions.
 
 use libm::lgamma;
-use tk_tensor::DType;
 
+use super::xla_rounding::density_exponent;
 use super::zeta::digamma;
 
 /// The expansions need a number of terms near the square root of their parameters.
@@ -70,18 +70,29 @@ impl GammaTail {
     }
 }
 
-/// The exponent's terms are large and cancel, so their rounding shows in the result: from `a` near 100 on in `f32`.
-/// They are rounded to the operands' type, which gives the answers of TensorFlow and XLA.
-fn x_times_density(a: f64, x: f64, dtype: DType) -> f64 {
-    if dtype == DType::F32 {
-        let (a, x) = (a as f32, x as f32);
-        return f64::from(a * x.ln() - x - libm::lgammaf(a)).exp();
-    }
-    (a * x.ln() - x - lgamma(a)).exp()
+/// The terms of the density's exponent are large and cancel, so their rounding shows in the result: from `a` near
+/// 100 on in `f32`. TensorFlow's answers depend on it.
+#[derive(Clone, Copy)]
+pub enum Rounding {
+    Double,
+    Single,
+    SingleAsXla,
+}
+
+fn x_times_density(a: f64, x: f64, rounding: Rounding) -> f64 {
+    let (narrow_a, narrow_x) = (a as f32, x as f32);
+    let exponent = match rounding {
+        Rounding::Double => a * x.ln() - x - lgamma(a),
+        Rounding::SingleAsXla if a >= 16.0 && narrow_x.is_normal() => {
+            density_exponent(narrow_a, narrow_x).into()
+        }
+        _ => (narrow_a * narrow_x.ln() - narrow_x - libm::lgammaf(narrow_a)).into(),
+    };
+    exponent.exp()
 }
 
 /// The lower tail and the upper one.
-fn gamma_tails(a: f64, x: f64, dtype: DType) -> [f64; 2] {
+fn gamma_tails(a: f64, x: f64, rounding: Rounding) -> [f64; 2] {
     if !(a > 0.0 && x >= 0.0) {
         return [f64::NAN; 2];
     }
@@ -89,20 +100,20 @@ fn gamma_tails(a: f64, x: f64, dtype: DType) -> [f64; 2] {
         return [a.is_finite(), x.is_finite()].map(f64::from);
     }
     let tail = GammaTail::new(a, x);
-    let mass = tail.multiple * x_times_density(a, x, dtype);
+    let mass = tail.multiple * x_times_density(a, x, rounding);
     if tail.is_upper { [1.0 - mass, mass] } else { [mass, 1.0 - mass] }
 }
 
-pub fn lower_gamma(a: f64, x: f64, dtype: DType) -> f64 {
-    if x == 0.0 { 0.0 } else { gamma_tails(a, x, dtype)[0] }
+pub fn lower_gamma(a: f64, x: f64, rounding: Rounding) -> f64 {
+    if x == 0.0 { 0.0 } else { gamma_tails(a, x, rounding)[0] }
 }
 
-pub fn upper_gamma(a: f64, x: f64, dtype: DType) -> f64 {
-    gamma_tails(a, x, dtype)[1]
+pub fn upper_gamma(a: f64, x: f64, rounding: Rounding) -> f64 {
+    gamma_tails(a, x, rounding)[1]
 }
 
-pub fn lower_gamma_slope(a: f64, x: f64, dtype: DType) -> f64 {
-    slope_times(a, x, || x_times_density(a, x, dtype))
+pub fn lower_gamma_slope(a: f64, x: f64, rounding: Rounding) -> f64 {
+    slope_times(a, x, || x_times_density(a, x, rounding))
 }
 
 /// How a sample `x` moves with `a` when its quantile is held (Figurnov, Mohamed and Mnih, 2018).

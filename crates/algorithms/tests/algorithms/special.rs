@@ -92,3 +92,13 @@ fn special_functions_have_eleven_good_digits() {
         );
     }
 }
+
+/// TensorFlow 2.22 gave these, with `jit_compile` and without.
+#[test]
+fn the_incomplete_gamma_function_rounds_as_either_engine_does() {
+    let operands = [Tensor::scalar(12_236.77f32), Tensor::scalar(12_253.655f32)];
+    for (function, expected) in [(LowerGammaAsXla, 0.555_845_1), (LowerGamma, 0.566_133_86)] {
+        let [result] = run(Algorithm::Special(function), &operands.each_ref());
+        assert!((result.to_scalar::<f32>().unwrap() - expected).abs() < 1e-5, "{function:?} is {result:?}");
+    }
+}

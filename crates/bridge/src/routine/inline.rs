@@ -42,7 +42,10 @@ pub(super) fn subgraph(
     for (slot, &feed) in feeds.iter().enumerate() {
         ensure!(instance.given.insert(feed, slot).is_none(), "{:?} is fed twice", graph.body.name_of(feed));
     }
-    let roots = instance.needed(fetches, targets);
+    // Any order is valid for writes with no edge between them. Of several costly nodes that are ready together,
+    // TensorFlow's executor hands the first ones to other threads and starts on the last, so that tends to win.
+    let last_first: Vec<_> = fetches.iter().rev().copied().collect();
+    let roots = instance.needed(&last_first, targets);
     inliner.add_body(&mut instance, roots, &|id| NodeRef::InGraph(graph.clone(), id))?;
     inliner.required.extend(targets.iter().flat_map(|&target| instance.completion(target)));
     let fetched =
@@ -209,6 +212,9 @@ impl<'a> Inliner<'a> {
     fn place_node(&mut self, instance: &Instance, node: NodeRef) -> Result<Added> {
         let first_step = self.routine.steps.len();
         let added = self.add_node(instance, node)?;
+        if self.site.must_compile {
+            self.routine.steps[first_step..].iter_mut().for_each(|step| step.must_compile = true);
+        }
         if self.site.follows_graph {
             let is_unplaced = |step: &&mut Step| step.device.is_none() && !step.only_forwards();
             for step in self.routine.steps[first_step..].iter_mut().filter(is_unplaced) {
