@@ -120,3 +120,53 @@ fn bench_makes_up_inputs_and_reports_each_stage() {
     assert!(output.contains("x f32[1, 3]"), "{output}");
     fails(1, &["bench", "tf2", "--signature", "echo"], "cannot make up a value for input text");
 }
+
+#[test]
+fn a_model_reads_another_folder_only_if_it_is_allowed() {
+    let (own, data, other) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let model = own.write(
+        "read.pbtxt",
+        r#"node { name: "path" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }
+           node { name: "text" op: "ReadFile" input: "path" }"#,
+    );
+    let input = format!("path={:?}", data.write("greeting", "hello"));
+    let run = ["run", &model, "--input", &input, "--fetch", "text"];
+    let (data, other) = (data.path(""), other.path(""));
+    let run_elsewhere = [&run[..], &["--allow-folder", &other]].concat();
+    fails(1, &run, "outside the model's folder");
+    fails(1, &run_elsewhere, "outside the model's folder");
+    assert_eq!(
+        succeeds(&[&run_elsewhere[..], &["--allow-folder", &data]].concat()),
+        "text: string[]\n  \"hello\"\n"
+    );
+}
+
+#[test]
+fn profile_lists_and_traces_the_same_kernels() {
+    let scratch = Scratch::new();
+    let path = scratch.path("trace.json");
+    let output = succeeds(&[
+        "profile",
+        "../../examples/digits/model",
+        "--input",
+        "images=../../examples/digits/images.npy",
+        "--seconds",
+        "0",
+        "--trace",
+        &path,
+    ]);
+    let lines: Vec<_> = output.lines().collect();
+    let [call, machine, "", heading, ref rows @ ..] = lines[..] else { panic!("{output}") };
+    assert!(call.ends_with(&format!(" in {} kernels", rows.len())), "{output}");
+    assert!(machine.contains("GFLOP/s") && heading.ends_with("kernel"), "{output}");
+
+    let trace: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert!(!events.is_empty() && events.len() == rows.len(), "{output}{trace}");
+    assert_eq!(events[0]["ts"], 0.0);
+    for event in events {
+        let [name, nodes] = [&event["name"], &event["args"]["nodes"]].map(|text| text.as_str().unwrap());
+        assert!(rows.iter().any(|row| row.ends_with(&format!("{name}  <- {nodes}"))), "{output}{event}");
+        assert!(event["ph"] == "X" && event["dur"].is_f64(), "{event}");
+    }
+}

@@ -1,7 +1,7 @@
 //! Calls, and TF2's loops and branches.
 
 use tk_error::{Error, ErrorKind, Result};
-use tk_graph::{DataType, FuncRef, Port};
+use tk_graph::{DataType, FuncRef, PartialShape, Port};
 use tk_hlo::{ChannelName, Environment, Isolated};
 use tk_tensor::{Shape, Tensor};
 
@@ -178,4 +178,89 @@ fn a_symbolic_gradient_follows_products_and_broadcasts() {
         gradients,
         [matrix([2, 2], &[-4., 8., -8., 16.]), matrix([1, 2], &[-28., -40.]), Tensor::scalar(-12f32)]
     );
+}
+
+#[test]
+fn every_kind_of_loop_runs_until_its_condition_fails() {
+    for op in ["While", "StatelessWhile", "XlaWhile"] {
+        let mut g = Nodes::default();
+        let condition = g.function("is_small", &[I32], |g, x| vec![g.with_int("Less", x[0], 100)]);
+        let body = g.function("triple", &[I32], |g, x| vec![g.with_int("Mul", x[0], 3)]);
+        let x = g.input(I32);
+        let y = g.op_with(op, &[x], attrs!(cond = condition, body = body));
+        let model = g.load();
+        assert_eq!([2, 100].map(|first| model.fetch(&[(x, int(first))], y)), [162, 100].map(int), "{op}");
+        assert_eq!(model.compiled_loops(), 1, "{op}");
+    }
+}
+
+fn negate_and_square(g: &mut Nodes) -> [FuncRef; 2] {
+    ["Neg", "Square"].map(|op| g.function(&op.to_lowercase(), &[I32], |g, x| vec![g.op(op, x)]))
+}
+
+#[test]
+fn every_kind_of_if_follows_its_predicate() {
+    for op in ["If", "StatelessIf", "XlaIf"] {
+        let mut g = Nodes::default();
+        let ([negate, square], predicate, x) = (negate_and_square(&mut g), g.input(BOOL), g.int(5));
+        let attrs = attrs!(then_branch = negate, else_branch = square, Tout = vec![I32]);
+        let y = g.op_with(op, &[predicate, x], attrs);
+        let model = g.load();
+        let run = |taken| model.fetch(&[(predicate, flag(taken))], y);
+        assert_eq!([true, false].map(run), [-5, 25].map(int), "{op}");
+        assert_eq!(model.compiled_branches(), 1, "{op}");
+    }
+}
+
+#[test]
+fn a_stateless_case_follows_its_index() {
+    let mut g = Nodes::default();
+    let (branches, index, x) = (negate_and_square(&mut g).to_vec(), g.input(I32), g.int(5));
+    let y = g.op_with("StatelessCase", &[index, x], attrs!(branches = branches, Tout = vec![I32]));
+    let model = g.load();
+    assert_eq!([0, 1, -1].map(|value| model.fetch(&[(index, int(value))], y)), [-5, 25, 25].map(int));
+}
+
+#[test]
+fn a_stateless_call_takes_a_fed_argument() {
+    let mut g = Nodes::default();
+    let [_, square] = negate_and_square(&mut g);
+    let x = g.op_with("_Arg", &[], attrs!(T = I32, index = 0i64));
+    let y = g.op_with("PartitionedCall", &[x], attrs!(f = square, Tout = vec![I32]));
+    assert_eq!(g.load().fetch(&[(x, ints([2, -3]))], y), ints([4, 9]));
+}
+
+#[test]
+fn a_scalar_is_true_unless_zero_and_an_array_unless_empty() {
+    let mut g = Nodes::default();
+    let x = g.input(I32);
+    let truth = g.op("ToBool", &[x]);
+    let model = g.load();
+    assert_eq!(
+        [int(0), int(-2), ints([]), ints([0])].map(|value| model.fetch(&[(x, value)], truth)),
+        [false, true, false, true].map(flag)
+    );
+}
+
+#[test]
+fn a_fake_param_stands_in_for_the_other_branch_s_result() {
+    let mut g = Nodes::default();
+    let (predicate, x) = (g.input(BOOL), g.input(I32));
+    let fake = |g: &mut Nodes, _| {
+        g.op_with("FakeParam", &[], attrs!(dtype = I32, shape = PartialShape::known(&[2])))
+    };
+    let y = g.branch(predicate, x, |g, x| g.op("Neg", &[x]), fake);
+    let model = g.load();
+    let run = |taken| model.fetch(&[(predicate, flag(taken)), (x, ints([1, 2]))], y);
+    assert_eq!([true, false].map(run), [ints([-1, -2]), ints([0, 0])]);
+    assert_eq!(model.compiled_branches(), 1);
+}
+
+#[test]
+fn the_device_s_index_is_its_place_among_the_names_or_their_count() {
+    for (names, expected) in [(vec!["GPU", "CPU", "TPU"], 1), (vec!["GPU", "TPU"], 2)] {
+        let mut g = Nodes::default();
+        let index = g.op_with("DeviceIndex", &[], attrs!(device_names = names));
+        assert_eq!(g.load().fetch(&[], index), int(expected));
+    }
 }

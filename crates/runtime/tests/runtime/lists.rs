@@ -147,3 +147,116 @@ fn stacks_behave_alike_compiled_and_on_the_host() {
         assert_eq!(model.run(&[(count, int(5))], &digits[..1], &[]).is_err(), max_size > 0);
     }
 }
+
+/// A list of the rows of `[[1, 2], [3, 4], [5, 6]]`, given `1..=6` for `x`. Only the host can resize a list.
+fn three_pairs(g: &mut Nodes, x: Port, is_on_host: bool) -> Port {
+    let (shape, lengths) = (g.constant(ints([2])), g.constant(Tensor::vector(vec![2i64; 3])));
+    let list = g.op("TensorListSplit", &[x, shape, lengths]);
+    if is_on_host { g.with_int("TensorListResize", list, 3) } else { list }
+}
+
+#[test]
+fn a_split_list_is_measured_gathered_popped_and_joined() {
+    for is_on_host in [false, true] {
+        let mut g = Nodes::default();
+        let (x, indices, unknown) = (g.input(I32), g.input(I32), g.int(-1));
+        let list = three_pairs(&mut g, x, is_on_host);
+        let length = g.op("TensorListLength", &[list]);
+        let shape = g.op_with("TensorListElementShape", &[list], attrs!(shape_type = I32));
+        let gathered = unshaped(&mut g, "TensorListGather", &[list, indices]);
+        let popped = unshaped(&mut g, "TensorListPopBack", &[list]);
+        let no_dims = g.constant(Tensor::vector(Vec::<i64>::new()));
+        let joined =
+            g.op_with("TensorListConcatV2", &[popped, unknown, no_dims], attrs!(element_dtype = I32));
+        let fetches = [length, shape, gathered, second(popped), joined, second(joined)];
+        assert_eq!(
+            g.load().run(&[(x, ints(1..=6)), (indices, ints([2, 0]))], &fetches, &[]).unwrap(),
+            [
+                int(3),
+                ints([2]),
+                Tensor::from_vec(&[2, 2], vec![5, 6, 1, 2]).unwrap(),
+                ints([5, 6]),
+                ints(1..=4),
+                Tensor::vector(vec![2i64, 2])
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_tensor_array_is_split_measured_and_joined() {
+    for may_grow in [false, true] {
+        let mut g = Nodes::default();
+        let (x, size, one) = (g.input(I32), g.int(3), g.int(1));
+        let attrs = attrs!(dtype = I32, dynamic_size = may_grow, clear_after_read = false);
+        let array = g.op_with("TensorArrayV3", &[size], attrs);
+        let lengths = g.constant(Tensor::vector(vec![2i64; 3]));
+        let flow = g.op("TensorArraySplitV3", &[array, x, lengths, second(array)]);
+        let len = g.op("TensorArraySizeV3", &[array, flow]);
+        let middle = g.op_with("TensorArrayReadV3", &[array, one, flow], attrs!(dtype = I32));
+        let joined = g.op_with("TensorArrayConcatV3", &[array, flow], attrs!(dtype = I32));
+        let model = g.load();
+        assert_eq!(
+            model.run(&[(x, ints(1..=6))], &[len, middle, joined, second(joined)], &[]).unwrap(),
+            [int(3), ints([3, 4]), ints(1..=6), Tensor::vector(vec![2i64; 3])]
+        );
+        assert_eq!(model.programs().len(), usize::from(!may_grow));
+    }
+}
+
+#[test]
+fn a_tensor_array_s_gradient_adds_up_what_is_scattered_into_it() {
+    for may_grow in [false, true] {
+        let mut g = Nodes::default();
+        let (x, size) = (g.input(I32), g.int(3));
+        let (in_order, rotated) = (g.constant(ints(0..3)), g.constant(ints([1, 2, 0])));
+        let array = g.op_with("TensorArrayV3", &[size], attrs!(dtype = I32, dynamic_size = may_grow));
+        let flow = g.op("TensorArrayScatterV3", &[array, rotated, x, second(array)]);
+        let gradient = g.op_with("TensorArrayGradV3", &[array, flow], attrs!(source = "loss"));
+        let flow = g.op("TensorArrayScatterV3", &[gradient, rotated, x, second(gradient)]);
+        let flow = g.op("TensorArrayScatterV3", &[gradient, in_order, x, flow]);
+        let items = [array, gradient]
+            .map(|handle| g.op_with("TensorArrayGatherV3", &[handle, in_order, flow], attrs!(dtype = I32)));
+        let model = g.load();
+        assert_eq!(
+            model.run(&[(x, ints([1, 10, 100]))], &items, &[]).unwrap(),
+            [ints([100, 1, 10]), ints([101, 11, 110])]
+        );
+        assert_eq!(model.programs().len(), usize::from(!may_grow));
+    }
+}
+
+/// `put` stores `x`, and both `taken` and `late` get it back, but `late` waits for `close`.
+fn assert_closes(mut g: Nodes, x: Port, [put, taken, close, late]: [Port; 4]) {
+    g.after(taken, put);
+    g.after(close, put);
+    g.after(late, close);
+    let (model, feeds) = (g.load(), [(x, int(7))]);
+    assert_eq!(model.fetch(&feeds, taken), int(7));
+    model.run(&feeds, &[], &[close]).unwrap();
+    let error = model.error(&feeds, late);
+    assert!(error.contains("closed"), "{error}");
+}
+
+#[test]
+fn a_closed_tensor_array_cannot_be_read() {
+    let mut g = Nodes::default();
+    let (x, zero, one) = (g.input(I32), g.int(0), g.int(1));
+    let array = g.op_with("TensorArrayV3", &[one], attrs!(dtype = I32));
+    let flow = g.op("TensorArrayWriteV3", &[array, zero, x, second(array)]);
+    let [read, late] =
+        [(); 2].map(|()| g.op_with("TensorArrayReadV3", &[array, zero, flow], attrs!(dtype = I32)));
+    let close = g.op("TensorArrayCloseV3", &[array]);
+    assert_closes(g, x, [flow, read, close, late]);
+}
+
+#[test]
+fn a_closed_stack_cannot_be_popped() {
+    let mut g = Nodes::default();
+    let (x, one) = (g.input(I32), g.int(1));
+    let stack = g.op_with("StackV2", &[one], attrs!(elem_type = I32));
+    let push = g.op("StackPushV2", &[stack, x]);
+    let [pop, late] = [(); 2].map(|()| g.op_with("StackPopV2", &[stack], attrs!(elem_type = I32)));
+    let close = g.op("StackCloseV2", &[stack]);
+    assert_closes(g, x, [push, pop, close, late]);
+}

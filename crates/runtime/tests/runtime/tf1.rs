@@ -169,3 +169,20 @@ fn a_predicate_is_recognised_through_identities_and_switches() {
     assert_eq!([(true, true), (true, false), (false, true)].map(run), [11, -1, 1].map(int));
     assert_eq!((model.programs().len(), model.compiled_branches()), (1, 1));
 }
+
+#[test]
+fn a_control_trigger_fires_even_after_the_side_not_taken() {
+    let mut g = Nodes::default();
+    let (predicate, x) = (g.input(BOOL), g.input(I32));
+    let switch = g.op("Switch", &[x, predicate]);
+    let side = g.op("Identity", &[second(switch)]);
+    let [triggered, joined] = ["ControlTrigger", "NoOp"].map(|op| {
+        let (join, y) = (g.op(op, &[]), g.op("Neg", &[x]));
+        g.after(join, side);
+        g.after(y, join)
+    });
+    let model = g.load();
+    let feeds = |taken| [(predicate, flag(taken)), (x, int(3))];
+    assert_eq!([true, false].map(|taken| model.fetch(&feeds(taken), triggered)), [-3, -3].map(int));
+    assert!(model.error(&feeds(false), joined).starts_with("the result has no value"));
+}

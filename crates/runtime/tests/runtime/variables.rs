@@ -138,3 +138,29 @@ fn a_reference_is_read_where_a_value_is_needed() {
     assert_eq!(model.fetch(&[(x, int(1))], negated), int(-6));
     assert_eq!(model.fetch(&[], variable), int(6));
 }
+
+#[test]
+fn a_variable_tells_whether_it_is_initialised_and_its_shape() {
+    let mut g = Nodes::default();
+    let (variable, x) = (g.variable(I32), g.input(I32));
+    let assign = g.op("AssignVariableOp", &[variable, x]);
+    let [is_set, shape] = ["VarIsInitializedOp", "VariableShape"].map(|op| g.op(op, &[variable]));
+    let model = g.load();
+    assert_eq!(model.fetch(&[], is_set), flag(false));
+    for len in [3, 5] {
+        model.run(&[(x, ints(0..len))], &[], &[assign]).unwrap();
+        assert_eq!(model.run(&[], &[is_set, shape], &[]).unwrap(), [flag(true), ints([len])]);
+    }
+}
+
+#[test]
+fn subtractions_from_a_variable_accumulate() {
+    let mut g = Nodes::default();
+    let (variable, x) = (g.variable(I32), g.input(I32));
+    let [assign, subtract] = ["AssignVariableOp", "AssignSubVariableOp"].map(|op| g.op(op, &[variable, x]));
+    let read = g.read(variable, I32);
+    g.after(read, subtract);
+    let model = g.load();
+    model.run(&[(x, ints([10, 20]))], &[], &[assign]).unwrap();
+    assert_eq!([(); 2].map(|()| model.fetch(&[(x, ints([1, 15]))], read)), [ints([9, 5]), ints([8, -10])]);
+}
