@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use tk_error::{Result, bad_model, ensure, invalid};
+use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
 
 use crate::storage::Owner;
 use crate::{AlignedBytes, Bytes, DType, Element, MappedFile, Shape};
@@ -50,12 +50,15 @@ impl Tensor {
 
     /// Zeros, `false` or empty strings.
     pub fn zeros(shape: Shape) -> Result<Self> {
-        // Also for strings: this fails cleanly where a `Vec` of the same size would abort.
-        let memory = AlignedBytes::zeroed(shape.byte_size())?;
-        Ok(match shape.dtype() {
-            DType::String => Self::adopt(shape.clone(), vec![Bytes::new(); shape.len()]),
-            _ => Self::aligned(shape, memory),
-        })
+        if shape.dtype() != DType::String {
+            return AlignedBytes::zeroed(shape.byte_size()).map(|memory| Self::aligned(shape, memory));
+        }
+        let mut strings = Vec::new();
+        let too_many = |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {shape}"));
+        strings.try_reserve_exact(shape.len()).map_err(too_many)?;
+        // Cloning one would be an indirect call for each.
+        strings.resize_with(shape.len(), Bytes::new);
+        Ok(Self::adopt(shape, strings))
     }
 
     /// # Safety

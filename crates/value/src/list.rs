@@ -34,8 +34,14 @@ impl List {
     /// Joins items into one tensor of `shape`, whose first axis counts them. One that is not set gives zeros.
     pub fn stack<'a>(items: impl IntoIterator<Item = &'a Option<Value>>, shape: Shape) -> Result<Tensor> {
         let item_shape = Shape::new(shape.dtype(), &shape.dims()[1..])?;
+        let mut items = items.into_iter().peekable();
+        if let (1, Some(Some(Value::Tensor(only)))) = (shape.dims()[0], items.peek())
+            && *only.shape() == item_shape
+        {
+            return only.reshaped(shape.dims());
+        }
         let mut stacked = Tensor::zeros(shape)?;
-        for (index, item) in items.into_iter().enumerate() {
+        for (index, item) in items.enumerate() {
             let Some(item) = item.as_ref().map(Value::as_tensor).transpose()? else { continue };
             ensure!(
                 *item.shape() == item_shape,

@@ -134,7 +134,15 @@ pub(super) fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
 }
 
 pub(super) fn slice(x: &Tensor, starts: &[usize], strides: &[usize], shape: &Shape) -> Result<Tensor> {
-    collect(x, View::starting_at(x.dims(), starts).stepping(strides.iter().copied()), shape)
+    let view = View::starting_at(x.dims(), starts);
+    let mut inner_sizes = zip(shape.dims(), x.dims()).skip_while(|(part, _)| **part == 1).skip(1);
+    let is_one_run =
+        strides.iter().all(|&stride| stride == 1) && inner_sizes.all(|(part, whole)| part == whole);
+    // Copying strings counts a reference for each, so a run of them is shared instead.
+    if x.dtype() == DType::String && is_one_run && !shape.is_empty() {
+        return x.reshaped(&[x.len()])?.rows(view.offset..view.offset + shape.len())?.reshaped(shape.dims());
+    }
+    collect(x, view.stepping(strides.iter().copied()), shape)
 }
 
 pub(super) fn reverse(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
