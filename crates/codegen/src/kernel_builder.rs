@@ -1,5 +1,6 @@
 //! Builds one loop kernel by walking back from the value that it stores to values that are in memory.
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -52,6 +53,10 @@ impl KernelBuilder<'_> {
     /// `root` is the value being stored: it is computed here even though other kernels load it.
     pub fn build(&mut self, root: Value, request: Request) -> LoopKernel {
         let Request { mut extents, source, mut view, mut store, reduction } = request;
+        // As passing through a view does, so that equal accesses compare equal.
+        zip(&mut view.strides, &extents)
+            .filter(|(_, extent)| **extent == 1)
+            .for_each(|(stride, _)| *stride = 0);
         self.stored[root.index()] = false;
         let draft = loop {
             let mut draft = Draft { extents: extents.clone(), ..Draft::default() };

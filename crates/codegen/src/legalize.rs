@@ -7,8 +7,8 @@ use tk_error::Result;
 use tk_hlo::{Builder, Computation, Convolution, Op, Padding, Reduction, Value, Window};
 use tk_tensor::{DType, Dims, Shape, Tensor};
 
-use crate::Target;
 use crate::precompute::{behind_views, is_view_of_constant};
+use crate::{Target, parts};
 
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
 const LONGEST_REDUCTION: usize = 1 << 14;
@@ -16,6 +16,8 @@ const REDUCTION_BLOCK: usize = 1 << 11;
 /// A reduction over the outermost axis of this many elements is too, so that threads can keep to their own rows.
 const SHARED_REDUCTION: usize = 1 << 17;
 const SHARED_BLOCKS: usize = 8;
+/// Bounds the number of parts that a product is split into.
+const MAX_SPLIT_DEPTH: usize = 1 << 26;
 const MAX_PHASES: usize = 4;
 
 pub(crate) fn legalize(computation: &Computation, target: &dyn Target) -> Result<Computation> {
@@ -104,6 +106,11 @@ fn rewrite(
         Op::Dot if dtype == DType::F32 && is_matrix_vector(ir, operands[1], result) => {
             dot_as_reduction(ir, operands[0], operands[1])
         }
+        Op::Dot | Op::Conv(Convolution { groups: 1, .. })
+            if dtype == DType::F32 && depth_parts(ir, &op, operands[1]) > 1 =>
+        {
+            product_in_parts(ir, op, [operands[0], operands[1]], result, target)
+        }
         Op::Conv(conv) if conv.groups > 1 && is_depth_multiplier(ir, &conv, operands[1]) => {
             // Repeating each input channel makes it a plain depthwise convolution.
             let (mut dims, features) = (ir.dims(operands[0]), result.dims()[result.rank() - 1]);
@@ -152,6 +159,35 @@ fn dot_as_reduction(ir: &mut Builder, lhs: Value, rhs: Value) -> Result<Value> {
     let (lhs, rhs) = (ir.expand_dims(lhs, rank)?, ir.expand_dims(rhs, rank - 2)?);
     let products = ir.mul(lhs, rhs)?;
     reduce_in_stages(ir, Reduction::Sum, products, &[rank - 1])
+}
+
+/// A product kernel keeps one running sum, which drifts over too many terms.
+fn depth_parts(ir: &Builder, op: &Op, rhs: Value) -> usize {
+    let (_, dims) = ir.shape(rhs).dims().split_last().expect("a product's operand has two axes");
+    let last = dims[dims.len() - 1];
+    let depth = if *op == Op::Dot { last } else { dims.iter().product() };
+    if depth > 2 * LONGEST_REDUCTION && depth < MAX_SPLIT_DEPTH {
+        depth.div_ceil(LONGEST_REDUCTION / 2).min(last)
+    } else {
+        1
+    }
+}
+
+fn product_in_parts(
+    ir: &mut Builder,
+    op: Op,
+    [lhs, rhs]: [Value; 2],
+    result: &Shape,
+    target: &dyn Target,
+) -> Result<Value> {
+    let axis = ir.rank(lhs) - 1;
+    let mut total = None;
+    for range in parts(0..ir.dims(lhs)[axis], depth_parts(ir, &op, rhs)) {
+        let operands = [ir.slice_axis(lhs, axis, range.clone())?, ir.slice_axis(rhs, axis - 1, range)?];
+        let part = rewrite(ir, op.clone(), &operands, result, target)?;
+        total = Some(total.map_or(Ok(part), |total| ir.add(total, part))?);
+    }
+    Ok(total.expect("there are several parts"))
 }
 
 /// Whether each input channel has a few filters of its own.

@@ -46,8 +46,7 @@ impl Algorithm {
         is_filter_fixed: bool,
     ) -> Self {
         let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
-        let has_gaps = conv.windows.iter().any(|window| window.padding.interior > 0);
-        if has_gaps || !(1..=2).contains(&conv.windows.len()) || channels < isa.lanes() {
+        if !Windows::suit(&conv.windows) || channels < isa.lanes() {
             Self::Direct
         } else if conv.groups == channels && features == channels {
             Self::Depthwise

@@ -33,14 +33,17 @@ struct Details {
     notes: Vec<(&'static str, String)>,
 }
 
+/// The result of whatever can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// An error with no notes.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), notes: Vec::new() }))
     }
 
+    /// What callers match on.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }

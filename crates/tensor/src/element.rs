@@ -11,6 +11,7 @@ mod sealed {
 
 /// A Rust type that stores the elements of a [`DType`].
 pub trait Element: sealed::Sealed + Clone + Default + PartialEq + Debug + Send + Sync + 'static {
+    #[doc(hidden)]
     const DTYPE: DType;
 }
 

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use tk_codegen::{Access, Array, Expr, LoopKernel, Node};
 use tk_error::Result;
 use tk_hlo::{BinaryOp, Op};
@@ -88,7 +89,10 @@ impl Parts {
         let body = &kernel.body;
         let is_product =
             |node: &Node| matches!(node.expr, Expr::Load(load) if kernel.loads[load] == kernel.store);
-        let product = body.iter().position(is_product).expect("an epilogue reads its product");
+        // A second load would see what the first one's ops have made of the product.
+        let Ok(product) = body.iter().positions(is_product).exactly_one() else {
+            return Some(kernel.clone());
+        };
         let (mut current, mut stage) = (product, Stage::Sum);
         loop {
             let mut reads = body.iter().enumerate().flat_map(|(user, node)| {

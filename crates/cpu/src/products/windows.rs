@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
-use tk_hlo::Window;
+use tk_hlo::{Padding, Window};
 
 pub(crate) struct Windows {
     pub channels: usize,
@@ -28,13 +28,23 @@ pub(crate) struct Region {
 }
 
 impl Windows {
-    /// Nothing for other ranks, or if there is padding between the elements.
+    /// A padded window has about as many regions as taps, and each region lists its own.
+    pub fn suit(windows: &[Window]) -> bool {
+        const MAX_PADDED_TAPS: usize = 1024;
+        let taps = windows.iter().map(|window| window.size).fold(1, usize::saturating_mul);
+        let is_suited = |window: &Window| {
+            window.padding.interior == 0 && (window.padding == Padding::NONE || taps <= MAX_PADDED_TAPS)
+        };
+        (1..=2).contains(&windows.len()) && windows.iter().all(is_suited)
+    }
+
+    /// Nothing, unless the windows [suit](Self::suit).
     pub fn new(windows: &[Window], sizes: &[usize], channels: usize) -> Option<Self> {
         let (windows, sizes) = match (windows, sizes) {
             (&[window], &[size]) => ([Window::UNIT, window], [1, size]),
             _ => (windows.try_into().ok()?, sizes.try_into().ok()?),
         };
-        if windows.iter().any(|window| window.padding.interior > 0) {
+        if !Self::suit(&windows) {
             return None;
         }
         let pitches = [sizes[1] * channels, channels].map(|pitch| pitch as isize);

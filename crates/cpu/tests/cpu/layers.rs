@@ -148,3 +148,29 @@ fn attention_runs_head_by_head() {
         ir.dot(weights, arguments[2])
     });
 }
+
+#[test]
+fn a_long_product_stays_accurate() {
+    let filled = |dims: &[usize], x: f32| Tensor::from_vec(dims, vec![x; dims.iter().product()]).unwrap();
+    check(&[filled(&[2, 300_000], 0.1), filled(&[300_000, 2], 1.0)], 1e-4, |ir, x| ir.dot(x[0], x[1]));
+    check(&[filled(&[2, 50, 50, 120], 0.1), filled(&[50, 50, 120, 2], 1.0)], 1e-4, |ir, x| {
+        ir.conv(x[0], x[1], vec![window(50, 1, Padding::NONE); 2], 1)
+    });
+}
+
+#[test]
+fn an_epilogue_may_read_its_product_twice() {
+    check(&[sample(&[1, 3]), sample(&[20])], 0.0, |ir, arguments| {
+        let weights = ir.constant(sample(&[3, 20]));
+        let product = ir.dot(arguments[0], weights)?;
+        let flat = ir.flatten(product)?;
+        let biased = ir.add(flat, arguments[1])?;
+        let row = ir.reshape(biased, &[1, 20])?;
+        ir.mul(row, product)
+    });
+}
+
+#[test]
+fn a_very_large_depthwise_window_gets_a_padded_input() {
+    check_conv(sample(&[1, 6, 6, 8]), &[33, 33, 1, 8], window(33, 1, Padding::edges(16, 16)), 8, 0.0);
+}
