@@ -2,7 +2,8 @@
 """Times sorts, scans, scatters, transforms and factorisations against TensorFlow's CPU kernels.
 
 Each op runs in float32 at a usual size and on ten times as many elements. Both sides run the same one-op graph on
-the same inputs, and must agree before they are timed. Needs the tensorflow and tensorkiln packages.
+the same inputs, and Tensorkiln's results are checked before it is timed.
+Needs the tensorflow and tensorkiln packages.
 """
 
 import argparse
@@ -51,6 +52,10 @@ def tridiagonal_inputs(scale: int) -> Arrays:
     return [noise(100, 3, 1000 * scale) + np.array([[0], [8], [0]], np.float32), noise(100, 1000 * scale, 1)]
 
 
+def eigenvalues(matrix: NDArray[np.float32]) -> Arrays:
+    return [np.linalg.eigvalsh(matrix.astype(np.float64))]
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -58,6 +63,8 @@ class Case:
     inputs: Callable[[int], Arrays]
     compared: int | None = None
     """How many of the results are unique, if not all: vectors may differ in sign."""
+    exact: Callable[..., Arrays] | None = None
+    """The results in double precision, where TensorFlow's own are not accurate enough to compare with."""
 
 
 CASES = [
@@ -78,7 +85,7 @@ CASES = [
     Case("inverse", tf.linalg.inv, lambda s: [positive_definite(s)]),
     Case("small inverses", tf.linalg.inv, lambda s: [noise(1000 * s, 4, 4) + 8 * np.eye(4, dtype=np.float32)]),
     Case("qr", tf.linalg.qr, lambda s: [positive_definite(s)]),
-    Case("eigh", tf.linalg.eigh, lambda s: [positive_definite(s)], compared=1),
+    Case("eigh", tf.linalg.eigh, lambda s: [positive_definite(s)], compared=1, exact=eigenvalues),
     Case("svd", tf.linalg.svd, lambda s: [square(s)], compared=1),
     Case("tridiagonal solve", lambda a, b: tf.raw_ops.TridiagonalSolve(diagonals=a, rhs=b), tridiagonal_inputs),
 ]
@@ -106,7 +113,8 @@ def measure(case: Case, inputs: Arrays, options: argparse.Namespace) -> list[flo
         model = tensorkiln.load(path, device=options.device, threads=options.threads)
         reference = session.make_callable(fetches, placeholders)
         calls: list[Callable[[], Arrays]] = [lambda: reference(*inputs), lambda: model.run(fetches, feeds)]
-        for expected, actual in zip(*(call()[: case.compared] for call in calls), strict=True):
+        truth = case.exact(*inputs) if case.exact else calls[0]()
+        for expected, actual in zip(truth[: case.compared], calls[1]()[: case.compared], strict=True):
             tolerance = 1e-4 * np.abs(expected).max() if expected.dtype.kind in "fc" else 0
             np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=case.name)
         clock = time.process_time if options.cpu_time else time.perf_counter
