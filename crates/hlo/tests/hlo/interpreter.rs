@@ -1,4 +1,4 @@
-//! Each op's definition, on values worked out by hand.
+//! Each op's definition, on small values whose results follow from it.
 
 use std::f64::consts::{E, FRAC_PI_2, LN_2, PI};
 
