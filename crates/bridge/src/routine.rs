@@ -19,6 +19,7 @@ pub use structure::Primitive;
 use tk_device::DeviceName;
 use tk_error::{Error, Result};
 use tk_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
+use tk_tensor::limits::Memo;
 use tk_value::{Resources, Variable};
 
 use crate::{Registry, Rule};
@@ -70,7 +71,7 @@ pub struct Step {
     /// What is wrong with the node's attrs or its inputs' types. It matters only if the step is reached.
     pub fault: Option<Error>,
     /// The program of an `XlaCallModule`, so that every specialisation shares one copy of its weights.
-    pub(crate) module: OnceLock<Result<Arc<tk_stablehlo::Module>>>,
+    pub(crate) module: Memo<Arc<tk_stablehlo::Module>>,
     /// Absent unless the graph's placement is followed.
     pub device: Option<DeviceName>,
     /// Whether TensorFlow would run it through XLA.
@@ -100,7 +101,7 @@ impl Step {
     ) -> Self {
         Self {
             rule: Registry::standard().rule(&node.op),
-            module: OnceLock::new(),
+            module: Memo::default(),
             node,
             inputs,
             after,

@@ -139,6 +139,7 @@ impl Tracer {
         step: &Step,
         bindings: &mut Bindings,
     ) -> Result<()> {
+        tk_tensor::limits::poll()?;
         let node = &*step.node;
         let Some(rule) = step.rule else { return Err(self.obstruct(Obstacle::Host("it holds a host op"))) };
         let outer_origin = ir.set_origin(Some(node.to_string().into()));

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::Args;
-use tensorkiln::{Device, Model, Options, Placement, Result};
+use tensorkiln::{Device, Limits, Model, Options, Placement, Result};
 use tk_graph::MetaGraph;
 
 use crate::commands::parse_seconds;
@@ -61,6 +62,14 @@ pub struct LoadArguments {
     /// How long a send or a receive waits for its peer [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     channel_timeout: Option<Duration>,
+
+    /// Fail a call, or the loading of the model, that takes longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+
+    /// Fail a call that needs more memory than this, such as 500MB or 2GiB
+    #[arg(long, value_name = "SIZE")]
+    max_memory: Option<ByteSize>,
 }
 
 impl LoadArguments {
@@ -74,6 +83,9 @@ impl LoadArguments {
         if let Some(timeout) = self.channel_timeout {
             options = options.channel_timeout(timeout);
         }
+        let limits = self.timeout.into_iter().fold(Limits::new(), Limits::timeout);
+        options = options
+            .limits(self.max_memory.iter().map(|size| size.0 as usize).fold(limits, Limits::max_memory));
         if let Some(tags) = self.model.tags() {
             options = options.tags(tags);
         }

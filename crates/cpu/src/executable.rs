@@ -9,12 +9,13 @@ use tk_codegen::{Precomputed, Schedule};
 use tk_device::Executable;
 use tk_error::{Result, internal};
 use tk_hlo::Environment;
+use tk_tensor::limits::{self, Charge};
 use tk_tensor::{Shape, Tensor};
 
 use crate::CpuBackend;
 use crate::compiler::Compiler;
 use crate::float_mode::FlushToZero;
-use crate::frame::{Address, Frame, Kernel, run_all};
+use crate::frame::{Address, Frame, Kernel};
 use crate::memory::Block;
 use crate::pool::Pool;
 
@@ -43,10 +44,12 @@ pub(crate) struct Arenas(Mutex<Vec<(usize, Block)>>);
 
 impl Arenas {
     fn with<T>(&self, bytes: usize, work: impl FnOnce(&Block) -> T) -> Result<T> {
+        // An arena counts against the call that is using it, whichever call made it.
+        let _charge = Charge::new(bytes)?;
         let idle = self.0.lock().pop().filter(|(size, _)| *size >= bytes);
         let arena = match idle {
             Some(arena) => arena,
-            None => (bytes, Block::new(bytes)?),
+            None => (bytes, limits::uncounted(|| Block::new(bytes))?),
         };
         let outcome = work(&arena.1);
         self.0.lock().push(arena);
@@ -95,9 +98,15 @@ impl Executable for CpuExecutable {
             let frame =
                 Frame { bases: &bases, pool: &self.pool, scratch, scratch_stride: self.scratch_stride };
             let _mode = FlushToZero::enable();
-            // SAFETY: the arguments have the scheduled shapes, those that are written are unique, and the outputs
-            // and the arena belong to this call.
-            unsafe { run_all(&self.kernels, &frame, environment) }
+            self.kernels.iter().try_for_each(|kernel| {
+                // An update may take several kernels, and must not be left half done.
+                if self.updated.is_empty() {
+                    environment.poll()?;
+                }
+                // SAFETY: the arguments have the scheduled shapes, those that are written are unique, and the outputs
+                // and the arena belong to this call.
+                unsafe { kernel.run(&frame, environment) }
+            })
         })??;
         Ok(outputs)
     }

@@ -3,6 +3,7 @@
 use memmap2::MmapMut;
 use tk_error::{Error, ErrorKind, Result};
 use tk_tensor::AlignedBytes;
+use tk_tensor::limits::Charge;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -10,7 +11,7 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) enum Block {
     Small(AlignedBytes),
     /// Huge pages are several times quicker to touch for the first time, and spare the TLB ever after.
-    Large(MmapMut),
+    Large(MmapMut, #[expect(dead_code, reason = "held for its drop")] Charge),
 }
 
 impl Block {
@@ -20,6 +21,7 @@ impl Block {
         }
         let exhausted =
             |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {bytes} bytes"));
+        let charge = Charge::new(bytes)?;
         let mapping = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?;
         #[cfg(target_os = "linux")]
         {
@@ -27,13 +29,15 @@ impl Block {
             let start = mapping.as_ptr().align_offset(HUGE_PAGE);
             let _ = mapping.advise_range(memmap2::Advice::HugePage, start, bytes / HUGE_PAGE * HUGE_PAGE);
         }
-        Ok(Self::Large(mapping))
+        Ok(Self::Large(mapping, charge))
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
         match self {
             Self::Small(bytes) => bytes.as_ptr(),
-            Self::Large(mapping) => mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE)),
+            Self::Large(mapping, _) => {
+                mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE))
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tk_error::{Error, ErrorKind, Result};
 use tk_hlo::ChannelName;
-use tk_tensor::Tensor;
+use tk_tensor::{Tensor, limits};
 
 /// How many values may wait in a channel.
 const CAPACITY: usize = 16;
@@ -65,7 +65,7 @@ impl Channels {
         self.by_name.lock().entry(name.clone()).or_default().clone()
     }
 
-    /// Waits only if the channel is full. An error from `poll` ends the wait.
+    /// Waits only if the channel is full. An error from `poll`, or the caller's limits, end the wait.
     pub fn send(&self, name: &ChannelName, value: Tensor, poll: &dyn Fn() -> Result<()>) -> Result<()> {
         let (channel, value) = (self.channel(name), value.detached()?);
         let mut state = self.turn(&channel, name, Side::Send, poll)?;
@@ -124,7 +124,7 @@ impl Channels {
                 return Err(Error::new(ErrorKind::Timeout, message));
             }
             if channel.changed.wait_for(&mut state, left.min(POLL_INTERVAL)).timed_out() {
-                MutexGuard::unlocked(&mut state, poll)?;
+                MutexGuard::unlocked(&mut state, || poll().and_then(|()| limits::check()))?;
             }
         }
         Ok(state)

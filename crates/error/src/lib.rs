@@ -18,6 +18,8 @@ pub enum ErrorKind {
     ResourceExhausted,
     /// A wait or a call took longer than allowed.
     Timeout,
+    /// The caller asked for the call to end.
+    Interrupted,
     /// A bug in Tensorkiln.
     Internal,
 }

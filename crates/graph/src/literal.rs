@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 use tk_error::{Error, Result, ensure, invalid};
+use tk_tensor::limits::Memo;
 use tk_tensor::{C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
 
 use crate::proto::{TensorHeader, TensorProto};
@@ -20,13 +21,13 @@ pub struct Literal(Arc<Inner>, Option<Arc<str>>);
 struct Inner {
     /// Absent if the literal was made from a tensor.
     encoded: Option<Bytes>,
-    decoded: OnceLock<Result<Tensor>>,
+    decoded: Memo<Tensor>,
 }
 
 impl Literal {
     /// From a serialised `TensorProto`, which is not looked at yet.
     pub fn from_proto(encoded: Bytes) -> Self {
-        Self(Arc::new(Inner { encoded: Some(encoded), decoded: OnceLock::new() }), None)
+        Self(Arc::new(Inner { encoded: Some(encoded), decoded: Memo::default() }), None)
     }
 
     /// The same tensor, whose errors name the node that holds it, however far from there it is decoded.
@@ -65,13 +66,13 @@ impl Literal {
                 stored_elements(parse(self.0.encoded.as_ref().expect("or it is decoded"))?)?;
             pad_with_last(stored, shape)
         };
-        self.0.decoded.get_or_init(decode).clone().map_err(|error| self.blame(error))
+        self.0.decoded.get_or_make(decode).cloned().map_err(|error| self.blame(error))
     }
 }
 
 impl From<Tensor> for Literal {
     fn from(tensor: Tensor) -> Self {
-        Self(Arc::new(Inner { encoded: None, decoded: Ok(tensor).into() }), None)
+        Self(Arc::new(Inner { encoded: None, decoded: tensor.into() }), None)
     }
 }
 

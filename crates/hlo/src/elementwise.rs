@@ -9,7 +9,7 @@ mod integer;
 use std::iter::zip;
 
 use tk_error::{Error, Result, internal};
-use tk_tensor::{Bytes, C64, C128, DType, Element, Tensor, bf16, f16, match_dtype};
+use tk_tensor::{Bytes, C64, C128, DType, Element, Tensor, bf16, f16, limits, match_dtype};
 
 use crate::{BinaryOp, Comparison, Op, UnaryOp};
 
@@ -115,9 +115,11 @@ trait Parts: Element {
 }
 
 fn join(x: &[Bytes], y: &[Bytes], result: &mut [Bytes]) -> Result<()> {
-    for (result, (x, y)) in zip(result, zip(x, y)) {
-        *result = [&x[..], &y[..]].concat().into();
-    }
+    let pairs = || zip(x, y).take(result.len());
+    let mut text = limits::with_room(pairs().map(|(x, y)| x.len() + y.len()).fold(0, usize::saturating_add))?;
+    pairs().flat_map(|(x, y)| [x, y]).for_each(|part| text.extend_from_slice(part));
+    let mut text = limits::counted_text(text)?;
+    zip(result, zip(x, y)).for_each(|(result, (x, y))| *result = text.split_to(x.len() + y.len()));
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use std::iter::zip;
 use itertools::Itertools;
 use smallvec::SmallVec;
 use tk_error::{Result, ensure, internal};
-use tk_tensor::{Shape, Tensor};
+use tk_tensor::{Shape, Tensor, limits};
 
 use crate::{Computation, Environment, Instruction, Op, Value, elementwise};
 
@@ -155,6 +155,7 @@ impl<'a> Schedule<'a> {
             if matches!(instruction.op, Op::Parameter { .. }) {
                 continue;
             }
+            limits::poll()?;
             let operands = read(&live, &instruction.operands);
             // Freed before the op runs, so that it may write into an operand that dies here.
             for operand in instruction.operands.iter().filter(|x| self.last_use[x.index()] == position) {

@@ -38,7 +38,7 @@ pub trait Environment {
 
     /// Called at the back edge of every loop; an error ends the call.
     fn poll(&self) -> Result<()> {
-        Ok(())
+        tk_tensor::limits::poll()
     }
 }
 

@@ -2,17 +2,9 @@
 
 use std::ops::Range;
 
-use tk_error::{Error, ErrorKind, Result, ensure, invalid};
+use tk_error::{Result, ensure, invalid};
+pub use tk_tensor::limits::with_room;
 use tk_tensor::{Dims, Element, Shape, Tensor, element_count, with_element};
-
-/// An empty vector with room for `len` items, where `len` comes from a model or its inputs.
-pub fn with_room<T>(len: usize) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    let refused =
-        |_| Error::new(ErrorKind::ResourceExhausted, format!("there is no memory for {len} elements"));
-    items.try_reserve_exact(len).map_err(refused)?;
-    Ok(items)
-}
 
 /// One copy of `item` for each element of a tensor with these dimensions.
 pub fn repeated<T: Clone>(item: T, dims: &[usize]) -> Result<Vec<T>> {

@@ -5,6 +5,7 @@ mod channel;
 mod device;
 mod errors;
 mod from_python;
+mod interrupt;
 mod model;
 mod signature;
 mod to_python;

@@ -3,11 +3,12 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyMapping};
-use tensorkiln::Options;
+use tensorkiln::{Limits, Options};
 
 use crate::channel::Channel;
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
+use crate::interrupt::interruptible;
 use crate::signature::Signature;
 use crate::{from_python, to_python};
 
@@ -27,8 +28,10 @@ pub enum Tags {
 ///
 /// With `placement="graph"` each node runs on the device that it names. With `strict`, a call must compile as one
 /// computation. `channel_timeout` is how many seconds a send or a receive waits for its peer; the default is 30.
+///
+/// `timeout`, in seconds, and `max_memory`, in bytes, bound the loading and then each call.
 #[pyfunction]
-#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, channel_timeout = None))]
+#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, channel_timeout = None, timeout = None, max_memory = None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn load(
     py: Python,
@@ -40,6 +43,8 @@ pub fn load(
     placement: &str,
     strict: bool,
     channel_timeout: Option<f64>,
+    timeout: Option<f64>,
+    max_memory: Option<f64>,
 ) -> Result<Model> {
     let threads = threads.unwrap_or(0);
     tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
@@ -47,21 +52,37 @@ pub fn load(
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
     let mut options = options.placement(placement.parse()?).strict(strict);
     if let Some(seconds) = channel_timeout {
-        let timeout = Duration::try_from_secs_f64(seconds);
-        options = options
-            .channel_timeout(timeout.map_err(|_| tk_error::invalid!("cannot wait for {seconds} seconds"))?);
+        options = options.channel_timeout(duration(seconds)?);
     }
+    let options = options.limits(limits(timeout, max_memory)?);
     let options = match tags {
         Some(Tags::One(tag)) => options.tags([tag]),
         Some(Tags::Several(tags)) => options.tags(tags),
         None => options,
     };
-    let model = py.detach(|| tensorkiln::Model::load_with(path, &options))?;
+    let model = interruptible(py, || tensorkiln::Model::load_with(path, &options))?;
     let signatures = py.import("tensorkiln._signatures")?.call_method0("Signatures")?;
     for signature in model.signatures() {
         signatures.set_item(signature.name(), Signature::new(py, &model, signature))?;
     }
     Ok(Model { model, signatures: signatures.unbind() })
+}
+
+fn duration(seconds: f64) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(seconds)
+        .map_err(|_| tk_error::invalid!("cannot wait for {seconds} seconds"))?)
+}
+
+fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
+    let mut limits = Limits::new();
+    if let Some(seconds) = timeout {
+        limits = limits.timeout(duration(seconds)?);
+    }
+    if let Some(bytes) = max_memory {
+        tk_error::ensure!(bytes >= 0.0, "cannot limit memory to {bytes} bytes");
+        limits = limits.max_memory(bytes as usize);
+    }
+    Ok(limits)
 }
 
 /// A loaded model, with its variables, tables and compiled code. Threads may share it.
@@ -90,7 +111,7 @@ impl Model {
         let given = items(feeds)?;
         let feeds = given.iter().map(|(name, value)| Ok((name.as_str(), from_python::tensor(name, value)?)));
         let feeds = feeds.collect::<Result<Vec<_>>>()?;
-        let tensors = py.detach(|| self.model.run(&names(&fetches), &feeds, &names(&targets)))?;
+        let tensors = interruptible(py, || self.model.run(&names(&fetches), &feeds, &names(&targets)))?;
         let arrays = tensors.into_iter().map(|tensor| to_python::array(py, tensor));
         Ok(PyList::new(py, arrays.collect::<Result<Vec<_>>>()?)?)
     }
@@ -109,7 +130,8 @@ impl Model {
         let feeds =
             given.iter().map(|(name, value)| Ok((name.as_str(), device::input(&self.model, name, value)?)));
         let feeds = feeds.collect::<Result<Vec<_>>>()?;
-        let tensors = py.detach(|| self.model.run_on_device(&names(&fetches), &feeds, &names(&targets)))?;
+        let tensors =
+            interruptible(py, || self.model.run_on_device(&names(&fetches), &feeds, &names(&targets)))?;
         Ok(tensors.into_iter().map(DeviceTensor).collect())
     }
 
@@ -129,7 +151,7 @@ impl Model {
 
     /// Writes the variables as a checkpoint that TensorFlow restores. An older one there is replaced all at once.
     fn save_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
-        Ok(py.detach(|| self.model.save_checkpoint(prefix))?)
+        interruptible(py, || self.model.save_checkpoint(prefix))
     }
 
     fn __repr__(&self) -> String {

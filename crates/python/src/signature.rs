@@ -3,6 +3,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
+use crate::interrupt::interruptible;
 use crate::{from_python, to_python};
 
 /// One of a SavedModel's functions. Call it with its inputs as keyword arguments to get a dict of arrays.
@@ -38,8 +39,9 @@ impl Signature {
         };
         // Held here, so that the Python objects in it are released with the GIL.
         let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
-        let outputs =
-            py.detach(|| self.signature.call(inputs.iter().map(|(name, tensor)| (name, tensor.clone()))))?;
+        let outputs = interruptible(py, || {
+            self.signature.call(inputs.iter().map(|(name, tensor)| (name, tensor.clone())))
+        })?;
 
         let arrays = PyDict::new(py);
         for (name, tensor) in self.output_names.iter().zip(outputs.into_vec()) {
@@ -61,7 +63,7 @@ impl Signature {
             Ok((name, tensor))
         };
         let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
-        let outputs = py.detach(|| self.signature.call_on_device(inputs))?.into_vec();
+        let outputs = interruptible(py, || self.signature.call_on_device(inputs))?.into_vec();
         Ok(self.output_names.iter().zip(outputs.into_iter().map(DeviceTensor)).into_py_dict(py)?)
     }
 

@@ -7,7 +7,7 @@ use tk_device::DeviceTensor;
 use tk_error::{Result, ensure, invalid, unsupported};
 use tk_graph::Port;
 use tk_hlo::{Environment, Isolated};
-use tk_tensor::Tensor;
+use tk_tensor::{Tensor, limits};
 use tk_value::Value;
 
 use crate::channels::call_with_ends;
@@ -131,6 +131,7 @@ impl Callable {
             &mut frame,
             Run { shared, environment, device: shared.devices.default_device(), is_strict },
         )?;
+        limits::verdict()?;
         Ok(frame)
     }
 

@@ -10,7 +10,7 @@ use tk_device::{ChannelEnd, Channels, Side};
 use tk_error::{ErrorKind, Result, ensure, invalid};
 use tk_graph::{Attr, Body, FuncRef, Graph, Node, PartialShape};
 use tk_hlo::{ChannelName, Environment};
-use tk_tensor::{DType, Shape, Tensor};
+use tk_tensor::{DType, Shape, Tensor, limits};
 use tk_value::Value;
 
 use crate::plan::Run;
@@ -53,8 +53,9 @@ pub(crate) fn call_with_ends<T>(
 ) -> Result<T> {
     ends.iter().for_each(|end| channels.attach(end));
     call(&Connected { channels, poll: &|| outer.poll() }).inspect_err(|error| {
-        // After a timeout there is likely no peer, and one that comes later should start afresh.
-        ends.iter().filter(|_| error.kind() != ErrorKind::Timeout).for_each(|end| channels.fail(end, error));
+        // After a channel's timeout there is likely no peer, and one that comes later should start afresh.
+        let has_peer = error.kind() != ErrorKind::Timeout || limits::verdict().is_err();
+        ends.iter().filter(|_| has_peer).for_each(|end| channels.fail(end, error));
     })
 }
 

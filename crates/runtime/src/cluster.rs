@@ -16,6 +16,7 @@ use rustc_hash::FxHashSet;
 use specialization::Specialization;
 use tk_bridge::{Input, Lowered, Obstacle, Outcome, Slot, Source, StepId, lower_cluster};
 use tk_error::Result;
+use tk_tensor::limits;
 use tk_value::Variable;
 
 use crate::frame::{Frame, Place};
@@ -118,8 +119,10 @@ impl Cluster {
         );
         shared.lowerings.fetch_add(1, Ordering::Relaxed);
         let mut marks = Marks { depth: self.depth + 1, ..Marks::default() };
-        let outcome = lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs)?;
-        match self.vet(plan, outcome, run)? {
+        let outcome = lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs);
+        // Lowering takes some errors for properties of the graph, which a limit's are not.
+        limits::verdict()?;
+        match self.vet(plan, outcome?, run)? {
             Outcome::Obstructed(obstacles) => {
                 for (step, obstacle) in &obstacles {
                     tracing::debug!("cutting at {}: {obstacle}", *plan.routine.steps[*step].node);
@@ -144,6 +147,7 @@ impl Cluster {
                         }
                         false => Code::compiled(program, run),
                     });
+                    limits::verdict()?;
                     let specialization = Arc::new(Specialization::new(*lowered, code.transpose()?, epoch));
                     let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
                     self.cache

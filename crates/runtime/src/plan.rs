@@ -81,10 +81,13 @@ impl Plan {
     }
 
     pub fn run_actions(&self, actions: &[Action], frame: &mut Frame, run: Run) -> Result<()> {
-        actions.iter().try_for_each(|action| match action {
-            Action::Cluster(cluster) => cluster.run(self, frame, run),
-            Action::Single(single) => single.run(self, frame, run),
-            Action::Partitions(partitions) => partitions.run(self, frame, run),
+        actions.iter().try_for_each(|action| {
+            run.environment.poll()?;
+            match action {
+                Action::Cluster(cluster) => cluster.run(self, frame, run),
+                Action::Single(single) => single.run(self, frame, run),
+                Action::Partitions(partitions) => partitions.run(self, frame, run),
+            }
         })
     }
 

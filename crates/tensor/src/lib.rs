@@ -3,6 +3,7 @@
 mod display;
 mod dtype;
 mod element;
+pub mod limits;
 mod numbers;
 mod shape;
 mod storage;

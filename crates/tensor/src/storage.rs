@@ -13,6 +13,8 @@ use std::sync::Arc;
 use memmap2::Mmap;
 use tk_error::{Error, ErrorKind, Result};
 
+use crate::limits::Charge;
+
 const CACHE_LINE: usize = 64;
 
 /// What `malloc` gives anyway. Asking for more makes zeroed memory eager and small blocks slow.
@@ -22,6 +24,7 @@ const ALLOCATOR_ALIGNMENT: usize = 16;
 pub struct AlignedBytes {
     block: NonNull<u8>,
     layout: Layout,
+    _charge: Charge,
 }
 
 // SAFETY: the block is plain memory that this value alone owns.
@@ -43,9 +46,10 @@ impl AlignedBytes {
         let exhausted = || Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {len} bytes"));
         let layout = Layout::from_size_align(len.saturating_add(CACHE_LINE), ALLOCATOR_ALIGNMENT)
             .map_err(|_| exhausted())?;
+        let _charge = Charge::new(len)?;
         // SAFETY: the layout is never empty.
         let block = NonNull::new(unsafe { allocator(layout) }).ok_or_else(exhausted)?;
-        Ok(Self { block, layout })
+        Ok(Self { block, layout, _charge })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

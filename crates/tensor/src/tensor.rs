@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
+use tk_error::{Result, bad_model, ensure, invalid};
 
+use crate::limits::{Charge, with_room};
 use crate::storage::Owner;
 use crate::{AlignedBytes, Bytes, DType, Element, MappedFile, Shape};
 
@@ -41,7 +42,8 @@ impl Tensor {
     }
 
     fn adopt<T: Element>(shape: Shape, mut elements: Vec<T>) -> Self {
-        Self { shape, data: elements.as_mut_ptr().cast(), owner: Arc::new(Owner::Vector(Box::new(elements))) }
+        let (data, charge) = (elements.as_mut_ptr().cast(), Charge::in_arrears(size_of_val(&elements[..])));
+        Self { shape, data, owner: Arc::new(Owner::Vector(Box::new((elements, charge)))) }
     }
 
     fn aligned(shape: Shape, memory: AlignedBytes) -> Self {
@@ -53,9 +55,7 @@ impl Tensor {
         if shape.dtype() != DType::String {
             return AlignedBytes::zeroed(shape.byte_size()).map(|memory| Self::aligned(shape, memory));
         }
-        let mut strings = Vec::new();
-        let too_many = |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {shape}"));
-        strings.try_reserve_exact(shape.len()).map_err(too_many)?;
+        let mut strings = with_room(shape.len())?;
         // Cloning one would be an indirect call for each.
         strings.resize_with(shape.len(), Bytes::new);
         Ok(Self::adopt(shape, strings))

@@ -38,7 +38,7 @@ impl Model {
     }
 
     fn start(model: MetaGraph, options: &Options) -> Result<Self> {
-        let session = Arc::new(Session::start(&model, options)?);
+        let session = Arc::new(options.limits.apply(|| Session::start(&model, options))?);
         let signatures =
             model.signatures.into_iter().map(|(name, def)| Signature::new(name, def, session.clone()));
         Ok(Self { signatures: signatures.collect(), session })
@@ -81,7 +81,8 @@ impl Model {
         let values =
             feeds.iter().map(|(name, tensor)| self.feed(name)?.accept(tensor.clone())).try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results = self.session.prepare(&names, fetches, targets)?.call(values);
+        let results =
+            self.session.limits.apply(|| self.session.prepare(&names, fetches, targets)?.call(values));
         Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(Tensor).collect())
     }
 
@@ -97,7 +98,10 @@ impl Model {
             .map(|(name, tensor)| self.feed(name)?.accept_on_device(tensor.clone()))
             .try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results = self.session.prepare(&names, fetches, targets)?.call_on_device(values);
+        let results = self
+            .session
+            .limits
+            .apply(|| self.session.prepare(&names, fetches, targets)?.call_on_device(values));
         Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(DeviceTensor).collect())
     }
 

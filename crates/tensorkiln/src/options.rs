@@ -10,8 +10,8 @@ use tk_device::{Backend, Interpreter};
 use tk_error::{Error, Result, ensure, invalid, unsupported};
 use tk_runtime::SessionOptions;
 
-use crate::Tensor;
 use crate::custom_ops::CustomOps;
+use crate::{Limits, Tensor};
 
 /// Where a model runs. It prints and parses as `cpu`, `interpreter` or `cuda`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -96,6 +96,7 @@ pub struct Options {
     placement: Placement,
     strict: bool,
     channel_timeout: Option<Duration>,
+    pub(crate) limits: Limits,
     pub(crate) tags: Option<Vec<String>>,
     allowed_folders: Vec<PathBuf>,
     custom_ops: CustomOps,
@@ -171,6 +172,12 @@ impl Options {
     /// How long a send or a receive waits for its peer. The default is 30 seconds.
     pub fn channel_timeout(self, timeout: Duration) -> Self {
         Self { channel_timeout: Some(timeout), ..self }
+    }
+
+    /// Bounds each call of the model, and its loading, which runs the model's own set-up code. There are no limits by
+    /// default.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     pub(crate) fn for_runtime(&self) -> Result<SessionOptions> {

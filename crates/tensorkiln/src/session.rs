@@ -9,11 +9,12 @@ use tk_graph::{Graph, MetaGraph};
 use tk_runtime::{Callable, SessionOptions};
 use tk_tensor::{Bytes, Tensor};
 
-use crate::Options;
+use crate::{Limits, Options};
 
 pub(crate) struct Session {
     pub graph: Arc<Graph>,
     pub runtime: tk_runtime::Session,
+    pub limits: Limits,
     /// The tensors that the graph's saver takes and gives.
     saver: Option<(String, String)>,
     /// As in TensorFlow, a model loads without its checkpoint, since some calls may not need it.
@@ -26,6 +27,7 @@ impl Session {
         let session = Self {
             graph: model.graph.clone(),
             runtime: tk_runtime::Session::new(model.graph.clone(), runtime_options),
+            limits: options.limits.clone(),
             saver: model
                 .saver
                 .as_ref()
@@ -67,7 +69,7 @@ impl Session {
 
     pub fn save_checkpoint(&self, prefix: &Path) -> Result<()> {
         let saver = self.saver.as_ref().map(|(filename, saved)| (filename.as_str(), saved.as_str()));
-        self.runtime.save_checkpoint(prefix, saver).map_err(|error| self.explain(error))
+        self.limits.apply(|| self.runtime.save_checkpoint(prefix, saver)).map_err(|error| self.explain(error))
     }
 
     /// Adds the likely cause of a failed call, where loading saw one coming.

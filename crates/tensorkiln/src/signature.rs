@@ -1,11 +1,12 @@
 use std::fmt;
 use std::ops::Index;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use tk_error::{Error, Result, ensure, invalid};
 use tk_graph::SignatureDef;
 use tk_runtime::Callable;
+use tk_tensor::limits::Memo;
 
 use crate::session::Session;
 use crate::{DeviceTensor, Tensor, TensorSpec};
@@ -20,14 +21,14 @@ struct Inner {
     /// Apart from the rest, so that results do not keep the model alive.
     outputs: Arc<[TensorSpec]>,
     session: Arc<Session>,
-    callable: OnceLock<Result<Arc<Callable>>>,
+    callable: Memo<Arc<Callable>>,
 }
 
 impl Signature {
     pub(crate) fn new(name: String, def: SignatureDef, session: Arc<Session>) -> Self {
         let inputs = def.inputs.into_iter().map(TensorSpec).collect();
         let outputs = def.outputs.into_iter().map(TensorSpec).collect();
-        Self(Arc::new(Inner { name, inputs, outputs, session, callable: OnceLock::new() }))
+        Self(Arc::new(Inner { name, inputs, outputs, session, callable: Memo::default() }))
     }
 
     /// Such as `serving_default`.
@@ -50,7 +51,7 @@ impl Signature {
     /// An input of another type is converted as by [`Tensor::convert`]. One that has a default may be left out.
     pub fn call(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Outputs> {
         let inputs = self.bind(inputs, TensorSpec::accept, Ok)?;
-        self.outputs_of(self.callable().and_then(|callable| callable.call(inputs)), Tensor)
+        self.outputs_of(self.0.session.limits.apply(|| self.callable()?.call(inputs)), Tensor)
     }
 
     /// As [`Self::call`], but the inputs are on a device, and each output stays on the one that computed it.
@@ -61,7 +62,7 @@ impl Signature {
         let device = self.0.session.runtime.devices().default_device();
         let upload = |default| tk_device::DeviceTensor::upload(device, &default);
         let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
-        self.outputs_of(self.callable().and_then(|callable| callable.call_on_device(inputs)), DeviceTensor)
+        self.outputs_of(self.0.session.limits.apply(|| self.callable()?.call_on_device(inputs)), DeviceTensor)
     }
 
     /// An argument for each of the signature's inputs, in order.
@@ -98,7 +99,7 @@ impl Signature {
             specs.iter().map(|spec| spec.0.tensor.as_str()).collect()
         }
         let prepare = || self.0.session.prepare(&tensors(self.inputs()), &tensors(self.outputs()), &[]);
-        self.0.callable.get_or_init(prepare).as_deref().map_err(Error::clone)
+        self.0.callable.get_or_make(prepare).map(Arc::as_ref)
     }
 
     fn input_error(&self, problem: &str, input: &str) -> Error {

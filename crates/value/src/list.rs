@@ -27,6 +27,7 @@ impl List {
                 format!("a list of {len} items is too long; the limit is {MAX_LEN}"),
             ));
         }
+        tk_tensor::limits::admit(len * size_of::<Option<Value>>())?;
         self.items.resize(len, None);
         Ok(())
     }

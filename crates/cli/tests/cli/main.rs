@@ -2,6 +2,7 @@ mod commands;
 mod conformance_driver;
 mod devices;
 mod inputs;
+mod limits;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,5 +1,5 @@
 use tk_error::{Error, ErrorKind, Result};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{Bytes, Tensor, limits};
 
 /// The most text that one op may make. A short model could otherwise ask for any amount.
 const MAX_BYTES: usize = u32::MAX as usize;
@@ -19,6 +19,7 @@ impl StringsBuilder {
 
     fn reserve(&mut self, bytes: usize) -> Result<()> {
         let total = self.text.len().saturating_add(bytes);
+        limits::admit(total)?;
         if total > MAX_BYTES || self.text.try_reserve(bytes).is_err() {
             let message = format!("there is no room for strings of {total} bytes in all");
             return Err(Error::new(ErrorKind::ResourceExhausted, message));
@@ -59,7 +60,7 @@ impl StringsBuilder {
     }
 
     pub fn finish(self, dims: &[usize]) -> Result<Tensor> {
-        let text = Bytes::from(self.text);
+        let text = limits::counted_text(self.text)?;
         let mut start = 0;
         let elements = self.ends.iter().map(|&end| text.slice(std::mem::replace(&mut start, end)..end));
         Tensor::from_vec(dims, elements.collect())

@@ -1,8 +1,8 @@
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tk_device::{Backend, Compiled, DeviceExecutable, Executable, Interpreter, Program};
 use tk_error::{Result, internal};
+use tk_tensor::limits::Memo;
 
 use crate::plan::Run;
 use crate::session::Shared;
@@ -21,7 +21,7 @@ pub(super) enum Code {
 pub(super) struct Trial {
     program: Program,
     runs: AtomicU32,
-    compiled: OnceLock<Result<Box<dyn Executable>>>,
+    compiled: Memo<Box<dyn Executable>>,
 }
 
 impl Code {
@@ -39,7 +39,7 @@ impl Code {
     }
 
     pub fn compiled_if_reused(program: Program) -> Result<Self> {
-        Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: OnceLock::new() })))
+        Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: Memo::default() })))
     }
 
     /// Calls `run` with the executable for this run.
@@ -50,11 +50,11 @@ impl Code {
             Self::OnTrial(trial) => trial,
             Self::OnDevice(..) => return Err(internal!("a device's code was run on the host")),
         };
-        if trial.compiled.get().is_none() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
+        if !trial.compiled.is_made() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
             return Ok(run(&*Interpreter.compile(trial.program.clone())?));
         }
-        let compiled = trial.compiled.get_or_init(|| compile(trial.program.clone(), shared));
-        Ok(run(&**compiled.as_ref().map_err(Clone::clone)?))
+        let compiled = trial.compiled.get_or_make(|| compile(trial.program.clone(), shared))?;
+        Ok(run(&**compiled))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Loops and branches that could not be compiled whole. Their bodies still are.
 
 use std::iter::zip;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tk_bridge::{Control, Routine};
 use tk_error::{Result, ensure};
+use tk_tensor::limits::Memo;
 use tk_tensor::{Tensor, with_element};
 use tk_value::Value;
 
@@ -25,12 +26,12 @@ pub(super) enum Nested {
 pub(super) struct LazyPlan {
     routine: Arc<Routine>,
     is_in_loop: bool,
-    plan: OnceLock<Result<Plan>>,
+    plan: Memo<Plan>,
 }
 
 impl LazyPlan {
     pub fn new(routine: &Arc<Routine>, is_in_loop: bool) -> Self {
-        Self { routine: routine.clone(), is_in_loop, plan: OnceLock::new() }
+        Self { routine: routine.clone(), is_in_loop, plan: Memo::default() }
     }
 
     fn get(&self, run: Run) -> Result<&Plan> {
@@ -38,7 +39,7 @@ impl LazyPlan {
             check_support(run.shared, &self.routine)?;
             Plan::placed(run.shared, self.routine.clone(), self.is_in_loop, run.device.name())
         };
-        self.plan.get_or_init(plan).as_ref().map_err(Clone::clone)
+        self.plan.get_or_make(plan)
     }
 
     pub fn call(&self, arguments: impl Iterator<Item = Cell>, run: Run) -> Result<Vec<Cell>> {

@@ -17,6 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tk_bridge::{Obstacle, Routine, Slot, Source, StepId};
 use tk_device::{Device, DeviceName};
 use tk_error::{Error, ErrorKind, Result};
+use tk_tensor::limits::{self, SharedMemory};
 
 use super::{Action, Marks, Plan, Run, partition};
 use crate::channels::Connected;
@@ -141,13 +142,19 @@ impl Partitions {
             exchange.send(edge, Some(frame.get(plan.place(slot)).clone()));
         }
         let Run { shared, is_strict, .. } = run;
+        let memory = &SharedMemory::of_this_thread();
         thread::scope(|scope| {
             for (number, part) in self.parts.iter().enumerate() {
                 let work = move || {
                     let _running = exchange.running();
-                    let environment = &Connected { channels: &shared.channels, poll: &|| exchange.poll() };
+                    let environment = &Connected {
+                        channels: &shared.channels,
+                        poll: &|| exchange.poll().and_then(|()| limits::poll()),
+                    };
                     let run = Run { shared, environment, device: &part.device, is_strict };
-                    if let Err(error) = part.run(number, exchange, run) {
+                    if let Err(error) =
+                        memory.apply(|| part.run(number, exchange, run).and_then(|()| limits::verdict()))
+                    {
                         let is_placed = error.has_note("device");
                         exchange.fail(if is_placed {
                             error
@@ -165,7 +172,7 @@ impl Partitions {
                     ));
                 }
             }
-            exchange.supervise(self.parts.len(), &|| run.environment.poll());
+            exchange.supervise(self.parts.len(), &|| run.environment.poll().and_then(|()| limits::check()));
         });
         exchange.poll()?;
         for &slot in &self.fetches {

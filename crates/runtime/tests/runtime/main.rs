@@ -4,6 +4,7 @@ mod accelerator;
 mod builder;
 mod caching;
 mod functions;
+mod limits;
 mod lists;
 mod op_sets;
 mod planning;

@@ -24,7 +24,7 @@ fn int_beside(g: &mut Nodes, value: i32, pivot: Port) -> Port {
 }
 
 /// Runs `body` on a counter and `x`, while the counter is below `limit`.
-fn while_loop(
+pub fn while_loop(
     g: &mut Nodes,
     frame: &str,
     limit: Port,

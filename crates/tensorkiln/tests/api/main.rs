@@ -3,6 +3,7 @@ mod channels;
 mod conversion;
 mod devices;
 mod host;
+mod limits;
 mod loading;
 mod training;
 

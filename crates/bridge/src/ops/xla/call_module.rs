@@ -34,7 +34,7 @@ fn call_module(cx: &mut Lowering) -> Result<()> {
     }
 
     let (bytes, functions): (&[u8], Vec<&FuncRef>) = (cx.attr("module")?, cx.attr("function_list")?);
-    let module = cx.step.module.get_or_init(|| Module::read(bytes).map(Arc::new)).clone()?;
+    let module = cx.step.module.get_or_make(|| Module::read(bytes).map(Arc::new))?.clone();
     let arguments = cx.inputs("args")?;
     let computation = module.specialize(Call {
         arguments: &cx.ir.shapes(&arguments),

@@ -1,0 +1,72 @@
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+import tensorkiln
+
+
+@pytest.fixture
+def greedy(root):
+    return root / "tests" / "graphs" / "greedy.pbtxt"
+
+
+@contextmanager
+def signal_soon(handler):
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_timeout_ends_an_endless_loop(greedy):
+    model = tensorkiln.load(greedy, timeout=0.05)
+    with pytest.raises(TimeoutError, match="timeout of 50ms"):
+        model.run(["total"], {"step": 0})
+
+
+def test_too_much_memory_is_refused(greedy):
+    model = tensorkiln.load(greedy, max_memory=1e6)
+    with pytest.raises(MemoryError, match="memory is limited"):
+        model.run(["ramp"], {"size": 10**9})
+    assert model.run(["ramp"], {"size": 3})[0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("limit", [{"timeout": -1}, {"max_memory": -1}, {"max_memory": float("nan")}])
+def test_a_limit_that_means_nothing_is_refused(greedy, limit):
+    with pytest.raises(tensorkiln.InvalidArgumentError):
+        tensorkiln.load(greedy, **limit)
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda model: model.run(["total"], {"step": 0}),
+        lambda model: model.run_on_device(["total"], {"step": 0}),
+        lambda model: model.run(["received"]),
+        lambda model: model.channel("wire").recv(),
+        lambda model: [model.channel("wire").send(0) for _ in range(100)],
+    ],
+)
+def test_ctrl_c_ends_a_call_and_leaves_the_model_usable(greedy, endless):
+    model = tensorkiln.load(greedy, timeout=30)
+    with pytest.raises(KeyboardInterrupt) as raised, signal_soon(signal.default_int_handler):
+        endless(model)
+    assert raised.value.__context__ is None  # Otherwise the signal waited for a timeout.
+    assert model.run(["total"], {"step": 1}) == [3]
+
+
+def test_a_handler_that_returns_lets_the_call_go_on(greedy):
+    model, seen = tensorkiln.load(greedy, timeout=0.4), []
+    with pytest.raises(TimeoutError), signal_soon(lambda *_: seen.append("signal")):
+        model.run(["total"], {"step": 0})
+    assert seen == ["signal"]
+
+
+def test_a_handler_cannot_use_a_model_during_a_call(greedy):
+    model = tensorkiln.load(greedy, timeout=30)
+    with pytest.raises(ValueError, match="signal handler"), signal_soon(lambda *_: model.run(["one"])):
+        model.run(["total"], {"step": 0})
