@@ -7,14 +7,16 @@ use bytesize::ByteSize;
 use clap::Args;
 use tensorkiln::{Device, Limits, Model, Options, Placement, Result};
 use tk_graph::MetaGraph;
+use tk_runtime::SessionOptions;
 
 use crate::commands::parse_seconds;
+use crate::progress;
 
 #[derive(Args)]
 pub struct ModelPath {
     /// A SavedModel, a folder of numbered versions, a frozen graph (.pb, .pbtxt) or a .meta file
     #[arg(value_name = "MODEL")]
-    path: PathBuf,
+    pub path: PathBuf,
 
     /// The tags of the graph to load [default: the only graph, or else "serve"]
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
@@ -41,7 +43,7 @@ pub struct LoadArguments {
 
     /// Where to run: cpu, interpreter or cuda
     #[arg(long, default_value_t)]
-    device: Device,
+    pub device: Device,
 
     /// How many threads a call may use [default: one for each core]
     #[arg(long, value_name = "N")]
@@ -78,6 +80,10 @@ impl LoadArguments {
     }
 
     pub fn load(&self) -> Result<Model> {
+        self.load_adjusted(|_| {})
+    }
+
+    pub fn load_adjusted(&self, adjust: impl FnOnce(&mut SessionOptions)) -> Result<Model> {
         let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
         options = options.placement(self.placement).strict(self.strict);
         if let Some(timeout) = self.channel_timeout {
@@ -89,6 +95,7 @@ impl LoadArguments {
         if let Some(tags) = self.model.tags() {
             options = options.tags(tags);
         }
-        Model::load_with(&self.model.path, &self.allow_folder.iter().fold(options, Options::allow_folder))
+        let options = self.allow_folder.iter().fold(options, Options::allow_folder);
+        progress::during("loading", || tensorkiln::internal::load(&self.model.path, &options, adjust))
     }
 }

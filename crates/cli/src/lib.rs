@@ -5,34 +5,64 @@ mod arguments;
 mod arrays;
 mod call;
 mod commands;
+mod dump;
+mod kernels;
 mod print;
+mod progress;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::Parser;
-use tracing_subscriber::filter::LevelFilter;
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use dump::Dump;
 
 /// Compiles TensorFlow models to native code and runs them, without TensorFlow.
 #[derive(Parser)]
 #[command(name = "tensorkiln", version)]
+#[command(after_help = "Examples:
+  tensorkiln inspect examples/digits/model
+  tensorkiln run examples/digits/model --input images=examples/digits/images.npy
+  tensorkiln explain examples/digits/model --output digits.html")]
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
 
-    /// Log transfers between devices, lowerings and cuts to standard error
-    #[arg(long, global = true)]
+    /// Log what is compiled, why it is cut or compiled again, and transfers between devices
+    #[arg(short, long, global = true)]
     verbose: bool,
+
+    /// Write the IR of each program to this folder, after each pass
+    #[arg(long, global = true, value_name = "FOLDER")]
+    dump_hlo: Option<PathBuf>,
 }
 
 impl Arguments {
     fn execute(&self) -> tensorkiln::Result<()> {
-        if self.verbose {
-            let logger =
-                tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(LevelFilter::DEBUG);
-            // This fails only where the process has a logger already, which then gets the messages.
-            let _ = logger.without_time().try_init();
-        }
-        self.command.execute()
+        let dump = self.dump_hlo.as_deref().map(Dump::new).transpose()?;
+        self.listen(dump.clone());
+        self.command.execute()?;
+        dump.map_or(Ok(()), Dump::finish)
+    }
+
+    /// Subscribes to those of the runtime's events that are asked for.
+    fn listen(&self, dump: Option<Dump>) {
+        let recorder = self.command.recorder();
+        let wanted = [
+            self.verbose.then_some(("tensorkiln", Level::DEBUG)),
+            dump.is_some().then_some((tk_hlo::DUMP_TARGET, Level::TRACE)),
+            recorder.is_some().then_some((tk_cpu::PROFILE_TARGET, Level::TRACE)),
+        ];
+        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
+        let listeners = tracing_subscriber::registry()
+            .with(self.verbose.then(|| log.with_filter(LevelFilter::DEBUG)))
+            .with(dump)
+            .with(recorder.cloned());
+        // This fails only where the process has a subscriber already, which then gets the events.
+        let _ = listeners.with(Targets::from_iter(wanted.into_iter().flatten())).try_init();
     }
 }
 

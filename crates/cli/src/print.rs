@@ -13,3 +13,22 @@ pub fn print_lines(lines: impl IntoIterator<Item: Display>) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+/// Such as `1.5 kB`.
+pub fn byte_count(bytes: usize) -> String {
+    scaled(bytes, "B")
+}
+
+/// An amount of some unit, with the prefix that suits it.
+pub fn scaled(amount: usize, unit: &str) -> String {
+    let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    match prefixes.into_iter().find(|&(scale, _)| amount as f64 >= scale) {
+        Some((scale, prefix)) => format!("{:.1} {prefix}{unit}", amount as f64 / scale),
+        None => format!("{amount} {unit}"),
+    }
+}
+
+/// Such as `1 node` or `2 nodes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::buffers::{ALIGNMENT, Buffers, Home};
-use crate::{Action, Buffer, Location, Step};
+use crate::{Action, Buffer, Location, Step, Temporary};
 
-/// The location of every buffer, and the size of the arena.
-pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, usize) {
+/// The location of every buffer, what is in the arena, and its size.
+pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, Vec<Temporary>, usize) {
     let mut lifetimes = Lifetimes { buffers, spans: FxHashMap::default(), log: Vec::new(), now: 0 };
     lifetimes.visit(steps);
     // At the same time allocations come before releases: a step's outputs do not overlap its inputs.
@@ -20,11 +20,15 @@ pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, usize) 
     events.sort_unstable();
 
     let (mut arena, mut offsets) = (Arena::default(), FxHashMap::default());
+    let mut temporaries = Vec::new();
     for (_, is_release, buffer) in events {
         let bytes = buffers.bytes(buffer).max(1).next_multiple_of(ALIGNMENT);
-        match is_release {
-            true => arena.release(offsets[&buffer], bytes),
-            false => _ = offsets.insert(buffer, arena.allocate(bytes)),
+        if is_release {
+            arena.release(offsets[&buffer], bytes);
+        } else {
+            let (offset, (first, last)) = (arena.allocate(bytes), lifetimes.spans[&buffer]);
+            offsets.insert(buffer, offset);
+            temporaries.push(Temporary { bytes: offset..offset.saturating_add(bytes), steps: first..=last });
         }
     }
     let locate = |buffer| {
@@ -39,7 +43,7 @@ pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, usize) 
             Home::Within(..) => unreachable!("aliases name their storage directly"),
         }
     };
-    (buffers.all().map(locate).collect(), arena.end)
+    (buffers.all().map(locate).collect(), temporaries, arena.end)
 }
 
 struct Lifetimes<'a> {

@@ -72,8 +72,10 @@ pub trait Target {
 /// Schedules a computation whose last results are the new values of the parameters in `updated`.
 pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Target) -> Result<Schedule> {
     let mut precomputed = Vec::new();
-    let computation =
-        precompute::precompute(legalize::legalize(computation, target)?, target, &mut precomputed)?;
+    let computation = legalize::legalize(computation, target)?;
+    computation.dump("legalize");
+    let computation = precompute::precompute(computation, target, &mut precomputed)?;
+    computation.dump("precompute");
     let parameters = computation.shapes(computation.parameters());
     let outputs = computation.shapes(&computation.results()[..computation.results().len() - updated.len()]);
 
@@ -92,6 +94,15 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
     let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
     pipelines::form_pipelines(&mut steps, &mut buffers, target);
     bounds::verify(&steps, &buffers)?;
-    let (locations, arena_bytes) = arena::plan(&steps, &buffers);
-    Ok(Schedule { steps, parameters, outputs, locations, arena_bytes, scratch_bytes, precomputed })
+    let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers);
+    Ok(Schedule {
+        steps,
+        parameters,
+        outputs,
+        locations,
+        temporaries,
+        arena_bytes,
+        scratch_bytes,
+        precomputed,
+    })
 }

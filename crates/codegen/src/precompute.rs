@@ -42,7 +42,7 @@ pub(crate) fn precompute(
         }
         let value = instruction.results().next().filter(|value| derived.contains(value));
         if let Some(recipe) = value.and_then(|value| recipe(&computation, value)) {
-            made.push(target.precompute(recipe?)?);
+            made.push(tk_hlo::aside(|| target.precompute(recipe?))?);
             values.push(ir.constant(made[made.len() - 1].value.clone()));
         } else {
             let operands: SmallVec<[Value; 4]> =

@@ -1,6 +1,6 @@
 //! What a back end is given to compile.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tk_hlo::{Convolution, Op};
@@ -13,6 +13,7 @@ pub struct Schedule {
     pub parameters: Vec<Shape>,
     pub outputs: Vec<Shape>,
     pub(crate) locations: Vec<Location>,
+    pub temporaries: Vec<Temporary>,
     pub arena_bytes: usize,
     /// What each thread needs for [`Location::Scratch`].
     pub scratch_bytes: usize,
@@ -24,6 +25,14 @@ impl Schedule {
     pub fn location(&self, buffer: Buffer) -> &Location {
         &self.locations[buffer.index()]
     }
+}
+
+/// A part of the arena, and when it is in use.
+#[derive(Clone, Debug)]
+pub struct Temporary {
+    pub bytes: Range<usize>,
+    /// Steps are numbered from 1, each before those nested in it.
+    pub steps: RangeInclusive<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,7 +153,7 @@ impl Strided {
 
 impl Action {
     /// The lists of steps nested in this one, in order.
-    pub(crate) fn blocks(&self) -> Vec<&Vec<Step>> {
+    pub fn blocks(&self) -> Vec<&Vec<Step>> {
         match self {
             Action::While { condition, body, .. } => vec![condition, body],
             Action::Case { branches, .. } => branches.iter().collect(),

@@ -29,7 +29,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use tk_codegen::{Conv, Precomputed, Target};
+use tk_codegen::{Conv, Precomputed, Schedule, Target};
 use tk_device::{Backend, Executable, Interpreter, Program};
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution, Isolated};
@@ -68,17 +68,23 @@ impl CpuBackend {
     pub fn portable(threads: Option<usize>) -> Self {
         Self { isa: Isa::baseline(), generates_code: false, ..Self::new(threads) }
     }
-}
 
-impl Backend for CpuBackend {
-    fn compile(&self, Program { computation, updated }: Program) -> Result<Box<dyn Executable>> {
+    /// As [`Backend::compile`], and also gives the schedule, unless the program is left to the interpreter.
+    pub fn compile_with_schedule(&self, program: Program) -> Result<(Box<dyn Executable>, Option<Schedule>)> {
+        let Program { computation, updated } = program;
         let computation = tk_hlo::optimize(computation)?;
         if has_strings(&computation) {
             // Strings are reference-counted, so they cannot live in an arena.
-            return Interpreter.compile(Program { computation, updated });
+            return Ok((Interpreter.compile(Program { computation, updated })?, None));
         }
         let schedule = tk_codegen::schedule(&computation, &updated, self)?;
-        Ok(Box::new(CpuExecutable::new(self, &schedule, updated)?))
+        Ok((Box::new(CpuExecutable::new(self, &schedule, updated)?), Some(schedule)))
+    }
+}
+
+impl Backend for CpuBackend {
+    fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
+        Ok(self.compile_with_schedule(program)?.0)
     }
 }
 

@@ -1,3 +1,5 @@
+use std::any::Any;
+
 use tk_error::Result;
 use tk_hlo::{Computation, Environment};
 use tk_tensor::Tensor;
@@ -18,7 +20,7 @@ pub trait Backend: Send + Sync {
 }
 
 /// A compiled program. Any number of threads may run it at once.
-pub trait Executable: Send + Sync {
+pub trait Executable: Any + Send + Sync {
     /// Runs the program on one argument for each parameter, and returns its outputs.
     ///
     /// An updated argument is donated: it is written in place if nothing else holds its memory, and replaced by

@@ -7,6 +7,7 @@
 mod builder;
 mod check;
 mod computation;
+mod dump;
 pub mod elementwise;
 mod infer;
 mod interpreter;
@@ -20,6 +21,7 @@ mod verify;
 pub use builder::*;
 pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
+pub use dump::{DUMP_TARGET, FIRST_STAGE, aside};
 pub use interpreter::{evaluate, evaluate_owned, interpret};
 pub use op::*;
 pub use passes::optimize;

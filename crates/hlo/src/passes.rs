@@ -21,10 +21,14 @@ const SWEEPS_WITH_REGIONS: usize = 3;
 /// Runs all the passes.
 pub fn optimize(computation: Computation) -> Result<Computation> {
     let mut computation = remove_dead_code(computation);
+    computation.dump("dead-code");
     for _ in 0..SWEEPS_WITH_REGIONS {
         let has_regions =
             computation.instructions().iter().any(|instruction| instruction.op.regions().next().is_some());
-        computation = remove_dead_code(simplify(&computation)?);
+        computation = simplify(&computation)?;
+        computation.dump("simplify");
+        computation = remove_dead_code(computation);
+        computation.dump("dead-code");
         if cfg!(debug_assertions) {
             verify(&computation)?;
         }

@@ -13,6 +13,7 @@ use tk_value::Value;
 use crate::channels::call_with_ends;
 use crate::devices::{arriving, as_resident, resident};
 use crate::frame::{Cell, Frame};
+use crate::plan::overview::Unit;
 use crate::plan::{Plan, Run};
 use crate::session::{Request, Shared};
 use crate::strict;
@@ -88,6 +89,11 @@ impl Callable {
             }
         };
         self.plan.results_in_place(&mut frame).enumerate().map(on_device).collect()
+    }
+
+    /// What it has become after its calls so far.
+    pub fn overview(&self) -> Vec<Unit> {
+        self.plan.overview()
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use code::Code;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use specialization::Specialization;
+pub(crate) use specialization::Specialization;
 use tk_bridge::{Input, Lowered, Obstacle, Outcome, Slot, Source, StepId, lower_cluster};
 use tk_error::Result;
 use tk_tensor::limits;
@@ -30,7 +30,7 @@ const LIGHT_WORK: usize = 1 << 14;
 const LOOP_CAPACITY_FACTOR: usize = 8;
 
 pub(crate) struct Cluster {
-    steps: Vec<StepId>,
+    pub steps: Vec<StepId>,
     inputs: Vec<(Slot, Place)>,
     outputs: Vec<(Slot, Place)>,
     /// Inputs that nothing later needs.
@@ -39,8 +39,8 @@ pub(crate) struct Cluster {
     cache: Cache,
     /// A hash of each step's shapes when the cluster was first lowered. Its lock is held while lowering.
     first_shapes: Mutex<Vec<u64>>,
-    /// What runs instead, for good, once the cluster has been cut.
-    parts: OnceLock<Vec<Action>>,
+    /// What runs instead, for good, once the cluster has been cut, and why.
+    pub parts: OnceLock<(Vec<Action>, Marks)>,
 }
 
 impl Cluster {
@@ -80,7 +80,7 @@ impl Cluster {
 
     pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {
         loop {
-            if let Some(parts) = self.parts.get() {
+            if let Some((parts, _)) = self.parts.get() {
                 return plan.run_actions(parts, frame, run);
             }
             let found = match self.cache.find(|known| known.fits(self, frame)) {
@@ -94,6 +94,10 @@ impl Cluster {
                 return Ok(());
             }
         }
+    }
+
+    pub fn specializations(&self) -> Vec<Arc<Specialization>> {
+        self.cache.all()
     }
 
     /// Lowers the cluster for the values in the frame, or else cuts it.
@@ -113,9 +117,11 @@ impl Cluster {
         let (shared, epoch) = (run.shared, Variable::epoch());
         let last_node = &*plan.routine.steps[self.steps[self.steps.len() - 1]].node;
         tracing::debug!(
-            "lowering {} nodes up to {last_node} for {}",
+            "lowering {} nodes up to {last_node} for ({}){}",
             self.steps.len(),
-            inputs.iter().map(|input| input.value).format(", ")
+            inputs.iter().map(|input| input.value).format(", "),
+            (self.cache.find(|_| true))
+                .map_or(String::new(), |last| format!(" again, as {}", last.misfit(self, plan, frame)))
         );
         shared.lowerings.fetch_add(1, Ordering::Relaxed);
         let mut marks = Marks { depth: self.depth + 1, ..Marks::default() };
@@ -131,7 +137,7 @@ impl Cluster {
             }
             Outcome::Lowered(mut lowered) => {
                 if !run.is_strict {
-                    marks.apart = self.steps_to_keep_apart(&lowered, &first_shapes);
+                    (marks.apart, marks.why_apart) = self.steps_to_keep_apart(&lowered, &first_shapes);
                 }
                 if marks.apart.is_empty() {
                     let is_first = first_shapes.is_empty();
@@ -154,16 +160,13 @@ impl Cluster {
                         .insert(specialization.clone(), shared.options.cache_capacity.saturating_mul(factor));
                     return Ok(Some(specialization));
                 }
-                tracing::debug!(
-                    "keeping {} nodes on strings or with varying shapes apart",
-                    marks.apart.len()
-                );
+                tracing::debug!("cutting off {} nodes: {}", marks.apart.len(), marks.why_apart);
             }
         }
         let released: FxHashSet<_> = self.released.iter().collect();
         let kept = self.inputs.iter().filter(|input| !released.contains(input));
         let needed = kept.chain(&self.outputs).map(|&(slot, _)| slot).collect();
-        self.parts.get_or_init(|| partition(shared, plan, &self.steps, &marks, needed));
+        self.parts.get_or_init(|| (partition(shared, plan, &self.steps, &marks, needed), marks));
         self.cache.clear();
         Ok(None)
     }
@@ -202,7 +205,11 @@ impl Cluster {
 
     /// Heavy work must neither go to the interpreter with strings, nor be compiled again for shapes that it does
     /// not see.
-    fn steps_to_keep_apart(&self, lowered: &Lowered, first_shapes: &[u64]) -> FxHashSet<StepId> {
+    fn steps_to_keep_apart(
+        &self,
+        lowered: &Lowered,
+        first_shapes: &[u64],
+    ) -> (FxHashSet<StepId>, &'static str) {
         let separate = |is_apart: &dyn Fn(usize) -> bool, least_work: usize| {
             let (apart, rest): (Vec<_>, Vec<_>) =
                 (0..self.steps.len()).partition(|&position| is_apart(position));
@@ -217,6 +224,8 @@ impl Cluster {
             zip(&lowered.costs, first_shapes).map(|(cost, &first)| cost.shapes != first).collect();
         let varying =
             || separate(&|position| varies.get(position) == Some(&true), LIGHT_WORK.max(lowered.work / 2));
-        on_strings().or_else(varying).unwrap_or_default()
+        (on_strings().map(|steps| (steps, "strings are kept apart from heavy work")))
+            .or_else(|| Some((varying()?, "shapes that vary are kept apart from heavy work")))
+            .unwrap_or_default()
     }
 }

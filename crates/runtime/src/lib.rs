@@ -17,6 +17,7 @@ pub use callable::Callable;
 pub use channels::HostChannel;
 pub use devices::Devices;
 pub use op_set::{OpSet, OpSets, TypeConstraints, Way};
+pub use plan::overview::{Cut, Section, Unit, Version};
 pub use session::{Session, SessionOptions, Statistics};
 pub use survey::{Survey, Verdict};
 pub use tk_host::{Files, Registry as HostOps};

@@ -2,6 +2,7 @@
 
 mod control;
 mod dataflow;
+pub(crate) mod overview;
 mod partition;
 mod placement;
 mod single;

@@ -142,6 +142,10 @@ impl Session {
         Ok(callable)
     }
 
+    pub fn last_prepared(&self) -> Option<Arc<Callable>> {
+        self.callables.lock().front().map(|(_, callable)| callable.clone())
+    }
+
     /// A call that sets the session up, such as its restore op. It is not kept, and strict mode does not apply.
     pub fn prepare_setup(&self, feeds: &[&str], targets: &[&str]) -> Result<Callable> {
         Callable::new(&self.shared, &self.request(feeds, &[], targets)?, false)

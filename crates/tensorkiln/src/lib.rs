@@ -26,6 +26,8 @@ mod convert;
 mod custom_ops;
 mod device;
 mod dtype;
+#[doc(hidden)]
+pub mod internal;
 mod limits;
 mod model;
 mod options;

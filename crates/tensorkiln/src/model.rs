@@ -6,6 +6,7 @@ use itertools::Itertools;
 use tk_device::DeviceName;
 use tk_error::{Error, Result, invalid};
 use tk_graph::{MetaGraph, TensorInfo};
+use tk_runtime::SessionOptions;
 
 use crate::session::Session;
 use crate::{Channel, DeviceTensor, Options, Signature, Tensor, TensorSpec};
@@ -13,7 +14,7 @@ use crate::{Channel, DeviceTensor, Options, Signature, Tensor, TensorSpec};
 /// A loaded model, with its variables, tables and compiled code. Threads may share it, and so do its clones.
 #[derive(Clone)]
 pub struct Model {
-    session: Arc<Session>,
+    pub(crate) session: Arc<Session>,
     signatures: Arc<[Signature]>,
 }
 
@@ -29,16 +30,20 @@ impl Model {
 
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::start(MetaGraph::load(path.as_ref(), options.tags.as_deref())?, options)
+        crate::internal::load(path.as_ref(), options, |_| {})
     }
 
     /// Loads a `GraphDef`, in binary or text form, from memory.
     pub fn from_graph_def(graph_def: impl Into<Vec<u8>>, options: &Options) -> Result<Self> {
-        Self::start(MetaGraph::from_graph_def(graph_def.into().into())?, options)
+        Self::start(MetaGraph::from_graph_def(graph_def.into().into())?, options, |_| {})
     }
 
-    fn start(model: MetaGraph, options: &Options) -> Result<Self> {
-        let session = Arc::new(options.limits.apply(|| Session::start(&model, options))?);
+    pub(crate) fn start(
+        model: MetaGraph,
+        options: &Options,
+        adjust: impl FnOnce(&mut SessionOptions),
+    ) -> Result<Self> {
+        let session = Arc::new(options.limits.apply(|| Session::start(&model, options, adjust))?);
         let signatures =
             model.signatures.into_iter().map(|(name, def)| Signature::new(name, def, session.clone()));
         Ok(Self { signatures: signatures.collect(), session })

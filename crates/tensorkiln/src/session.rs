@@ -22,8 +22,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn start(model: &MetaGraph, options: &Options) -> Result<Self> {
-        let runtime_options = SessionOptions { model_dir: model.folder.clone(), ..options.for_runtime()? };
+    pub fn start(
+        model: &MetaGraph,
+        options: &Options,
+        adjust: impl FnOnce(&mut SessionOptions),
+    ) -> Result<Self> {
+        let mut runtime_options =
+            SessionOptions { model_dir: model.folder.clone(), ..options.for_runtime()? };
+        adjust(&mut runtime_options);
         let session = Self {
             graph: model.graph.clone(),
             runtime: tk_runtime::Session::new(model.graph.clone(), runtime_options),

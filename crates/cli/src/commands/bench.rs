@@ -7,6 +7,7 @@ use tensorkiln::Result;
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;
 use crate::print::print_lines;
+use crate::progress;
 
 /// Time loading, compiling and calling a model
 #[derive(Args)]
@@ -43,13 +44,13 @@ impl Bench {
     pub fn execute(&self) -> Result<()> {
         let (model, load) = timed(|| self.load.load())?;
         let call = self.call.resolve(&model)?.or_on_zeros()?;
-        let (_, first) = timed(|| call.run())?;
+        let (_, first) = progress::during("compiling", || timed(|| call.run()))?;
 
-        let start = Instant::now();
-        let mut times = Vec::new();
-        while times.is_empty() || (start.elapsed() < self.seconds && times.len() < MAX_CALLS) {
-            times.push(timed(|| call.run())?.1);
-        }
+        let mut calls = 0;
+        let mut times = progress::repeat(self.seconds, || {
+            calls += 1;
+            Ok((timed(|| call.run())?.1, calls < MAX_CALLS))
+        })?;
         times.sort_unstable();
         let (fastest, median, slow) = (times[0], times[times.len() / 2], times[times.len() * 99 / 100]);
 

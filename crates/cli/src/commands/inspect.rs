@@ -8,7 +8,7 @@ use tk_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, NodeId, Tensor
 use tk_tensor::DType;
 
 use crate::arguments::ModelPath;
-use crate::print::print_lines;
+use crate::print::{byte_count, print_lines};
 
 /// Show a model's signatures, ops and weights, without running it
 #[derive(Args)]
@@ -33,7 +33,7 @@ impl Inspect {
         let census = Census::take(&model.graph, roots(&model)?)?;
         lines.push(census.ops_line());
         lines.extend(variables_line(&model)?);
-        lines.push(format!("constants: {}", size(census.constant_bytes)));
+        lines.push(format!("constants: {}", byte_count(census.constant_bytes)));
         print_lines(lines)
     }
 }
@@ -140,13 +140,5 @@ fn variables_line(model: &MetaGraph) -> Result<Option<String>> {
     let weights = shapes.filter(|shape| shape.dtype() != DType::String).collect_vec();
     let total = |measure: fn(&_) -> usize| weights.iter().map(measure).fold(0, usize::saturating_add);
     let (elements, bytes) = (total(tk_tensor::Shape::len), total(tk_tensor::Shape::byte_size));
-    Ok(Some(format!("variables: {}, {elements} elements in {} tensors", size(bytes), weights.len())))
-}
-
-fn size(bytes: usize) -> String {
-    let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
-    match units.into_iter().find(|&(unit, _)| bytes as f64 >= unit) {
-        Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit),
-        None => format!("{bytes} B"),
-    }
+    Ok(Some(format!("variables: {}, {elements} elements in {} tensors", byte_count(bytes), weights.len())))
 }

@@ -1,9 +1,5 @@
-mod recorder;
-
-use std::cmp::Reverse;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 use itertools::Itertools;
@@ -14,8 +10,9 @@ use tk_cpu::{CpuBackend, Limits};
 use super::bench::parse_seconds;
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;
+use crate::kernels::{Launch, Measurement, Recorder, Timing};
 use crate::print::print_lines;
-use recorder::{Launch, Recorder};
+use crate::progress;
 
 /// Time each kernel of a model on the CPU
 #[derive(Args)]
@@ -40,64 +37,40 @@ pub struct Profile {
     /// Also write the last call's kernels as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-}
 
-/// Bounds the memory that the samples take.
-const MAX_LAUNCHES: usize = 1_000_000;
+    #[arg(skip)]
+    pub recorder: Recorder,
+}
 
 impl Profile {
     pub fn execute(&self) -> Result<()> {
         let model = self.load.load()?;
         let call = self.call.resolve(&model)?.or_on_zeros()?;
-        let recorder = Arc::new(Recorder::default());
-        let (mut calls, mut launches, mut last_call) = (Vec::new(), Vec::new(), 0);
-        tracing::subscriber::with_default(recorder.clone(), || -> Result<()> {
-            call.run()?;
-            recorder.take();
-            let start = Instant::now();
-            while calls.is_empty() || (start.elapsed() < self.seconds && launches.len() < MAX_LAUNCHES) {
-                let before = Instant::now();
-                call.run()?;
-                calls.push(before.elapsed());
-                last_call = launches.len();
-                launches.append(&mut recorder.take());
-            }
-            Ok(())
-        })?;
+        progress::during("compiling", || call.run())?;
+        let measurement = self.recorder.measure(&call, self.seconds)?;
         if let Some(path) = &self.trace {
             tk_graph::write_whole(path, |file| {
-                Ok(serde_json::to_writer(file, &trace(&launches[last_call..]))?)
+                Ok(serde_json::to_writer(file, &trace(&measurement.last_call))?)
             })?;
         }
-        let limits = CpuBackend::new(self.load.threads()).measure_limits();
-        print_lines(report(&launches, calls, &limits))
+        print_lines(report(&measurement, &CpuBackend::new(self.load.threads()).measure_limits()))
     }
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort_unstable();
-    times[times.len() / 2]
-}
-
-fn report(launches: &[Launch], calls: Vec<Duration>, limits: &Limits) -> Vec<String> {
-    let kernels = launches.iter().into_group_map_by(|launch| launch.kernel.id).into_values().map(|runs| {
-        let (each, count) =
-            (median(runs.iter().map(|run| run.time).collect()), runs.len() as f64 / calls.len() as f64);
-        (each.mul_f64(count), each, count, &runs[0].kernel)
-    });
-    let kernels = kernels.sorted_by_key(|&(total, ..)| Reverse(total)).collect_vec();
-    let (in_kernels, call) = (kernels.iter().map(|(total, ..)| total).sum::<Duration>(), median(calls));
+fn report(Measurement { call, kernels, .. }: &Measurement, limits: &Limits) -> Vec<String> {
+    let in_kernels: Duration = kernels.iter().map(Timing::total).sum();
     let mut lines = vec![
         format!("call     {call:.2?}, of which {in_kernels:.2?} in {} kernels", kernels.len()),
         format!("machine  {:.0} GFLOP/s, {:.1} GB/s from memory", limits.flops / 1e9, limits.bytes / 1e9),
         String::new(),
         "      time  share   runs  GFLOP/s  of peak     GB/s  of memory  kernel".to_owned(),
     ];
-    lines.extend(kernels.into_iter().map(|(total, each, count, kernel)| {
+    lines.extend(kernels.iter().map(|timing @ Timing { kernel, each, runs }| {
+        let total = timing.total();
         let [flops, bytes] = [kernel.flops, kernel.bytes].map(|amount| amount as f64 / each.as_secs_f64());
         format!(
-            "{total:>10.2?} {:>5.1}% {count:>6.0} {:>8.1} {:>7.0}% {:>8.1} {:>9.0}%  {}  <- {}",
-            100.0 * total.div_duration_f64(call),
+            "{total:>10.2?} {:>5.1}% {runs:>6.0} {:>8.1} {:>7.0}% {:>8.1} {:>9.0}%  {}  <- {}",
+            100.0 * total.div_duration_f64(*call),
             flops / 1e9,
             100.0 * flops / limits.flops,
             bytes / 1e9,

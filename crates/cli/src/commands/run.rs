@@ -10,6 +10,7 @@ use crate::arguments::LoadArguments;
 use crate::arrays;
 use crate::call::CallArguments;
 use crate::print::print_lines;
+use crate::progress;
 
 /// Run a model once
 #[derive(Args)]
@@ -38,7 +39,7 @@ impl Run {
     pub fn execute(&self) -> Result<()> {
         let model = self.load.load()?;
         let call = self.call.resolve(&model)?;
-        let outputs = zip(call.output_names.iter().copied(), call.run()?);
+        let outputs = zip(call.output_names.iter().copied(), progress::during("running", || call.run())?);
         self.save_checkpoint.iter().try_for_each(|prefix| model.save_checkpoint(prefix))?;
         match &self.output {
             Some(path) => arrays::write_npz(path, outputs),

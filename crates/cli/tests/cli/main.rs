@@ -3,6 +3,7 @@ mod conformance_driver;
 mod devices;
 mod inputs;
 mod limits;
+mod seeing_inside;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -47,6 +47,10 @@ impl Cache {
         entries.push(Entry { specialization, last_used: self.clock.fetch_add(1, Relaxed).into() });
     }
 
+    pub fn all(&self) -> Vec<Arc<Specialization>> {
+        self.entries.read().iter().map(|entry| entry.specialization.clone()).collect()
+    }
+
     pub fn clear(&self) {
         self.entries.write().clear();
     }

@@ -2,6 +2,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tk_device::{Backend, Compiled, DeviceExecutable, Executable, Interpreter, Program};
 use tk_error::{Result, internal};
+use tk_hlo::FIRST_STAGE;
 use tk_tensor::limits::Memo;
 
 use crate::plan::Run;
@@ -10,7 +11,7 @@ use crate::session::Shared;
 /// How often a light program is interpreted before it counts as reused.
 const TRIAL_RUNS: u32 = 2;
 
-pub(super) enum Code {
+pub(crate) enum Code {
     Final(Box<dyn Executable>),
     OnTrial(Box<Trial>),
     /// With the numbers of the parameters that it updates.
@@ -18,7 +19,7 @@ pub(super) enum Code {
 }
 
 /// A light program whose shapes may never come again.
-pub(super) struct Trial {
+pub(crate) struct Trial {
     program: Program,
     runs: AtomicU32,
     compiled: Memo<Box<dyn Executable>>,
@@ -27,6 +28,7 @@ pub(super) struct Trial {
 impl Code {
     pub fn compiled(program: Program, run: Run) -> Result<Self> {
         run.shared.compilations.fetch_add(1, Ordering::Relaxed);
+        program.computation.dump(FIRST_STAGE);
         let updated = program.updated.clone();
         Ok(match run.device.clone().compile(program)? {
             Compiled::OnHost(executable) => Self::Final(executable),
@@ -35,11 +37,21 @@ impl Code {
     }
 
     pub fn interpreted(program: Program) -> Result<Self> {
+        program.computation.dump(FIRST_STAGE);
         Interpreter.compile(program).map(Self::Final)
     }
 
     pub fn compiled_if_reused(program: Program) -> Result<Self> {
         Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: Memo::default() })))
+    }
+
+    /// The executable, if there is one that runs on the host.
+    pub fn on_host(&self) -> Option<&dyn Executable> {
+        match self {
+            Self::Final(executable) => Some(&**executable),
+            Self::OnTrial(trial) => Some(&**trial.compiled.get()?),
+            Self::OnDevice(..) => None,
+        }
     }
 
     /// Calls `run` with the executable for this run.
@@ -60,5 +72,6 @@ impl Code {
 
 fn compile(program: Program, shared: &Shared) -> Result<Box<dyn Executable>> {
     shared.compilations.fetch_add(1, Ordering::Relaxed);
+    program.computation.dump(FIRST_STAGE);
     shared.options.backend.compile(program)
 }

@@ -1,5 +1,6 @@
 //! A cluster's code for one set of shapes, and the warm path that runs it.
 
+mod assumptions;
 mod on_device;
 
 use std::iter::zip;
@@ -18,7 +19,7 @@ use crate::devices::resident;
 use crate::frame::{Cell, Frame};
 use crate::plan::Run;
 
-pub(super) struct Specialization {
+pub(crate) struct Specialization {
     lowered: Lowered,
     code: Option<Code>,
     /// The last [`Variable::epoch`] in which the baked variables were seen to be constants still.
@@ -46,6 +47,10 @@ impl Specialization {
     pub fn new(mut lowered: Lowered, code: Option<Code>, epoch: u64) -> Self {
         lowered.costs = Vec::new();
         Self { lowered, code, epoch: epoch.into() }
+    }
+
+    pub fn code(&self) -> Option<&Code> {
+        self.code.as_ref()
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use tk_tensor::{Tensor, with_element};
 use tk_value::Value;
 
 use super::dataflow::Dataflow;
+use super::overview::{Section, Unit};
 use super::{Plan, Run};
 use crate::callable::check_support;
 use crate::frame::Cell;
@@ -42,6 +43,11 @@ impl LazyPlan {
         self.plan.get_or_make(plan)
     }
 
+    /// Absent if it has not run.
+    pub fn overview(&self) -> Option<Vec<Unit>> {
+        self.plan.get().map(Plan::overview)
+    }
+
     pub fn call(&self, arguments: impl Iterator<Item = Cell>, run: Run) -> Result<Vec<Cell>> {
         let plan = self.get(run)?;
         let mut frame = plan.frame();
@@ -66,6 +72,23 @@ impl Nested {
             Control::Dataflow(routine) => Self::Dataflow(Box::new(Dataflow::new(routine))),
             Control::Case { branches } => Self::Case { branches: branches.iter().map(once).collect() },
         }
+    }
+
+    pub fn sections(&self) -> Vec<Section> {
+        let section =
+            |title: &str, plan: &LazyPlan| Some(Section { title: title.into(), units: plan.overview()? });
+        let sections = match self {
+            Self::While { condition, body } => vec![section("Condition", condition), section("Body", body)],
+            Self::If { then, otherwise } => vec![section("If true", then), section("If false", otherwise)],
+            Self::Case { branches } => {
+                zip(0.., branches).map(|(number, plan)| section(&format!("Branch {number}"), plan)).collect()
+            }
+            Self::For { body } => vec![section("Body", body)],
+            Self::Dataflow(dataflow) => {
+                vec![Some(Section { title: "Node by node".into(), units: dataflow.overview() })]
+            }
+        };
+        sections.into_iter().flatten().collect()
     }
 
     pub fn run(&self, inputs: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {

@@ -12,6 +12,7 @@ use tk_value::Value;
 
 use super::Run;
 use super::control::LazyPlan;
+use super::overview::Unit;
 use crate::frame::{Cell, Constant};
 
 pub(super) struct Dataflow {
@@ -70,6 +71,10 @@ impl Dataflow {
             followers,
             plans: routine.steps.iter().map(|_| OnceLock::new()).collect(),
         }
+    }
+
+    pub fn overview(&self) -> Vec<Unit> {
+        self.plans.iter().filter_map(|plan| plan.get()?.overview()).flatten().collect()
     }
 
     pub fn run(&self, arguments: Vec<Cell>, run: Run) -> Result<Vec<Cell>> {

@@ -23,6 +23,7 @@ pub(crate) struct Marks {
     pub obstacles: FxHashMap<StepId, Obstacle>,
     /// Steps on strings, or with shapes that vary, which must not share a cluster with the others.
     pub apart: FxHashSet<StepId>,
+    pub why_apart: &'static str,
     /// How many cuts the cluster is already inside.
     pub depth: usize,
 }

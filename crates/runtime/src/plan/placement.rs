@@ -19,6 +19,7 @@ use tk_device::{Device, DeviceName};
 use tk_error::{Error, ErrorKind, Result};
 use tk_tensor::limits::{self, SharedMemory};
 
+use super::overview::Section;
 use super::{Action, Marks, Plan, Run, partition};
 use crate::channels::Connected;
 use crate::devices::{arriving, leaving};
@@ -133,6 +134,14 @@ impl Partitions {
             Ok(Part { device: shared.devices.named(name)?, plan, stages })
         };
         Ok(Self { parts: zip(&names, outlines).map(part).collect::<Result<_>>()?, feeds, fetches })
+    }
+
+    pub fn sections(&self) -> Vec<Section> {
+        let section = |part: &Part| Section {
+            title: part.device.name().to_string(),
+            units: part.plan.overview_of(part.stages.iter().flat_map(|stage| &stage.actions)),
+        };
+        self.parts.iter().map(section).collect()
     }
 
     pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::frame::{Cell, Frame, Operand, Place};
 use crate::session::Shared;
 
 pub(crate) struct Single {
-    step: StepId,
+    pub step: StepId,
     inputs: Vec<Operand>,
     /// Absent for an output that nothing uses.
     outputs: Vec<Option<Place>>,
@@ -76,6 +76,10 @@ impl Single {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn nested(&self) -> Option<&Nested> {
+        if let Ok(Work::Control(nested)) = &self.work { Some(nested) } else { None }
     }
 
     fn store(&self, frame: &mut Frame, cells: impl Iterator<Item = Cell>) {

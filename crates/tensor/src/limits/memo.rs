@@ -13,6 +13,11 @@ impl<T> Memo<T> {
         self.result.get().is_some()
     }
 
+    /// The value, if it has been made without an error.
+    pub fn get(&self) -> Option<&T> {
+        self.result.get()?.as_ref().ok()
+    }
+
     #[inline]
     pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
         let result = match self.result.get() {
