@@ -72,6 +72,8 @@ pub struct Step {
     pub fault: Option<Error>,
     /// The program of an `XlaCallModule`, so that every specialisation shares one copy of its weights.
     pub(crate) module: Memo<Arc<tk_stablehlo::Module>>,
+    /// How the instructions that it is lowered to name it.
+    pub(crate) origin: std::sync::OnceLock<Arc<str>>,
     /// Absent unless the graph's placement is followed.
     pub device: Option<DeviceName>,
     /// Whether TensorFlow would run it through XLA.
@@ -102,6 +104,7 @@ impl Step {
         Self {
             rule: Registry::standard().rule(&node.op),
             module: Memo::default(),
+            origin: Default::default(),
             node,
             inputs,
             after,

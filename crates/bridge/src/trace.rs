@@ -142,7 +142,7 @@ impl Tracer {
         tk_tensor::limits::poll()?;
         let node = &*step.node;
         let Some(rule) = step.rule else { return Err(self.obstruct(Obstacle::Host("it holds a host op"))) };
-        let outer_origin = ir.set_origin(Some(node.to_string().into()));
+        let outer_origin = ir.set_origin(Some(step.origin.get_or_init(|| node.to_string().into()).clone()));
         let operands = step.inputs.iter().map(|&slot| lookup(ir, routine, slot, bindings));
         let operands: SmallVec<[Symbol; 4]> =
             operands.collect::<Result<_>>().map_err(|error| tk_value::blame(error, node, []))?;

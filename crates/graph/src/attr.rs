@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use itertools::{Itertools, chain};
 use tk_error::{Result, bad_model, invalid};
-use tk_tensor::{DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use crate::proto::{self, Value, decode};
 use crate::{DataType, Literal, PartialShape};
@@ -123,6 +123,7 @@ readable_as! {
     f64, "a float", &Attr::Float(x) => x.into();
     bool, "a bool", &Attr::Bool(x) => x;
     Bytes, "a string", Attr::String(x) => x.clone();
+    ByteString, "a string", Attr::String(x) => x[..].into();
     &'a [u8], "a string", Attr::String(x) => x;
     &'a str, "a string", Attr::String(x) => str::from_utf8(x).map_err(|_| invalid!("{x:?} is not UTF-8"))?;
     String, "a string", x @ Attr::String(_) => <&str>::from_attr(x)?.to_owned();

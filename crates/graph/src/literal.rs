@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use tk_error::{Error, Result, ensure, invalid};
 use tk_tensor::limits::Memo;
-use tk_tensor::{C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
+use tk_tensor::{ByteString, C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
 
 use crate::proto::{TensorHeader, TensorProto};
 use crate::types::{shape_to_proto, stored_shape};
@@ -22,12 +22,16 @@ struct Inner {
     /// Absent if the literal was made from a tensor.
     encoded: Option<Bytes>,
     decoded: Memo<Tensor>,
+    splat: Memo<Option<Tensor>>,
 }
 
 impl Literal {
     /// From a serialised `TensorProto`, which is not looked at yet.
     pub fn from_proto(encoded: Bytes) -> Self {
-        Self(Arc::new(Inner { encoded: Some(encoded), decoded: Memo::default() }), None)
+        Self(
+            Arc::new(Inner { encoded: Some(encoded), decoded: Memo::default(), splat: Memo::default() }),
+            None,
+        )
     }
 
     /// The same tensor, whose errors name the node that holds it, however far from there it is decoded.
@@ -52,11 +56,12 @@ impl Literal {
         const LONGEST_WORTH_CHECKING: usize = 4096;
         let short = self.0.encoded.as_ref().filter(|encoded| encoded.len() <= LONGEST_WORTH_CHECKING);
         let Some(encoded) = short else { return Ok(None) };
-        let (shape, stored) = parse(encoded).and_then(stored_elements).map_err(|error| self.blame(error))?;
-        match stored.len() <= 1 && shape.len() > 1 {
-            true => pad_with_last(stored, Shape::scalar(shape.dtype())).map(Some),
-            false => Ok(None),
-        }
+        let find = || {
+            let (shape, stored) = stored_elements(parse(encoded)?)?;
+            let is_repeated = stored.len() <= 1 && shape.len() > 1;
+            is_repeated.then(|| pad_with_last(stored, Shape::scalar(shape.dtype()))).transpose()
+        };
+        self.0.splat.get_or_make(find).cloned().map_err(|error| self.blame(error))
     }
 
     /// Every element. Each call returns the same memory.
@@ -72,7 +77,7 @@ impl Literal {
 
 impl From<Tensor> for Literal {
     fn from(tensor: Tensor) -> Self {
-        Self(Arc::new(Inner { encoded: None, decoded: tensor.into() }), None)
+        Self(Arc::new(Inner { encoded: None, decoded: tensor.into(), splat: Memo::default() }), None)
     }
 }
 
@@ -121,7 +126,9 @@ fn stored_elements(proto: TensorProto) -> Result<(Shape, Tensor)> {
         }
         _ if !proto.content.is_empty() => Tensor::from_bytes(shape.clone(), &proto.content)
             .map_err(|error| error.context("cannot parse a TensorProto"))?,
-        DType::String => Tensor::vector(proto.string_val),
+        DType::String => {
+            Tensor::vector(proto.string_val.iter().map(|text| ByteString::from(&text[..])).collect())
+        }
         DType::Bool => Tensor::vector(proto.bool_val),
         DType::F32 => Tensor::vector(proto.float_val),
         DType::F64 => Tensor::vector(proto.double_val),
@@ -166,9 +173,9 @@ fn pad_with_last(stored: Tensor, shape: Shape) -> Result<Tensor> {
 }
 
 /// Strings stored as all their lengths, then all their bytes.
-fn unpack_strings(mut content: Bytes, count: usize) -> Result<Vec<Bytes>> {
+fn unpack_strings(mut content: Bytes, count: usize) -> Result<Vec<ByteString>> {
     let lengths = read_lengths(&mut content, count)?;
-    split_strings(content, &lengths)
+    split_strings(&content, &lengths)
 }
 
 pub(crate) fn read_lengths(content: &mut Bytes, count: usize) -> Result<Vec<usize>> {
@@ -177,10 +184,15 @@ pub(crate) fn read_lengths(content: &mut Bytes, count: usize) -> Result<Vec<usiz
     lengths.collect::<Result<_, _>>().map_err(|_| invalid!("the lengths of stored strings are damaged"))
 }
 
-pub(crate) fn split_strings(mut content: Bytes, lengths: &[usize]) -> Result<Vec<Bytes>> {
+pub(crate) fn split_strings(content: &[u8], lengths: &[usize]) -> Result<Vec<ByteString>> {
     let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
     ensure!(total == content.len(), "strings of {total} bytes in all are stored in {}", content.len());
-    Ok(lengths.iter().map(|&length| content.split_to(length)).collect())
+    let (content, mut end) = (ByteString::from(content), 0);
+    let next = |length: &usize| {
+        end += length;
+        content.slice(end - length..end)
+    };
+    Ok(lengths.iter().map(next).collect())
 }
 
 /// A serialised `TensorProto`, as `SerializeTensor` writes it.
@@ -207,7 +219,10 @@ fn to_proto(tensor: &Tensor) -> Result<TensorProto> {
         ..TensorProto::default()
     };
     match tensor.dtype() {
-        DType::String => proto.string_val = tensor.as_slice::<Bytes>()?.to_vec(),
+        DType::String => {
+            proto.string_val =
+                tensor.as_slice::<ByteString>()?.iter().map(|text| Bytes::copy_from_slice(text)).collect()
+        }
         _ => proto.content = Bytes::copy_from_slice(tensor.as_bytes()?),
     }
     Ok(proto)

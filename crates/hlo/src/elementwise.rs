@@ -9,7 +9,7 @@ mod integer;
 use std::iter::zip;
 
 use tk_error::{Error, Result, internal};
-use tk_tensor::{Bytes, C64, C128, DType, Element, Tensor, bf16, f16, limits, match_dtype};
+use tk_tensor::{ByteString, C64, C128, DType, Element, Tensor, bf16, f16, limits, match_dtype};
 
 use crate::{BinaryOp, Comparison, Op, UnaryOp};
 
@@ -114,12 +114,16 @@ trait Parts: Element {
     fn part(op: UnaryOp, x: &[Self], result: &mut [Self::Real]) -> Result<()>;
 }
 
-fn join(x: &[Bytes], y: &[Bytes], result: &mut [Bytes]) -> Result<()> {
+fn join(x: &[ByteString], y: &[ByteString], result: &mut [ByteString]) -> Result<()> {
     let pairs = || zip(x, y).take(result.len());
     let mut text = limits::with_room(pairs().map(|(x, y)| x.len() + y.len()).fold(0, usize::saturating_add))?;
     pairs().flat_map(|(x, y)| [x, y]).for_each(|part| text.extend_from_slice(part));
-    let mut text = limits::counted_text(text)?;
-    zip(result, zip(x, y)).for_each(|(result, (x, y))| *result = text.split_to(x.len() + y.len()));
+    let (text, mut end) = (ByteString::counted(text)?, 0);
+    for (result, (x, y)) in zip(result, zip(x, y)) {
+        let start = end;
+        end += x.len() + y.len();
+        *result = text.slice(start..end);
+    }
     Ok(())
 }
 
@@ -161,7 +165,7 @@ fn select(condition: &[bool], x: &Tensor, y: &Tensor, result: &mut Tensor) -> Re
     let len = condition.len();
     match x.dtype() {
         DType::Bool => pick::<bool>(condition, read(x, len)?, read(y, len)?, write(result, len)?),
-        DType::String => pick::<Bytes>(condition, read(x, len)?, read(y, len)?, write(result, len)?),
+        DType::String => pick::<ByteString>(condition, read(x, len)?, read(y, len)?, write(result, len)?),
         number => {
             let sized = match number.size() {
                 1 => pick_bytes::<1>,

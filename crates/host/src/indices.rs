@@ -47,7 +47,8 @@ pub fn position(value: i64, limit: usize, name: &str) -> Result<usize> {
 }
 
 pub fn positions(values: &[i64], limit: usize, name: &str) -> Result<Vec<usize>> {
-    values.iter().map(|&value| position(value, limit, name)).collect()
+    values.iter().try_for_each(|&value| position(value, limit, name).map(drop))?;
+    Ok(values.iter().map(|&value| value as usize).collect())
 }
 
 /// An axis that may count from the end.

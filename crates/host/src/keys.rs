@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use tk_error::Result;
-use tk_tensor::{Bytes, DType, Shape, Tensor};
+use tk_tensor::{ByteString, DType, Shape, Tensor};
 
 /// Bytes that are equal when the values are. `None` holds a NaN, and so equals nothing.
 pub type Key<'a> = Option<Cow<'a, [u8]>>;
@@ -14,7 +14,7 @@ pub fn keys(tensor: &Tensor, count: usize) -> Result<Vec<Key<'_>>> {
         return crate::rows::repeated(Some(Cow::default()), &[count]);
     }
     if tensor.dtype() == DType::String {
-        return Ok(tensor.as_slice::<Bytes>()?.chunks(tensor.len() / count).map(string_key).collect());
+        return Ok(tensor.as_slice::<ByteString>()?.chunks(tensor.len() / count).map(string_key).collect());
     }
     let (bytes, part) = (tensor.as_bytes()?, tensor.dtype().real());
     let runs = bytes.chunks(bytes.len() / count);
@@ -25,7 +25,7 @@ pub fn keys(tensor: &Tensor, count: usize) -> Result<Vec<Key<'_>>> {
     Ok(runs.zip(floats.chunks(floats.len() / count)).map(|(run, floats)| float_key(run, floats)).collect())
 }
 
-fn string_key(strings: &[Bytes]) -> Key<'_> {
+fn string_key(strings: &[ByteString]) -> Key<'_> {
     Some(match strings {
         [only] => only[..].into(),
         _ => strings
@@ -50,7 +50,10 @@ fn float_key<'a>(bytes: &'a [u8], floats: &[f64]) -> Key<'a> {
 
 /// Numbers the distinct keys in order of first appearance. Gives each key's number, and each number's first position.
 pub fn number_keys(keys: &[Key]) -> (Vec<usize>, Vec<usize>) {
-    let (mut known, mut firsts) = (foldhash::HashMap::default(), Vec::new());
+    // Room for a few keys' worth of growth costs less than moving them; there may be far fewer than `keys`.
+    let room = keys.len().min(1 << 12);
+    let (mut known, mut firsts) =
+        (foldhash::HashMap::with_capacity_and_hasher(room, Default::default()), Vec::with_capacity(room));
     let numbers = keys.iter().enumerate().map(|(position, key)| {
         let next = firsts.len();
         let number = key.as_deref().map_or(next, |key| *known.entry(key).or_insert(next));

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyList, PyString, PyTuple};
 use tk_error::invalid;
-use tk_tensor::{Bytes, DType, MAX_RANK, Shape, Tensor};
+use tk_tensor::{ByteString, DType, MAX_RANK, Shape, Tensor};
 
 use crate::errors::{Failure, Result};
 
@@ -128,12 +128,12 @@ fn strings(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
     Ok(Tensor::from_vec(array.shape(), strings)?)
 }
 
-fn string(item: &Bound<PyAny>) -> Result<Bytes> {
+fn string(item: &Bound<PyAny>) -> Result<ByteString> {
     if let Ok(bytes) = item.cast::<PyBytes>() {
-        Ok(Bytes::copy_from_slice(bytes.as_bytes()))
+        Ok(ByteString::from(bytes.as_bytes()))
     } else if let Ok(text) = item.cast::<PyString>() {
         let text = text.to_str().map_err(|error| invalid!("{}", error.value(item.py())))?;
-        Ok(Bytes::copy_from_slice(text.as_bytes()))
+        Ok(ByteString::from(text.as_bytes()))
     } else {
         let shown = item.repr()?.to_string();
         Err(Failure::from(invalid!("expected an array of numbers or of strings, but found {shown:.60}")))

@@ -8,7 +8,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use crate::errors::Result;
 
@@ -94,6 +94,7 @@ fn make_array(py: Python<'_>, tensor: tensorkiln::Tensor, is_view: bool) -> Resu
 
 /// An object array of `bytes`, as TensorFlow gives.
 fn strings<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Bound<'py, PyAny>> {
-    let items = tensor.as_slice::<Bytes>()?.iter().map(|string| PyBytes::new(py, string).into_any().unbind());
+    let items =
+        tensor.as_slice::<ByteString>()?.iter().map(|string| PyBytes::new(py, string).into_any().unbind());
     Ok(PyArray1::from_iter(py, items).reshape(tensor.dims())?.into_any())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use tk_error::{Result, bad_model, ensure, invalid};
 use tk_graph::{join_slices, write_checkpoint};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 use tk_value::Variable;
 
 use crate::{Callable, Session};
@@ -34,17 +34,17 @@ impl Session {
         let counts = saves.iter().map(|step| step.inputs.len() - 1).collect_vec();
         let wanted = saves.iter().flat_map(|step| step.inputs[1..].iter().copied()).collect();
         let callable = Callable::of_routine(&self.shared, routine.with_results(wanted), &feeds, &[], false)?;
-        let mut values = callable.call(vec![Tensor::scalar(Bytes::new())])?.into_iter();
+        let mut values = callable.call(vec![Tensor::scalar(ByteString::new())])?.into_iter();
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for count in counts {
             let inputs = values.by_ref().take(count).collect_vec();
             let (names, specs, tensors) =
-                (inputs[0].as_slice::<Bytes>()?, inputs[1].as_slice::<Bytes>()?, &inputs[2..]);
+                (inputs[0].as_slice::<ByteString>()?, inputs[1].as_slice::<ByteString>()?, &inputs[2..]);
             if names.len() != tensors.len() || specs.len() != tensors.len() {
                 return Err(bad_model!("the saver has {} names for {} tensors", names.len(), tensors.len()));
             }
             for (name, spec, tensor) in izip!(names, specs, tensors) {
-                let text = |bytes: &Bytes| {
+                let text = |bytes: &ByteString| {
                     String::from_utf8(bytes.to_vec()).map_err(|_| invalid!("{bytes:?} is not UTF-8"))
                 };
                 slices.entry(text(name)?).or_default().push((text(spec)?, tensor.clone()));

@@ -83,7 +83,7 @@ impl Cluster {
             if let Some((parts, _)) = self.parts.get() {
                 return plan.run_actions(parts, frame, run);
             }
-            let found = match self.cache.find(|known| known.fits(self, frame)) {
+            let found = match self.cache.find(self, frame) {
                 None => self.specialize(plan, frame, run)?,
                 found => found,
             };
@@ -104,7 +104,7 @@ impl Cluster {
     #[cold]
     fn specialize(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Option<Arc<Specialization>>> {
         let mut first_shapes = self.first_shapes.lock();
-        let found = self.cache.find(|known| known.fits(self, frame));
+        let found = self.cache.find(self, frame);
         if found.is_some() || self.parts.get().is_some() {
             return Ok(found);
         }
@@ -156,8 +156,12 @@ impl Cluster {
                     limits::verdict()?;
                     let specialization = Arc::new(Specialization::new(*lowered, code.transpose()?, epoch));
                     let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
-                    self.cache
-                        .insert(specialization.clone(), shared.options.cache_capacity.saturating_mul(factor));
+                    self.cache.insert(
+                        specialization.clone(),
+                        self,
+                        frame,
+                        shared.options.cache_capacity.saturating_mul(factor),
+                    );
                     return Ok(Some(specialization));
                 }
                 tracing::debug!("cutting off {} nodes: {}", marks.apart.len(), marks.why_apart);

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::Bytes;
+use crate::ByteString;
 
 /// The type of a tensor's elements.
 ///
@@ -88,7 +88,7 @@ impl DType {
             I32 | U32 | F32 | QI32 => 4,
             I64 | U64 | F64 | C64 => 8,
             C128 => 16,
-            String => size_of::<Bytes>(),
+            String => size_of::<ByteString>(),
         }
     }
 

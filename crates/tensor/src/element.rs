@@ -1,6 +1,6 @@
 use std::fmt::Debug;
 
-use crate::{Bytes, DType, bf16, f16};
+use crate::{ByteString, DType, bf16, f16};
 
 pub type C64 = num_complex::Complex<f32>;
 pub type C128 = num_complex::Complex<f64>;
@@ -26,7 +26,7 @@ macro_rules! elements {
 
 elements!(
     bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
-    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, C64 => C64, C128 => C128, Bytes => String
+    f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, C64 => C64, C128 => C128, ByteString => String
 );
 
 /// Evaluates an expression with `T` naming the Rust type of a dtype, by family of types.
@@ -54,7 +54,7 @@ macro_rules! match_dtype {
         $crate::match_dtype!(@each [F16 $crate::f16, BF16 $crate::bf16, F32 f32, F64 f64] $($rest)*)
     };
     (@Complex $($rest:tt)*) => { $crate::match_dtype!(@each [C64 $crate::C64, C128 $crate::C128] $($rest)*) };
-    (@String $($rest:tt)*) => { $crate::match_dtype!(@each [String $crate::Bytes] $($rest)*) };
+    (@String $($rest:tt)*) => { $crate::match_dtype!(@each [String $crate::ByteString] $($rest)*) };
     (@each [$($variant:ident $rust:ty),+] $label:lifetime, $storage:ident, $T:ident, $body:expr) => {$(
         if $storage == $crate::DType::$variant {
             #[allow(dead_code)]

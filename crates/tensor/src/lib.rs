@@ -1,5 +1,6 @@
 //! Element types, shapes and reference-counted host tensors. Internal to Tensorkiln.
 
+mod byte_string;
 mod display;
 mod dtype;
 mod element;
@@ -9,7 +10,7 @@ mod shape;
 mod storage;
 mod tensor;
 
-pub use bytes::Bytes;
+pub use byte_string::ByteString;
 pub use dtype::DType;
 pub use element::{C64, C128, Element};
 pub use half::{bf16, f16};

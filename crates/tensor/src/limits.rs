@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use account::Account;
-pub use account::{Charge, admit, counted_text, with_room};
+pub use account::{Charge, admit, with_room};
 pub use memo::Memo;
 use tk_error::{Error, ErrorKind, Result};
 

@@ -10,7 +10,7 @@ use tk_error::{Result, bad_model, ensure, invalid};
 
 use crate::limits::{Charge, with_room};
 use crate::storage::Owner;
-use crate::{AlignedBytes, Bytes, DType, Element, MappedFile, Shape};
+use crate::{AlignedBytes, ByteString, DType, Element, MappedFile, Shape};
 
 /// A dense row-major array in host memory. Clones share the memory; writing to a shared one copies it first.
 #[derive(Clone)]
@@ -56,8 +56,7 @@ impl Tensor {
             return AlignedBytes::zeroed(shape.byte_size()).map(|memory| Self::aligned(shape, memory));
         }
         let mut strings = with_room(shape.len())?;
-        // Cloning one would be an indirect call for each.
-        strings.resize_with(shape.len(), Bytes::new);
+        strings.resize_with(shape.len(), ByteString::new);
         Ok(Self::adopt(shape, strings))
     }
 
@@ -231,7 +230,7 @@ impl Tensor {
     /// The same elements in new memory.
     pub fn copied(&self) -> Result<Self> {
         match self.dtype() {
-            DType::String => Ok(Self::adopt(self.shape.clone(), self.as_slice::<Bytes>()?.to_vec())),
+            DType::String => Ok(Self::adopt(self.shape.clone(), self.as_slice::<ByteString>()?.to_vec())),
             _ => Self::from_bytes(self.shape.clone(), self.as_bytes()?),
         }
     }
@@ -256,7 +255,7 @@ impl PartialEq for Tensor {
         self.shape == other.shape
             && (self.data == other.data
                 || match self.dtype() {
-                    DType::String => self.as_slice::<Bytes>() == other.as_slice::<Bytes>(),
+                    DType::String => self.as_slice::<ByteString>() == other.as_slice::<ByteString>(),
                     _ => self.as_bytes() == other.as_bytes(),
                 })
     }
@@ -270,7 +269,7 @@ impl Hash for Tensor {
         const PREFIX_BYTES: usize = 256;
         self.shape.hash(state);
         match self.dtype() {
-            DType::String => self.as_slice::<Bytes>().unwrap_or_default().first().hash(state),
+            DType::String => self.as_slice::<ByteString>().unwrap_or_default().first().hash(state),
             _ => self.as_bytes().unwrap_or_default().chunks(PREFIX_BYTES).next().hash(state),
         }
     }

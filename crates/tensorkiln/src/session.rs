@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tk_error::{Error, Result};
 use tk_graph::{Graph, MetaGraph};
 use tk_runtime::{Callable, SessionOptions};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 
 use crate::{Limits, Options};
 
@@ -62,8 +62,7 @@ impl Session {
     }
 
     fn run_with_paths(&self, paths: &[(&str, &Path)], targets: &[&str]) -> Result<()> {
-        let as_tensor =
-            |path: &Path| Tensor::scalar(Bytes::copy_from_slice(path.as_os_str().as_encoded_bytes()));
+        let as_tensor = |path: &Path| Tensor::scalar(ByteString::from(path.as_os_str().as_encoded_bytes()));
         let feeds = paths.iter().unique_by(|(name, _)| name).map(|&(name, path)| (name, as_tensor(path)));
         let (names, values): (Vec<_>, _) = feeds.unzip();
         self.runtime.prepare_setup(&names, targets)?.call(values).map(drop)

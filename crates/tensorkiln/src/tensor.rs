@@ -1,7 +1,7 @@
 use std::fmt;
 
 use tk_error::Result;
-use tk_tensor::{Bytes, Shape};
+use tk_tensor::{ByteString, Shape};
 
 use crate::DType;
 
@@ -33,7 +33,7 @@ impl Tensor {
 
     /// A tensor of strings, from text or bytes.
     pub fn from_strings(shape: &[usize], strings: impl IntoIterator<Item: Into<Vec<u8>>>) -> Result<Self> {
-        let strings = strings.into_iter().map(|string| Bytes::from(string.into())).collect();
+        let strings = strings.into_iter().map(|string| ByteString::from(string.into())).collect();
         tk_tensor::Tensor::from_vec(shape, strings).map(Self)
     }
 
@@ -59,7 +59,7 @@ impl Tensor {
 
     /// The elements of a tensor of strings.
     pub fn strings(&self) -> Result<impl ExactSizeIterator<Item = &[u8]>> {
-        Ok(self.0.as_slice::<Bytes>()?.iter().map(|string| &string[..]))
+        Ok(self.0.as_slice::<ByteString>()?.iter().map(|string| &string[..]))
     }
 
     /// The elements in this machine's byte order. Fails for strings.

@@ -3,7 +3,7 @@
 use tk_error::{Result, ensure, invalid};
 use tk_graph::PartialShape;
 use tk_hlo::Piece;
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use crate::trace::lower_literal;
 use crate::{Lowering, Registry};
@@ -81,7 +81,7 @@ fn assert(cx: &mut Lowering) -> Result<()> {
 
 /// A lone string is shown without quotes.
 fn plain_summary(tensor: &Tensor, limit: usize) -> String {
-    match tensor.as_slice::<Bytes>() {
+    match tensor.as_slice::<ByteString>() {
         Ok([text]) if tensor.rank() == 0 => String::from_utf8_lossy(text).into_owned(),
         _ => tensor.summary(limit),
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tk_error::{ErrorKind, Result};
 use tk_graph::{Attr, Attrs, Body, FuncRef, Graph, Node, Port};
 use tk_runtime::{Session, SessionOptions};
-use tk_tensor::{Bytes, DType, Shape, Tensor};
+use tk_tensor::{DType, Shape, Tensor};
 
 use crate::graph::FUNCTIONS;
 
@@ -18,7 +18,7 @@ fn call(fixture: &str, outputs: usize, attrs: Attrs, arguments: &[Tensor]) -> Re
     let path =
         format!("{}/../stablehlo/tests/stablehlo/fixtures/{fixture}.mlirbc", env!("CARGO_MANIFEST_DIR"));
     let attrs = attrs
-        .with("module", Bytes::from(std::fs::read(path).unwrap()))
+        .with("module", tk_graph::Attr::String(std::fs::read(path).unwrap().into()))
         .with("version", 9i64)
         .with("Tin", list(arguments.iter().map(Tensor::dtype)))
         .with("Tout", list(vec![DType::F32; outputs]))

@@ -11,12 +11,12 @@ use tk_graph::{
     Node, OpDef, PartialShape, Port,
 };
 use tk_runtime::{Session, SessionOptions};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::Tensor;
 
 use crate::notation::{Call, Input, Literal, bytes, dtype, number, unquoted};
 
 pub static FUNCTIONS: LazyLock<Arc<Library>> = LazyLock::new(|| {
-    let text = Bytes::from_static(include_bytes!("functions.pbtxt"));
+    let text = include_str!("functions.pbtxt").into();
     MetaGraph::from_graph_def(text).unwrap().graph.library.clone()
 });
 
@@ -188,7 +188,7 @@ fn attr(def: &AttrDef, literal: &Literal) -> Result<Attr> {
             AttrKind::Type => dtype(word)?.into(),
             AttrKind::Func => FuncRef::new(word).into(),
             AttrKind::Shape => shape(unquoted(word).split_terminator(',').map(number).try_collect()?),
-            _ => bytes(word)?.into(),
+            _ => Attr::String(bytes(word)?.to_vec().into()),
         })
     };
     match (def.kind, def.is_list, &literal.dims[..]) {
@@ -197,7 +197,7 @@ fn attr(def: &AttrDef, literal: &Literal) -> Result<Attr> {
         (AttrKind::String, false, [_, 2]) => {
             let fields =
                 literal.numbers::<u8>()?.into_iter().tuples().flat_map(|(field, value)| [field << 3, value]);
-            Ok(Bytes::from_iter(fields).into())
+            Ok(Attr::String(fields.into_iter().collect()))
         }
         (_, false, []) => item(literal.words[0]),
         (_, true, [_]) => Ok(Attr::List(literal.words.iter().map(|word| item(word)).try_collect()?)),

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, C64, C128, DType, Shape, Tensor};
+use tk_tensor::{ByteString, C64, C128, DType, Shape, Tensor};
 
 pub struct Case<'a> {
     pub call: Call<'a>,
@@ -157,7 +157,7 @@ pub fn dtype(name: &str) -> Result<DType> {
 }
 
 /// A string in which `\xNN` is one byte.
-pub fn bytes(word: &str) -> Result<Bytes> {
+pub fn bytes(word: &str) -> Result<ByteString> {
     let mut parts = unquoted(word).split(r"\x");
     let mut bytes = Vec::from(parts.next().unwrap_or_default());
     for part in parts {

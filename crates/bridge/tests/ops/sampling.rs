@@ -2,7 +2,7 @@
 
 use tk_graph::MetaGraph;
 use tk_runtime::{Session, SessionOptions};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::Tensor;
 
 use crate::graph::{Device, Inputs, build};
 use crate::notation::Case;
@@ -69,7 +69,7 @@ fn two_calls(seed: i64) -> [Vec<i64>; 2] {
         }}"#
     );
     let session =
-        Session::new(MetaGraph::from_graph_def(Bytes::from(text)).unwrap().graph, SessionOptions::default());
+        Session::new(MetaGraph::from_graph_def(text.into()).unwrap().graph, SessionOptions::default());
     let function = session.prepare(&["shape", "low", "high"], &["samples"], &[]).unwrap();
     let arguments = vec![Tensor::vector(vec![3]), Tensor::scalar(0), Tensor::scalar(1_000_000)];
     [(); 2].map(|()| function.call(arguments.clone()).unwrap()[0].to_i64s().unwrap())

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use itertools::Itertools;
 use tensorkiln::Result;
 use tk_error::{Error, ensure, invalid, unsupported};
-use tk_tensor::{Bytes, DType, Shape, Tensor, element_count, row_major_strides, unravel};
+use tk_tensor::{ByteString, DType, Shape, Tensor, element_count, row_major_strides, unravel};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -136,8 +136,8 @@ pub fn read(mut file: impl Read) -> Result<tensorkiln::Tensor> {
     if fortran_order {
         bytes = to_row_major(&bytes, &dims, size);
     }
-    let strings = |decode: fn(&[u8]) -> Result<Bytes>| {
-        Tensor::from_vec::<Bytes>(&dims, bytes.chunks_exact(size).map(decode).try_collect()?)
+    let strings = |decode: fn(&[u8]) -> Result<ByteString>| {
+        Tensor::from_vec::<ByteString>(&dims, bytes.chunks_exact(size).map(decode).try_collect()?)
     };
     let tensor = match item {
         Item::Plain(dtype) => Tensor::from_bytes(Shape::new(dtype, &dims)?, &bytes),
@@ -155,11 +155,11 @@ fn to_row_major(bytes: &[u8], dims: &[usize], size: usize) -> Vec<u8> {
     (0..bytes.len() / size).flat_map(|position| &bytes[source(position) * size..][..size]).copied().collect()
 }
 
-fn without_padding(padded: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(&padded[..padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
+fn without_padding(padded: &[u8]) -> ByteString {
+    ByteString::from(&padded[..padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
 }
 
-fn utf32_to_utf8(padded: &[u8]) -> Result<Bytes> {
+fn utf32_to_utf8(padded: &[u8]) -> Result<ByteString> {
     let codes = padded.as_chunks().0.iter().map(|&code| u32::from_ne_bytes(code));
     let characters =
         codes.map(|code| char::from_u32(code).ok_or_else(|| invalid!("U+{code:X} is no character")));
@@ -168,8 +168,8 @@ fn utf32_to_utf8(padded: &[u8]) -> Result<Bytes> {
 
 /// Strings become an `S` array. NumPy has no bfloat16, so that becomes float32.
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
-    if let Ok(strings) = tensor.as_slice::<Bytes>() {
-        let width = strings.iter().map(Bytes::len).fold(1, usize::max);
+    if let Ok(strings) = tensor.as_slice::<ByteString>() {
+        let width = strings.iter().map(ByteString::len).fold(1, usize::max);
         write_header(file, &format!("|S{width}"), tensor.dims())?;
         let padding = vec![0; width];
         return strings

@@ -141,7 +141,7 @@ impl Checkpoint {
             }
             verify(&[&summed, &rest])?;
             rest.try_get_u32().map_err(|_| bad_model!("the checksum of its lengths is missing"))?;
-            Tensor::from_vec(shape.dims(), split_strings(rest, &lengths)?)?
+            Tensor::from_vec(shape.dims(), split_strings(&rest, &lengths)?)?
         } else if bytes.len() != shape.byte_size() {
             return Err(bad_model!(
                 "{shape} takes {} bytes, but {} are stored",

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::encode_varint;
 use tk_error::{Error, ErrorKind, Result, ensure};
-use tk_tensor::{DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use super::checksum::{checksum, summed_lengths};
 use super::{Checkpoint, VERSION, index_path, shard_path, table};
@@ -82,8 +82,8 @@ fn stored_form(tensor: &Tensor) -> Result<(Cow<'_, [u8]>, u32)> {
         let bytes = tensor.as_bytes()?;
         return Ok((bytes.into(), checksum(&[bytes])));
     }
-    let strings = tensor.as_slice::<Bytes>()?;
-    let summed = summed_lengths(strings.iter().map(Bytes::len));
+    let strings = tensor.as_slice::<ByteString>()?;
+    let summed = summed_lengths(strings.iter().map(ByteString::len));
     let mut bytes = Vec::new();
     strings.iter().for_each(|string| encode_varint(string.len() as u64, &mut bytes));
     let lengths_end = bytes.len();

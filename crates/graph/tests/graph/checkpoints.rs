@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use tensorkiln_graph::{Checkpoint, write_checkpoint};
-use tk_tensor::{Bytes, Tensor, f16};
+use tk_tensor::{ByteString, Tensor, f16};
 
 use crate::{assert_fails, fixture};
 
@@ -35,7 +35,7 @@ fn tensorflow_s_tensors_are_read() {
     assert_eq!(all["misaligned"], Tensor::vector(vec![1e100, -1.0]));
     assert_eq!(all["nothing"].dims(), [0, 3]);
     assert_eq!(all["matrix"], Tensor::from_vec(&[4, 100], (0..400).collect::<Vec<i32>>()).unwrap());
-    let strings = [&b""[..], b"a\0b", &[b'x'; 200], b"\xff"].map(Bytes::copy_from_slice);
+    let strings = [&b""[..], b"a\0b", &[b'x'; 200], b"\xff"].map(ByteString::from);
     assert_eq!(all["strings"], Tensor::from_vec(&[2, 2], strings.to_vec()).unwrap());
 }
 

@@ -1,6 +1,6 @@
 use tensorkiln_graph::{Literal, encode_tensor};
 use tk_error::ErrorKind;
-use tk_tensor::{Bytes, C64, DType, Tensor, f16};
+use tk_tensor::{ByteString, C64, DType, Tensor, f16};
 
 use crate::{assert_fails, parse};
 
@@ -28,7 +28,7 @@ fn each_type_reads_its_own_field() {
     assert_eq!(read("DT_FLOAT", "float_val: [-inf, 1e-3]"), Tensor::vector(vec![f32::NEG_INFINITY, 1e-3]));
     assert_eq!(read("DT_COMPLEX64", "scomplex_val: [1, 2]"), Tensor::vector(vec![C64::new(1.0, 2.0); 2]));
     assert_eq!(read("DT_UINT64", "uint64_val: 18446744073709551615"), Tensor::vector(vec![u64::MAX; 2]));
-    let strings = Tensor::vector(vec![Bytes::from("a"), Bytes::from("bc")]);
+    let strings = Tensor::vector(vec![ByteString::from("a"), ByteString::from("bc")]);
     assert_eq!(read("DT_STRING", "tensor_content: '\\001\\002abc'"), strings);
     assert_eq!(read("DT_STRING", "string_val: ['a', 'bc']"), strings);
 }
@@ -53,7 +53,8 @@ fn bad_tensors_are_refused() {
 #[test]
 fn every_type_survives_encoding() {
     for &dtype in DType::ALL {
-        let tensor = Tensor::from_i64s(dtype, &[2, 1], &[0, 1]).unwrap_or(Tensor::scalar(Bytes::from("a\0")));
+        let tensor =
+            Tensor::from_i64s(dtype, &[2, 1], &[0, 1]).unwrap_or(Tensor::scalar(ByteString::from("a\0")));
         assert_eq!(Literal::from_proto(encode_tensor(&tensor).unwrap().into()).tensor(), Ok(tensor));
     }
 }

@@ -1,5 +1,5 @@
 use tk_error::{Result, internal};
-use tk_tensor::{Bytes, C64, C128, DType, Element, Tensor, bf16, f16, match_dtype};
+use tk_tensor::{ByteString, C64, C128, DType, Element, Tensor, bf16, f16, match_dtype};
 
 use super::{map, read, write};
 
@@ -12,7 +12,7 @@ pub(super) fn convert(x: &Tensor, result: &mut Tensor, len: usize) -> Result<()>
     match_dtype!(x.dtype(), T,
     Bool | Signed | Unsigned | Float | Complex => from::<T>(read(x, len)?, result);
     else {
-        write::<Bytes>(result, len)?.clone_from_slice(read(x, len)?);
+        write::<ByteString>(result, len)?.clone_from_slice(read(x, len)?);
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use smallvec::SmallVec;
 use tk_error::Result;
-use tk_tensor::{Bytes, DType, Dims, Shape, Tensor, row_major_strides};
+use tk_tensor::{ByteString, DType, Dims, Shape, Tensor, row_major_strides};
 
 use crate::Padding;
 use crate::elementwise::converted;
@@ -21,7 +21,7 @@ pub(super) fn move_elements(to: &mut Tensor, from: &Tensor, movement: impl Movem
     }
     match (from.dtype(), from.dtype().size()) {
         (DType::Bool, _) => movement.run::<bool>(to.as_mut_slice()?, from.as_slice()?),
-        (DType::String, _) => movement.run::<Bytes>(to.as_mut_slice()?, from.as_slice()?),
+        (DType::String, _) => movement.run::<ByteString>(to.as_mut_slice()?, from.as_slice()?),
         (_, 1) => sized::<1>(to, from, movement)?,
         (_, 2) => sized::<2>(to, from, movement)?,
         (_, 4) => sized::<4>(to, from, movement)?,

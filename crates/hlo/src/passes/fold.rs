@@ -1,6 +1,6 @@
 //! Constant folding. Weights are never copied, and broadcasts never grow into large constants.
 
-use tk_tensor::{Bytes, DType, Shape, Tensor};
+use tk_tensor::{ByteString, DType, Shape, Tensor};
 
 use crate::{Computation, Op, Value, evaluate};
 
@@ -81,7 +81,7 @@ fn work_per_element(ir: &Computation, op: &Op, operands: &[Value]) -> usize {
 /// The scalar that every element of `tensor` equals, bit for bit. Looking stops at the first difference.
 pub(super) fn repeated_element(tensor: &Tensor) -> Option<Tensor> {
     let repeats = match tensor.dtype() {
-        DType::String => tensor.as_slice::<Bytes>().ok()?.windows(2).all(|pair| pair[0] == pair[1]),
+        DType::String => tensor.as_slice::<ByteString>().ok()?.windows(2).all(|pair| pair[0] == pair[1]),
         dtype => tensor
             .as_bytes()
             .is_ok_and(|bytes| bytes.get(dtype.size()..).is_some_and(|rest| bytes.starts_with(rest))),

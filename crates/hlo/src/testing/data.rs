@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tk_error::Result;
-use tk_tensor::{Bytes, DType, Shape, Tensor};
+use tk_tensor::{ByteString, DType, Shape, Tensor};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Flavour {
@@ -27,7 +27,7 @@ pub(super) fn random_tensor(rng: &mut Rng, shape: &Shape, flavour: Flavour) -> R
     let edge = |rng: &mut Rng| flavour != Flavour::Plain && rng.usize(..edge_period) == 0;
     if dtype == DType::String {
         let words = ["", "a", "ab", "b", "kiln", "\0", "é"];
-        let word = |_| Bytes::from_static(words[rng.usize(..words.len())].as_bytes());
+        let word = |_| ByteString::from(words[rng.usize(..words.len())].as_bytes());
         Tensor::from_vec(dims, (0..len).map(word).collect())
     } else if dtype == DType::Bool {
         Tensor::from_vec(dims, (0..len).map(|_| rng.bool()).collect())

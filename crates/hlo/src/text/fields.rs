@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use tk_error::{ErrorKind, Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Dims, Shape, Tensor};
+use tk_tensor::{ByteString, DType, Dims, Shape, Tensor};
 
 use super::parser::Parser;
 use super::printer::Printer;
@@ -245,7 +245,7 @@ fn print_element(tensor: &Tensor, position: usize, out: &mut Printer) {
     const TYPED: &str = "the type was just matched";
     let dtype = tensor.dtype();
     if dtype == DType::String {
-        print_string(out, &tensor.as_slice::<Bytes>().expect(TYPED)[position]);
+        print_string(out, &tensor.as_slice::<ByteString>().expect(TYPED)[position]);
     } else if dtype.is_complex() {
         let parts = Shape::new(dtype.real(), &[2 * tensor.len()])
             .and_then(|shape| tensor.reinterpreted(shape))
@@ -266,7 +266,7 @@ fn print_element(tensor: &Tensor, position: usize, out: &mut Printer) {
 fn parse_element(parser: &mut Parser, dtype: DType) -> Result<Tensor> {
     match dtype {
         DType::Bool => Ok(Tensor::vector(vec![bool::parse(parser)?])),
-        DType::String => Ok(Tensor::vector(vec![Bytes::from(parser.string()?)])),
+        DType::String => Ok(Tensor::vector(vec![ByteString::from(parser.string()?)])),
         DType::F32 => Ok(Tensor::vector(vec![word_as::<f32>(parser, "a number")?])),
         _ if dtype.is_float() => Tensor::from_f64s(dtype, &[1], &[word_as(parser, "a number")?]),
         _ if dtype.is_complex() => {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use itertools::Itertools;
 use realfft::{RealFftPlanner, RealToComplex};
 use tk_error::{Result, ensure, internal, invalid};
-use tk_tensor::{Bytes, Tensor, element_count};
+use tk_tensor::{ByteString, Tensor, element_count};
 
 use crate::rows::{repeated, with_room};
 use crate::{Call, Registry};
@@ -21,7 +21,7 @@ pub(crate) fn register(ops: &mut Registry) {
 /// Missing samples are zero, and missing channels repeat the last one.
 fn decode_wav(cx: &mut Call) -> Result<()> {
     let (file, damaged) =
-        (cx.scalar::<Bytes>("contents")?, |error| invalid!("the WAV file is damaged: {error}"));
+        (cx.scalar::<ByteString>("contents")?, |error| invalid!("the WAV file is damaged: {error}"));
     let mut reader = hound::WavReader::new(&file[..]).map_err(damaged)?;
     let spec = reader.spec();
     ensure!(spec.bits_per_sample == 16, "the WAV file has {} bits a sample, not 16", spec.bits_per_sample);

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tk_error::{Result, invalid};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 
 use crate::text::{StringsBuilder, write_flat};
 use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("ReadFile", |cx| {
-        let contents = cx.host.files.read(&cx.scalar::<Bytes>("filename")?)?;
-        cx.output(Tensor::scalar(Bytes::from(contents)))
+        let contents = cx.host.files.read(&cx.scalar::<ByteString>("filename")?)?;
+        cx.output(Tensor::scalar(ByteString::from(contents)))
     });
     ops.add_prepared("Print", |_| Ok(AtomicI64::new(0)), print_tensors);
     ops.add("PrintV2", print_text);
@@ -46,7 +46,7 @@ fn print_tensors(runs: &AtomicI64, cx: &mut Call) -> Result<()> {
 }
 
 fn print_text(cx: &mut Call) -> Result<()> {
-    let text = [&cx.scalar::<Bytes>("input")?, cx.attr::<&[u8]>("end")?].concat();
+    let text = [&cx.scalar::<ByteString>("input")?, cx.attr::<&[u8]>("end")?].concat();
     match cx.attr("output_stream")? {
         "stdout" => emit(stdout(), &text),
         "stderr" | "log(info)" | "log(warning)" | "log(error)" => emit(stderr(), &text),

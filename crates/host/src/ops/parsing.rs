@@ -11,7 +11,7 @@ use std::io::Read;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use tk_error::{Result, ensure, invalid};
 use tk_graph::{Literal, encode_tensor};
-use tk_tensor::{Bytes, DType, Shape, Tensor};
+use tk_tensor::{ByteString, DType, Shape, Tensor};
 
 use crate::rows::repeated;
 use crate::text::{map_strings, parse_numbers};
@@ -31,7 +31,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("DecodeCompressed", decompress);
     ops.add("ParseTensor", |cx| cx.output(parse_tensor(cx.scalar("serialized")?, cx.attr("out_type")?)?));
     ops.add("SerializeTensor", |cx| {
-        cx.output(Tensor::scalar(Bytes::from(encode_tensor(&cx.input("tensor")?)?)))
+        cx.output(Tensor::scalar(ByteString::from(encode_tensor(&cx.input("tensor")?)?)))
     });
     csv::register(ops);
     example::register(ops);
@@ -39,8 +39,8 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 /// Reads a serialised `TensorProto`.
-pub(super) fn parse_tensor(encoded: Bytes, dtype: DType) -> Result<Tensor> {
-    let literal = Literal::from_proto(encoded);
+pub(super) fn parse_tensor(encoded: ByteString, dtype: DType) -> Result<Tensor> {
+    let literal = Literal::from_proto(encoded.to_vec().into());
     let parsed = literal.shape().and_then(|shape| {
         ensure!(shape.dtype() == dtype, "it is {shape}");
         literal.tensor()
@@ -50,8 +50,8 @@ pub(super) fn parse_tensor(encoded: Bytes, dtype: DType) -> Result<Tensor> {
 
 fn decode_raw(cx: &mut Call) -> Result<()> {
     let input = cx.input("bytes")?;
-    let strings = input.as_slice::<Bytes>()?;
-    let length = strings.first().map_or(0, Bytes::len);
+    let strings = input.as_slice::<ByteString>()?;
+    let length = strings.first().map_or(0, ByteString::len);
     if let Some(other) = strings.iter().find(|text| text.len() != length) {
         return Err(invalid!(
             "the strings must be equally long, but have {length} and {} bytes",
@@ -66,7 +66,7 @@ fn from_raw(cx: &Call, input: &Tensor, length: usize) -> Result<Tensor> {
     let dtype: DType = cx.attr("out_type")?;
     ensure!(length.is_multiple_of(dtype.size()), "{length} bytes are not a whole number of {dtype} values");
     let mut bytes = repeated(0, &[input.len(), length])?;
-    for (row, text) in bytes.chunks_mut(length.max(1)).zip(input.as_slice::<Bytes>()?) {
+    for (row, text) in bytes.chunks_mut(length.max(1)).zip(input.as_slice::<ByteString>()?) {
         let shared = text.len().min(length);
         row[..shared].copy_from_slice(&text[..shared]);
     }

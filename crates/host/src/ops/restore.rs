@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use tk_error::{Result, ensure, invalid};
 use tk_graph::Checkpoint;
-use tk_tensor::{Bytes, DType};
+use tk_tensor::{ByteString, DType};
 
 use crate::{Call, Registry};
 
@@ -13,7 +13,7 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 fn restore(cx: &mut Call) -> Result<()> {
-    let prefix = cx.host.files.resolve(&cx.input("prefix")?.to_scalar::<Bytes>()?)?;
+    let prefix = cx.host.files.resolve(&cx.input("prefix")?.to_scalar::<ByteString>()?)?;
     let (names, slices) = (cx.input_of_rank("tensor_names", 1)?, cx.input_of_rank("shape_and_slices", 1)?);
     let dtypes: Vec<DType> = cx.attr("dtypes")?;
     ensure!(
@@ -24,7 +24,7 @@ fn restore(cx: &mut Call) -> Result<()> {
         dtypes.len()
     );
     let checkpoint = Checkpoint::open(&prefix)?;
-    let read = |((name, slice), dtype): ((&Bytes, &Bytes), DType)| {
+    let read = |((name, slice), dtype): ((&ByteString, &ByteString), DType)| {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| invalid!("{bytes:?} is not UTF-8"));
         let tensor = checkpoint.read_slice(text(name)?, text(slice)?)?;
         ensure!(tensor.dtype() == dtype, "the checkpoint's {name:?} is {}, not {dtype}", tensor.shape());

@@ -1,5 +1,5 @@
 use tk_error::{Error, ErrorKind, Result};
-use tk_tensor::{Bytes, Tensor, limits};
+use tk_tensor::{ByteString, Tensor, limits};
 
 /// The most text that one op may make. A short model could otherwise ask for any amount.
 const MAX_BYTES: usize = u32::MAX as usize;
@@ -60,7 +60,7 @@ impl StringsBuilder {
     }
 
     pub fn finish(self, dims: &[usize]) -> Result<Tensor> {
-        let text = limits::counted_text(self.text)?;
+        let text = ByteString::counted(self.text)?;
         let mut start = 0;
         let elements = self.ends.iter().map(|&end| text.slice(std::mem::replace(&mut start, end)..end));
         Tensor::from_vec(dims, elements.collect())
@@ -83,7 +83,7 @@ pub fn map_strings(
     mut write: impl FnMut(&[u8], &mut StringsBuilder) -> Result<()>,
 ) -> Result<Tensor> {
     let mut output = StringsBuilder::default();
-    for text in input.as_slice::<Bytes>()? {
+    for text in input.as_slice::<ByteString>()? {
         write(text, &mut output)?;
         output.end();
     }

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use tk_error::{Result, invalid};
-use tk_tensor::{Bytes, DType, Element, Tensor};
+use tk_tensor::{ByteString, DType, Element, Tensor};
 
 /// A vector of the numbers that `texts` spell.
-pub fn parse_numbers(texts: &[Bytes], dtype: DType) -> Result<Tensor> {
-    fn all<T: Element>(texts: &[Bytes], parse: fn(&str) -> Option<T>) -> Result<Tensor> {
+pub fn parse_numbers(texts: &[ByteString], dtype: DType) -> Result<Tensor> {
+    fn all<T: Element>(texts: &[ByteString], parse: fn(&str) -> Option<T>) -> Result<Tensor> {
         let numbers = texts.iter().map(|text| {
             let number = str::from_utf8(trim(text)).ok().and_then(parse);
             number.ok_or_else(|| invalid!("{:?} is not a valid {}", String::from_utf8_lossy(text), T::DTYPE))

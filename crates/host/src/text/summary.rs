@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use tk_error::Result;
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use super::StringsBuilder;
 use super::printf::Conversion;
@@ -62,7 +62,7 @@ fn write_axis(
 
 fn write_element(tensor: &Tensor, position: usize, output: &mut StringsBuilder) -> Result<()> {
     let text = match tensor.dtype() {
-        DType::String => return write_quoted(&tensor.as_slice::<Bytes>()?[position], output),
+        DType::String => return write_quoted(&tensor.as_slice::<ByteString>()?[position], output),
         DType::Bool => u8::from(tensor.as_slice::<bool>()?[position]).to_string(),
         DType::F16 => round_trip(tensor.as_slice::<tk_tensor::f16>()?[position].to_f32(), [6, 9]),
         DType::BF16 => round_trip(tensor.as_slice::<tk_tensor::bf16>()?[position].to_f32(), [6, 9]),

@@ -7,7 +7,7 @@ mod variants;
 use tensorkiln_host::{Call, Host, Registry};
 use tk_error::Result;
 use tk_graph::{Attrs, Node, Port};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 use tk_value::Value;
 
 fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Vec<Value>> {
@@ -19,11 +19,11 @@ fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Ve
 }
 
 fn text(value: &'static str) -> Tensor {
-    Tensor::scalar(Bytes::from(value))
+    Tensor::scalar(ByteString::from(value.as_bytes()))
 }
 
 fn texts(values: &[&'static str]) -> Tensor {
-    Tensor::vector(values.iter().copied().map(Bytes::from).collect())
+    Tensor::vector(values.iter().map(|value| ByteString::from(value.as_bytes())).collect())
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use std::iter::zip;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use tk_bridge::{Argument, Array, Export, Lowered, VariableUse, Write};
+use tk_bridge::{Argument, Array, Export, Guard, Lowered, VariableUse, Write};
 use tk_device::DeviceTensor;
 use tk_error::Result;
 use tk_tensor::Tensor;
@@ -59,6 +59,11 @@ impl Specialization {
             .all(|(guard, &(_, place))| guard.admits(&frame.get(place).value))
             && self.is_current()
             && self.lowered.variables.iter().all(|used| is_as_assumed(used, &used.variable.lock()))
+    }
+
+    /// For each input, whether the code is only for one shape of it.
+    pub fn assumes_shapes(&self) -> impl Iterator<Item = bool> {
+        self.lowered.guards.iter().map(|guard| matches!(guard, Guard::Shape(_) | Guard::Equal(_)))
     }
 
     /// Whether no variable that the code holds as a constant has been written.

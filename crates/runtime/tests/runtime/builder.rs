@@ -9,7 +9,7 @@ use tk_device::{Backend, Executable, Interpreter, Program};
 use tk_error::Result;
 use tk_graph::{ArgType, Attr, Attrs, DataType, FuncRef, Graph, MetaGraph, Node, OpDef, PartialShape, Port};
 use tk_hlo::Op;
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 pub const I32: DataType = DataType::Tensor(DType::I32);
 pub const F32: DataType = DataType::Tensor(DType::F32);
@@ -317,7 +317,7 @@ pub fn flag(value: bool) -> Tensor {
 }
 
 pub fn text(value: &'static str) -> Tensor {
-    Tensor::scalar(Bytes::from_static(value.as_bytes()))
+    Tensor::scalar(ByteString::from(value.as_bytes()))
 }
 
 pub fn ones(dims: &[usize]) -> Tensor {

@@ -4,7 +4,6 @@ use std::iter::successors;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
 use bytesize::ByteSize;
 use tk_error::{Error, ErrorKind, Result};
 
@@ -55,20 +54,6 @@ pub fn with_room<T>(len: usize) -> Result<Vec<T>> {
         |_| Error::new(ErrorKind::ResourceExhausted, format!("there is no memory for {len} elements"));
     items.try_reserve_exact(len).map_err(refused)?;
     Ok(items)
-}
-
-/// Text that counts against the call for as long as any string shares it.
-pub fn counted_text(text: Vec<u8>) -> Result<Bytes> {
-    struct Counted(Vec<u8>, #[expect(dead_code, reason = "held for its drop")] Charge);
-
-    impl AsRef<[u8]> for Counted {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    let charge = Charge::new(text.len())?;
-    Ok(if charge.0.is_some() { Bytes::from_owner(Counted(text, charge)) } else { text.into() })
 }
 
 /// Bytes that count against the call that allocated them, until this is dropped.

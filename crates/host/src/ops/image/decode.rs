@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 use zune_jpeg::JpegScale;
 
 use super::codecs::{self, Format, JpegOptions};
@@ -33,7 +33,7 @@ pub(super) fn register(ops: &mut Registry) {
         cx.output(crop(&decode(cx, &[Jpeg], true)?, &cx.ints("crop_window")?)?)
     });
     ops.add("ExtractJpegShape", |cx| {
-        let (_, dims) = codecs::open_jpeg(&cx.scalar::<Bytes>("contents")?)?;
+        let (_, dims) = codecs::open_jpeg(&cx.scalar::<ByteString>("contents")?)?;
         cx.output(index_vector(cx.attr("output_type")?, dims)?)
     });
 }
@@ -45,7 +45,7 @@ fn still(image: Tensor) -> Result<Tensor> {
 
 /// A GIF gives rank 4, the others rank 3.
 fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
-    let (file, attrs) = (cx.scalar::<Bytes>("contents")?, &cx.node.attrs);
+    let (file, attrs) = (cx.scalar::<ByteString>("contents")?, &cx.node.attrs);
     let (channels, dtype) =
         (attrs.optional("channels")?.unwrap_or(3), attrs.optional("dtype")?.unwrap_or(DType::U8));
     ensure!(matches!(channels, 0 | 1 | 3 | 4), "`channels` must be 0, 1, 3 or 4, not {channels}");

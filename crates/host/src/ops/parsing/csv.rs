@@ -5,7 +5,7 @@ use std::iter::zip;
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
 use tk_graph::Node;
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use crate::rows::{concat_rows, flat, take_rows};
 use crate::text::parse_numbers;
@@ -18,7 +18,7 @@ pub(super) fn register(ops: &mut Registry) {
 struct Dialect {
     delimiter: u8,
     quotes: bool,
-    missing: Bytes,
+    missing: ByteString,
     /// All columns if empty.
     selected: Vec<usize>,
 }
@@ -41,7 +41,7 @@ impl Dialect {
     fn decode(&self, cx: &mut Call) -> Result<()> {
         let (records, defaults) = (cx.input("records")?, cx.inputs("record_defaults")?);
         let (mut columns, mut fields) = (vec![Vec::new(); defaults.len()], Vec::new());
-        for (number, record) in records.as_slice::<Bytes>()?.iter().enumerate() {
+        for (number, record) in records.as_slice::<ByteString>()?.iter().enumerate() {
             self.split(record, &mut fields)
                 .map_err(|error| error.context(format_args!("record {number}")))?;
             ensure!(
@@ -60,7 +60,7 @@ impl Dialect {
         cx.set_all(outputs.collect::<Result<Vec<_>>>()?)
     }
 
-    fn convert(&self, mut fields: Vec<Bytes>, default: &Tensor) -> Result<Tensor> {
+    fn convert(&self, mut fields: Vec<ByteString>, default: &Tensor) -> Result<Tensor> {
         ensure!(
             default.rank() <= 1 && default.len() <= 1,
             "its default must be one value or none, not {}",
@@ -85,13 +85,13 @@ impl Dialect {
     }
 
     /// Adds the selected fields, and reads no further than the last of them.
-    fn split(&self, record: &Bytes, fields: &mut Vec<Bytes>) -> Result<()> {
+    fn split(&self, record: &ByteString, fields: &mut Vec<ByteString>) -> Result<()> {
         let mut rest = &record[..];
         for column in 0.. {
             rest = &rest[rest.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count()..];
             let wanted = self.selected.is_empty() || self.selected[fields.len()] == column;
             if rest.is_empty() {
-                fields.extend((wanted && record.last() == Some(&self.delimiter)).then(Bytes::new));
+                fields.extend((wanted && record.last() == Some(&self.delimiter)).then(ByteString::new));
                 break;
             }
             let (field, len) = match rest {
@@ -113,7 +113,7 @@ impl Dialect {
     }
 
     /// The content of the quoted field that starts `rest`, and its length with the quotes.
-    fn quoted(&self, record: &Bytes, rest: &[u8]) -> Result<(Bytes, usize)> {
+    fn quoted(&self, record: &ByteString, rest: &[u8]) -> Result<(ByteString, usize)> {
         let (mut end, mut escapes) = (1, false);
         loop {
             end += memchr::memchr(b'"', &rest[end..])

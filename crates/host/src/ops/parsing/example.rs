@@ -1,7 +1,7 @@
 //! Parsing `tf.Example`.
 
 use tk_error::Result;
-use tk_tensor::Bytes;
+use tk_tensor::ByteString;
 
 use super::features::{Batch, Request, input_keys, paired};
 use crate::{Call, Registry};
@@ -23,7 +23,7 @@ pub(super) fn register(ops: &mut Registry) {
     });
 }
 
-fn request(cx: &Call, keys: impl Fn(&str) -> Result<Vec<Bytes>>) -> Result<Request> {
+fn request(cx: &Call, keys: impl Fn(&str) -> Result<Vec<ByteString>>) -> Result<Request> {
     Ok(Request {
         sparse: paired(keys("sparse_keys")?, cx.attr("sparse_types")?)?,
         dense: paired(keys("dense_keys")?, paired(cx.attr("dense_shapes")?, cx.inputs("dense_defaults")?)?)?,

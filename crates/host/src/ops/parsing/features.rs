@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use tk_error::{Error, Result, ensure, invalid};
 use tk_graph::PartialShape;
-use tk_tensor::{Bytes, DType, Shape, Tensor, element_count};
+use tk_tensor::{ByteString, DType, Shape, Tensor, element_count};
 
 use super::wire::{Values, for_each_entry};
 use crate::Call;
@@ -11,7 +11,7 @@ use crate::indices::{Splits, index_vector, sparse_layout};
 use crate::rows::{copy_runs, tiled};
 
 /// The strings of an input, be it one vector or a list of scalars.
-pub fn input_keys(cx: &Call, name: &str) -> Result<Vec<Bytes>> {
+pub fn input_keys(cx: &Call, name: &str) -> Result<Vec<ByteString>> {
     let mut keys = Vec::new();
     for tensor in cx.inputs(name)? {
         keys.extend_from_slice(tensor.as_slice()?);
@@ -53,8 +53,8 @@ impl Batch {
     }
 
     /// The entries with these keys in one map of the examples. Of equal keys in an example, the last counts.
-    pub fn columns<'a>(&'a self, map: u64, keys: &[&'a Bytes]) -> Result<Vec<Column<'a>>> {
-        let examples = self.serialized.as_slice::<Bytes>()?;
+    pub fn columns<'a>(&'a self, map: u64, keys: &[&'a ByteString]) -> Result<Vec<Column<'a>>> {
+        let examples = self.serialized.as_slice::<ByteString>()?;
         let numbers: foldhash::HashMap<&[u8], usize> = keys.iter().map(|key| &key[..]).zip(0..).collect();
         let column =
             |key| Ok(Column { key, examples, entries: crate::rows::repeated(None, &[examples.len()])? });
@@ -115,8 +115,8 @@ impl Batch {
 
 /// One key's content in each example that has it.
 pub struct Column<'a> {
-    key: &'a Bytes,
-    examples: &'a [Bytes],
+    key: &'a ByteString,
+    examples: &'a [ByteString],
     entries: Vec<Option<&'a [u8]>>,
 }
 
@@ -129,7 +129,7 @@ impl Column<'_> {
     pub fn gather(
         &self,
         dtype: DType,
-        mut read: impl FnMut(&mut Values, Option<&[u8]>, &Bytes) -> Result<()>,
+        mut read: impl FnMut(&mut Values, Option<&[u8]>, &ByteString) -> Result<()>,
     ) -> Result<(Tensor, Splits)> {
         let (mut values, mut splits) = (Values::new(dtype)?, Splits::default());
         for (row, entry, example) in izip!(0usize.., &self.entries, self.examples) {
@@ -181,11 +181,11 @@ impl Column<'_> {
 /// The features that an op is asked for.
 #[derive(Default)]
 pub struct Request {
-    pub sparse: Vec<(Bytes, DType)>,
+    pub sparse: Vec<(ByteString, DType)>,
     /// With the shape and the default.
-    pub dense: Vec<(Bytes, (PartialShape, Tensor))>,
+    pub dense: Vec<(ByteString, (PartialShape, Tensor))>,
     /// With the types of the values and of the splits.
-    pub ragged: Vec<(Bytes, (DType, DType))>,
+    pub ragged: Vec<(ByteString, (DType, DType))>,
 }
 
 /// Pairs the entries of two lists that must be equally long.

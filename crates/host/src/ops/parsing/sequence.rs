@@ -3,7 +3,7 @@
 use itertools::{Itertools, chain};
 use tk_error::{Result, ensure, invalid};
 use tk_graph::PartialShape;
-use tk_tensor::{Bytes, DType, Shape, Tensor, element_count};
+use tk_tensor::{ByteString, DType, Shape, Tensor, element_count};
 
 use super::features::{Batch, Column, Request, by_component, input_keys, paired};
 use super::wire::{FEATURE_LISTS, STEPS, for_each_message};
@@ -54,7 +54,7 @@ fn parse(cx: &mut Call, version: Version) -> Result<()> {
     let optional = if version == Version::Two {
         cx.input(OPTIONAL)?.as_slice::<bool>()?.to_vec()
     } else {
-        let listed: foldhash::HashSet<Bytes> = keys(OPTIONAL)?.into_iter().collect();
+        let listed: foldhash::HashSet<ByteString> = keys(OPTIONAL)?.into_iter().collect();
         dense_keys.iter().map(|key| listed.contains(key)).collect()
     };
     let layouts = paired(cx.attr("feature_list_dense_types")?, cx.attr("feature_list_dense_shapes")?)?;

@@ -2,7 +2,7 @@
 //! nobody asked for cost almost nothing.
 
 use tk_error::{Error, Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 fn damaged() -> Error {
     invalid!("the bytes are not a serialised example")
@@ -101,7 +101,7 @@ pub fn for_each_entry<'a>(
 
 /// The values of one feature, gathered over many examples.
 pub enum Values {
-    Strings(Vec<Bytes>),
+    Strings(Vec<ByteString>),
     Floats(Vec<f32>),
     Integers(Vec<i64>),
 }
@@ -125,7 +125,7 @@ impl Values {
     }
 
     /// Appends the values of a `Feature` message that lies within `example`, and says how many they were.
-    pub fn read(&mut self, feature: &[u8], example: &Bytes) -> Result<usize> {
+    pub fn read(&mut self, feature: &[u8], example: &ByteString) -> Result<usize> {
         const KINDS: [DType; 3] = [DType::String, DType::F32, DType::I64];
         let (kind, list) = match Fields(feature).next()? {
             None => return Ok(0),

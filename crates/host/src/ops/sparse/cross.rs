@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use super::Sparse;
 use crate::hashes::{concatenate, fingerprint, keyed};
@@ -17,7 +17,9 @@ const SEPARATOR: &[u8] = b"_X_";
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("SparseCross", |cx| sparse_cross(cx, by_attrs));
-    ops.add("SparseCrossV2", |cx| sparse_cross(cx, |cx, cross| cross.joined(&cx.scalar::<Bytes>("sep")?)));
+    ops.add("SparseCrossV2", |cx| {
+        sparse_cross(cx, |cx, cross| cross.joined(&cx.scalar::<ByteString>("sep")?))
+    });
     ops.add("SparseCrossHashed", |cx| sparse_cross(cx, salted));
     ops.add("RaggedCross", ragged_cross);
 }
@@ -49,7 +51,7 @@ impl Feature {
         })
     }
 
-    fn texts(&self) -> Result<Vec<Bytes>> {
+    fn texts(&self) -> Result<Vec<ByteString>> {
         match self.values.dtype() {
             DType::String => Ok(self.values.as_slice()?.to_vec()),
             _ => Ok(self.values.as_slice::<i64>()?.iter().map(|value| value.to_string().into()).collect()),
@@ -58,7 +60,9 @@ impl Feature {
 
     fn hashes(&self, of_text: impl Fn(&[u8]) -> u64, of_integer: impl Fn(i64) -> u64) -> Result<Vec<u64>> {
         match self.values.dtype() {
-            DType::String => Ok(self.values.as_slice::<Bytes>()?.iter().map(|text| of_text(text)).collect()),
+            DType::String => {
+                Ok(self.values.as_slice::<ByteString>()?.iter().map(|text| of_text(text)).collect())
+            }
             _ => Ok(self.values.as_slice()?.iter().copied().map(of_integer).collect()),
         }
     }

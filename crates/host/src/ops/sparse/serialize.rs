@@ -5,7 +5,7 @@ use std::iter::zip;
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
 use tk_graph::{DataType, encode_tensor_packed};
-use tk_tensor::{Bytes, DType, Tensor, unravel};
+use tk_tensor::{ByteString, DType, Tensor, unravel};
 use tk_value::Value;
 
 use super::Sparse;
@@ -31,7 +31,7 @@ fn pack(cx: &mut Call, dims: &[usize], parts: Vec<Tensor>) -> Result<()> {
     }
     cx.output(Tensor::from_vec(
         dims,
-        parts.iter().map(|part| encode_tensor_packed(part).map(Bytes::from)).try_collect()?,
+        parts.iter().map(|part| encode_tensor_packed(part).map(ByteString::from)).try_collect()?,
     )?)
 }
 
@@ -56,7 +56,8 @@ fn deserialize(cx: &mut Call) -> Result<()> {
     let dtype: DType = cx.attr("dtype")?;
     let (dims, parts): (_, Vec<Tensor>) = match cx.value("serialized_sparse")? {
         Value::Tensor(packed) => {
-            let parts = zip(packed.as_slice::<Bytes>()?, [DType::I64, dtype, DType::I64].into_iter().cycle());
+            let parts =
+                zip(packed.as_slice::<ByteString>()?, [DType::I64, dtype, DType::I64].into_iter().cycle());
             (
                 packed.dims().to_vec(),
                 parts.map(|(part, dtype)| parse_tensor(part.clone(), dtype)).try_collect()?,

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor, element_count, row_major_strides, unravel};
+use tk_tensor::{ByteString, DType, Tensor, element_count, row_major_strides, unravel};
 
 use super::Sparse;
 use crate::keys::{keys, number_keys};
@@ -95,7 +95,7 @@ fn ranks(values: &Tensor) -> Result<(Vec<usize>, Vec<usize>)> {
         (distinct, ranks)
     }
     Ok(if values.dtype() == DType::String {
-        rank(values.as_slice::<Bytes>()?)
+        rank(values.as_slice::<ByteString>()?)
     } else {
         rank(&values.to_i64s()?)
     })

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig, general_purpose};
 use itertools::{EitherOrBoth, Itertools, izip};
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, Dims, Tensor};
+use tk_tensor::{ByteString, Dims, Tensor};
 
 use super::starts_char;
 use crate::rows::broadcast;
@@ -29,7 +29,7 @@ fn counts_chars(cx: &Call) -> Result<bool> {
 
 fn length(cx: &mut Call) -> Result<()> {
     let (input, chars) = (cx.input("input")?, counts_chars(cx)?);
-    let length = |text: &Bytes| {
+    let length = |text: &ByteString| {
         if chars { text.iter().filter(|&&byte| starts_char(byte)).count() } else { text.len() }
     };
     cx.output(Tensor::from_vec(
@@ -40,7 +40,7 @@ fn length(cx: &mut Call) -> Result<()> {
 
 fn strip(cx: &mut Call) -> Result<()> {
     let input = cx.input("input")?;
-    let stripped = input.as_slice::<Bytes>()?.iter().map(|text| text.slice_ref(trim(text)));
+    let stripped = input.as_slice::<ByteString>()?.iter().map(|text| text.slice_ref(trim(text)));
     cx.output(Tensor::from_vec(input.dims(), stripped.collect())?)
 }
 
@@ -67,7 +67,7 @@ fn substring(cx: &mut Call) -> Result<()> {
     dims.reverse();
     let (input, starts, lengths) =
         (broadcast(&input, &dims)?, broadcast(&starts, &dims)?, broadcast(&lengths, &dims)?);
-    let pieces = izip!(input.as_slice::<Bytes>()?, starts.to_i64s()?, lengths.to_i64s()?).map(
+    let pieces = izip!(input.as_slice::<ByteString>()?, starts.to_i64s()?, lengths.to_i64s()?).map(
         |(text, start, length)| {
             let range = if chars {
                 char_range(text, start, length.max(0) as usize)

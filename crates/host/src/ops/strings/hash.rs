@@ -1,7 +1,7 @@
 //! Hashing strings into buckets, and fingerprints.
 
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use crate::hashes::{fingerprint, keyed, murmur};
 use crate::rows::{row_layout, with_room};
@@ -22,18 +22,18 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn buckets(cx: &mut Call, name: &str, hash: impl Fn(&[u8]) -> u64) -> Result<()> {
     let (input, count) = (cx.input(name)?, cx.attr::<usize>("num_buckets")? as u64);
-    let buckets = input.as_slice::<Bytes>()?.iter().map(|text| (hash(text) % count) as i64);
+    let buckets = input.as_slice::<ByteString>()?.iter().map(|text| (hash(text) % count) as i64);
     cx.output(Tensor::from_vec(input.dims(), buckets.collect())?)
 }
 
 fn fingerprint_rows(cx: &mut Call) -> Result<()> {
-    let (data, method) = (cx.input("data")?, cx.scalar::<Bytes>("method")?);
-    ensure!(method == "farmhash64", "{:?} is not a fingerprint method", String::from_utf8_lossy(&method));
+    let (data, method) = (cx.input("data")?, cx.scalar::<ByteString>("method")?);
+    ensure!(*method == *b"farmhash64", "{:?} is not a fingerprint method", String::from_utf8_lossy(&method));
     let (rows, width) = row_layout(&data)?;
     let of_strings: Vec<u8>;
     let (bytes, row_size) = if data.dtype() == DType::String {
         of_strings =
-            data.as_slice::<Bytes>()?.iter().flat_map(|text| fingerprint(text).to_le_bytes()).collect();
+            data.as_slice::<ByteString>()?.iter().flat_map(|text| fingerprint(text).to_le_bytes()).collect();
         if width == 1 {
             return cx.output(Tensor::from_vec(&[rows, 8], of_strings)?);
         }

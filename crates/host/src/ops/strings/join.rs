@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use itertools::{Itertools, chain};
 use tk_error::{Result, ensure};
 use tk_graph::Node;
-use tk_tensor::{Bytes, Dims, element_count, row_major_strides};
+use tk_tensor::{ByteString, Dims, element_count, row_major_strides};
 
 use crate::indices::{self, Splits, group_positions, positions};
 use crate::ops::selection::rows_by_id;
@@ -30,7 +30,7 @@ fn join(cx: &mut Call) -> Result<()> {
             input.shape()
         );
     }
-    let columns: Vec<&[Bytes]> = inputs.iter().map(|input| input.as_slice()).try_collect()?;
+    let columns: Vec<&[ByteString]> = inputs.iter().map(|input| input.as_slice()).try_collect()?;
     let mut output = StringsBuilder::default();
     for position in 0..dims.iter().product() {
         output.join(columns.iter().map(|column| &column[position.min(column.len() - 1)]), separator)?;
@@ -55,7 +55,7 @@ fn reduce_join(cx: &mut Call) -> Result<()> {
         Result::<_>::Ok(offsets)
     };
     let (strings, members) =
-        (input.as_slice::<Bytes>()?, if input.is_empty() { Vec::new() } else { offsets(&joined)? });
+        (input.as_slice::<ByteString>()?, if input.is_empty() { Vec::new() } else { offsets(&joined)? });
     let mut output = StringsBuilder::default();
     for start in offsets(&kept)? {
         output.join(members.iter().map(|member| &strings[start + member]), separator)?;
@@ -69,7 +69,7 @@ fn segment_join(cx: &mut Call) -> Result<()> {
     ensure!(ids.rank() > 0, "`segment_ids` cannot be a scalar");
     let rows = rows_by_id(&cx.input("inputs")?, &ids)?;
     let (strings, width, dims) =
-        (rows.as_slice::<Bytes>()?, row_layout(&rows)?.1, with_leading(&[count], &rows));
+        (rows.as_slice::<ByteString>()?, row_layout(&rows)?.1, with_leading(&[count], &rows));
     let mut output = StringsBuilder::with_count(element_count(&dims)?)?;
     let (order, segments) = group_positions(&positions(&ids.to_i64s()?, count, "segment_ids")?, count)?;
     for (segment, column) in segments.rows().cartesian_product(0..width) {
@@ -82,9 +82,9 @@ fn segment_join(cx: &mut Call) -> Result<()> {
 
 struct NGrams {
     widths: Vec<usize>,
-    separator: Bytes,
-    left_pad: Bytes,
-    right_pad: Bytes,
+    separator: ByteString,
+    left_pad: ByteString,
+    right_pad: ByteString,
     /// `None` pads as far as each width allows.
     pad_width: Option<usize>,
     preserve_short: bool,
@@ -116,7 +116,7 @@ impl NGrams {
         }
         let (mut output, mut splits) = (StringsBuilder::default(), Splits::default());
         for row in Splits::read(&bounds, data.len())?.rows() {
-            let tokens = &data.as_slice::<Bytes>()?[row];
+            let tokens = &data.as_slice::<ByteString>()?[row];
             // Empty rows give n-grams of padding alone, unless all rows are empty.
             for &width in self.widths.iter().filter(|_| !data.is_empty()) {
                 self.write(tokens, width, &mut output)?;
@@ -131,7 +131,7 @@ impl NGrams {
         cx.set_all([output.finish_vector()?, splits.tensor(bounds.dtype())?])
     }
 
-    fn write(&self, tokens: &[Bytes], width: usize, output: &mut StringsBuilder) -> Result<()> {
+    fn write(&self, tokens: &[ByteString], width: usize, output: &mut StringsBuilder) -> Result<()> {
         /// Parts may be empty, so a limit on bytes alone does not bound the work.
         const MAX_PADDING: usize = 1 << 12;
         let padding = self.pad_width.unwrap_or(usize::MAX).min(width - 1);

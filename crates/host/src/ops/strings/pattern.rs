@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use regex::bytes::Regex;
 use std::sync::Arc;
 use tk_error::{Result, invalid};
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 
 use super::re2;
 use crate::text::map_strings;
@@ -25,7 +25,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add_prepared(
         "RegexReplace",
         |_| Ok(LastUsed::default()),
-        |last, cx| replace(&*last.regex(cx, false)?, &cx.scalar::<Bytes>("rewrite")?, cx),
+        |last, cx| replace(&*last.regex(cx, false)?, &cx.scalar::<ByteString>("rewrite")?, cx),
     );
 }
 
@@ -44,11 +44,11 @@ fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
 
 /// A pattern that is an input nearly always stays the same.
 #[derive(Default)]
-struct LastUsed(Mutex<Option<(Bytes, Arc<Regex>)>>);
+struct LastUsed(Mutex<Option<(ByteString, Arc<Regex>)>>);
 
 impl LastUsed {
     fn regex(&self, cx: &Call, whole: bool) -> Result<Arc<Regex>> {
-        let (pattern, mut last) = (cx.scalar::<Bytes>("pattern")?, self.0.lock());
+        let (pattern, mut last) = (cx.scalar::<ByteString>("pattern")?, self.0.lock());
         if let Some((_, regex)) = last.as_ref().filter(|(known, _)| *known == pattern) {
             return Ok(regex.clone());
         }
@@ -60,7 +60,7 @@ impl LastUsed {
 
 fn full_match(regex: &Regex, cx: &mut Call) -> Result<()> {
     let input = cx.input("input")?;
-    let matches = input.as_slice::<Bytes>()?.iter().map(|text| regex.is_match(text));
+    let matches = input.as_slice::<ByteString>()?.iter().map(|text| regex.is_match(text));
     cx.output(Tensor::from_vec(input.dims(), matches.collect())?)
 }
 

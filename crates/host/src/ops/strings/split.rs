@@ -2,7 +2,7 @@
 
 use memchr::memmem::Finder;
 use tk_error::Result;
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 
 use crate::indices::{Splits, sparse_layout};
 use crate::text::{is_space, trim_start};
@@ -15,7 +15,7 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn split_each(cx: &mut Call, split: impl Fn(&[u8], &mut dyn FnMut(&[u8]))) -> Result<()> {
     let (mut pieces, mut splits) = (Vec::new(), Splits::default());
-    for text in cx.input_of_rank("input", 1)?.as_slice::<Bytes>()? {
+    for text in cx.input_of_rank("input", 1)?.as_slice::<ByteString>()? {
         split(text, &mut |piece| pieces.push(text.slice_ref(piece)));
         splits.end_row(pieces.len());
     }
@@ -25,7 +25,7 @@ fn split_each(cx: &mut Call, split: impl Fn(&[u8], &mut dyn FnMut(&[u8]))) -> Re
 
 /// Each byte of `delimiter` separates. Without any, each byte is a piece.
 fn split_at_any(cx: &mut Call) -> Result<()> {
-    let (delimiters, skip_empty) = (cx.scalar::<Bytes>("delimiter")?, cx.attr::<bool>("skip_empty")?);
+    let (delimiters, skip_empty) = (cx.scalar::<ByteString>("delimiter")?, cx.attr::<bool>("skip_empty")?);
     let mut separates = [false; 256];
     delimiters.iter().for_each(|&byte| separates[usize::from(byte)] = true);
     split_each(cx, |text, emit| {
@@ -39,7 +39,7 @@ fn split_at_any(cx: &mut Call) -> Result<()> {
 
 /// Like Python's `bytes.split`.
 fn split_at_separator(cx: &mut Call) -> Result<()> {
-    let separator = cx.scalar::<Bytes>("sep")?;
+    let separator = cx.scalar::<ByteString>("sep")?;
     let limit = usize::try_from(cx.attr::<i64>("maxsplit")?).unwrap_or(usize::MAX);
     if separator.is_empty() && limit > 0 {
         return split_each(cx, |text, emit| split_at_spaces(text, limit, emit));

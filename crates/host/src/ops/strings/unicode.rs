@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 use tk_error::{Result, ensure};
 use tk_graph::Node;
-use tk_tensor::{Bytes, Tensor};
+use tk_tensor::{ByteString, Tensor};
 use unicode_script::UnicodeScript;
 
 use super::charset::Charset;
@@ -78,7 +78,7 @@ impl Coding {
 
 fn decode(coding: &Coding, cx: &mut Call) -> Result<()> {
     let (mut codes, mut offsets, mut splits) = (Vec::new(), Vec::new(), Splits::default());
-    for text in cx.input("input")?.as_slice::<Bytes>()? {
+    for text in cx.input("input")?.as_slice::<ByteString>()? {
         let mut fault = None;
         coding.input.decode(text, &mut |c, offset| {
             fault = fault.or(c.is_none().then_some(offset));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tk_error::{Result, ensure, invalid};
-use tk_tensor::{Bytes, DType, Tensor};
+use tk_tensor::{ByteString, DType, Tensor};
 
 use super::Table;
 use crate::Call;
@@ -15,26 +15,26 @@ pub(super) fn initialize(table: &Table, cx: &mut Call) -> Result<()> {
     if table.kind == super::Kind::Fixed && table.entries.read().count() > 0 {
         return Ok(());
     }
-    let path = cx.scalar::<Bytes>("filename")?;
+    let path = cx.scalar::<ByteString>("filename")?;
     let mut text = cx.host.files.read(&path)?;
     text.retain(|&byte| byte != b'\r');
     fill(table, cx, &text.into())
         .map_err(|error| error.context(format_args!("in {:?}", String::from_utf8_lossy(&path))))
 }
 
-fn fill(table: &Table, cx: &Call, text: &Bytes) -> Result<()> {
+fn fill(table: &Table, cx: &Call, text: &ByteString) -> Result<()> {
     let wanted = usize::try_from(cx.attr::<i64>("vocab_size")?).ok();
     let lines = text.strip_suffix(b"\n").unwrap_or(text).split(|&byte| byte == b'\n');
     let lines = lines.take(wanted.unwrap_or(usize::MAX)).map(|line| text.slice_ref(line)).collect_vec();
     ensure!(wanted.is_none_or(|wanted| wanted == lines.len()), "there are only {} lines", lines.len());
-    if let Some(number) = lines.iter().position(Bytes::is_empty) {
+    if let Some(number) = lines.iter().position(ByteString::is_empty) {
         return Err(invalid!("line {} is empty", number + 1));
     }
     let keys = column(cx, &lines, cx.attr("key_index")?, table.key_type)?;
     table.initialize(&keys, &column(cx, &lines, cx.attr("value_index")?, table.value_type)?)
 }
 
-fn column(cx: &Call, lines: &[Bytes], index: i64, dtype: DType) -> Result<Tensor> {
+fn column(cx: &Call, lines: &[ByteString], index: i64, dtype: DType) -> Result<Tensor> {
     let &[delimiter] = cx.attr::<&[u8]>("delimiter")? else {
         return Err(invalid!("the delimiter must be one byte"));
     };
