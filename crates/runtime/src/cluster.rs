@@ -120,7 +120,7 @@ impl Cluster {
             "lowering {} nodes up to {last_node} for ({}){}",
             self.steps.len(),
             inputs.iter().map(|input| input.value).format(", "),
-            (self.cache.find(|_| true))
+            (self.cache.last_used())
                 .map_or(String::new(), |last| format!(" again, as {}", last.misfit(self, plan, frame)))
         );
         shared.lowerings.fetch_add(1, Ordering::Relaxed);

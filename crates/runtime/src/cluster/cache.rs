@@ -94,6 +94,10 @@ impl Cache {
         entries.push(Entry { specialization, sizes, last_used: self.clock.fetch_add(1, Relaxed).into() });
     }
 
+    pub fn last_used(&self) -> Option<Arc<Specialization>> {
+        self.entries.read().get(self.recent.load(Relaxed)).map(|entry| entry.specialization.clone())
+    }
+
     pub fn all(&self) -> Vec<Arc<Specialization>> {
         self.entries.read().iter().map(|entry| entry.specialization.clone()).collect()
     }
