@@ -8,7 +8,11 @@ use crate::buffers::{ALIGNMENT, Buffers, Home};
 use crate::{Action, Buffer, Location, Step, Temporary};
 
 /// The location of every buffer, what is in the arena, and its size.
-pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, Vec<Temporary>, usize) {
+pub(crate) fn plan(
+    steps: &[Step],
+    buffers: &Buffers,
+    unshared_bytes: usize,
+) -> (Vec<Location>, Vec<Temporary>, usize) {
     let mut lifetimes = Lifetimes { buffers, spans: FxHashMap::default(), log: Vec::new(), now: 0 };
     lifetimes.visit(steps);
     // At the same time allocations come before releases: a step's outputs do not overlap its inputs.
@@ -23,12 +27,12 @@ pub(crate) fn plan(steps: &[Step], buffers: &Buffers) -> (Vec<Location>, Vec<Tem
     let mut temporaries = Vec::new();
     for (_, is_release, buffer) in events {
         let bytes = buffers.bytes(buffer).max(1).next_multiple_of(ALIGNMENT);
-        if is_release {
-            arena.release(offsets[&buffer], bytes);
-        } else {
+        if !is_release {
             let (offset, (first, last)) = (arena.allocate(bytes), lifetimes.spans[&buffer]);
             offsets.insert(buffer, offset);
             temporaries.push(Temporary { bytes: offset..offset.saturating_add(bytes), steps: first..=last });
+        } else if bytes >= unshared_bytes {
+            arena.release(offsets[&buffer], bytes);
         }
     }
     let locate = |buffer| {

@@ -15,7 +15,7 @@ const MAX_KERNELS: usize = 32;
 /// Returns the scratch memory that one thread needs.
 pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &dyn Target) -> usize {
     let uses = Uses::of(steps, buffers);
-    let mut former = Former { buffers, uses, band_bytes: target.band_bytes(), scratch_bytes: 0 };
+    let mut former = Former { buffers, uses, target, scratch_bytes: 0 };
     former.block(steps);
     former.scratch_bytes
 }
@@ -23,7 +23,7 @@ pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &
 struct Former<'a> {
     buffers: &'a mut Buffers,
     uses: Uses,
-    band_bytes: usize,
+    target: &'a dyn Target,
     scratch_bytes: usize,
 }
 
@@ -81,8 +81,10 @@ impl Former<'_> {
     }
 
     fn fits(&self, group: &Group, kernel: &LoopKernel) -> bool {
+        let slabs = gcd(group.slabs, kernel.extents[0]);
         group.steps.len() < MAX_KERNELS
-            && gcd(group.slabs, kernel.extents[0]) >= MIN_SLABS
+            && slabs >= MIN_SLABS
+            && self.target.forms_bands(slabs, group.iterations.max(kernel.iterations()))
             && self.touched_with(group, kernel).values().all(|touch| touch.is_by_slab || !touch.is_written)
     }
 
@@ -106,7 +108,7 @@ impl Former<'_> {
         let mut banded: Vec<_> = touched.into_iter().filter(|(_, touch)| touch.is_by_slab).collect();
         banded.sort_by_key(|(storage, _)| *storage);
         let slab_bytes: usize = banded.iter().map(|(storage, _)| self.buffers.bytes(*storage) / slabs).sum();
-        let band = (self.band_bytes / slab_bytes).clamp(1, slabs / MIN_SLABS);
+        let band = (self.target.band_bytes() / slab_bytes).clamp(1, slabs / MIN_SLABS);
         let mut offset = 0;
         for (storage, touch) in banded {
             if matches!(self.buffers.home(storage), Home::Temporary)

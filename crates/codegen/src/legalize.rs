@@ -69,7 +69,10 @@ fn rewrite(
 ) -> Result<Value> {
     let dtype = result.dtype();
     let has_empty_operand = operands.iter().any(|&operand| ir.shape(operand).is_empty());
-    let sums = matches!(op, Op::Dot | Op::Conv(_) | Op::Reduce { .. } | Op::ReduceWindow { .. });
+    let sums = match op {
+        Op::Dot | Op::Conv(_) => !target.multiplies_narrow_floats(),
+        _ => matches!(op, Op::Reduce { .. } | Op::ReduceWindow { .. }),
+    };
     match op {
         _ if result.is_empty() && !op.has_effect() && !matches!(op, Op::Parameter { .. }) => {
             Ok(ir.constant(Tensor::zeros(result.clone())?))

@@ -54,7 +54,22 @@ pub trait Target {
     /// How many bytes the rows of one band may take together.
     fn band_bytes(&self) -> usize;
 
-    /// How many bytes the windows of one pipeline should take together.
+    /// Whether kernels of up to so many iterations should run as bands, if they divide into this many slabs.
+    fn forms_bands(&self, _slabs: usize, _iterations: usize) -> bool {
+        true
+    }
+
+    /// Whether it multiplies 16-bit floats as they are, summing in `f32`. Such products are left as plain ops.
+    fn multiplies_narrow_floats(&self) -> bool {
+        false
+    }
+
+    /// Temporaries below this size share no memory, so that steps which are independent can run at once.
+    fn unshared_bytes(&self) -> usize {
+        0
+    }
+
+    /// How many bytes the windows of one pipeline should take together. With 0 there are no pipelines.
     fn window_bytes(&self) -> usize;
 
     fn threads(&self) -> usize;
@@ -92,9 +107,11 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
     let mut steps =
         Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;
     let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
-    pipelines::form_pipelines(&mut steps, &mut buffers, target);
+    if target.window_bytes() > 0 {
+        pipelines::form_pipelines(&mut steps, &mut buffers, target);
+    }
     bounds::verify(&steps, &buffers)?;
-    let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers);
+    let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers, target.unshared_bytes());
     Ok(Schedule {
         steps,
         parameters,

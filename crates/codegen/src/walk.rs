@@ -46,6 +46,11 @@ impl Walk {
         }
     }
 
+    /// The extent and the stride of each loop, outermost first. None has a single iteration.
+    pub fn loops(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        zip(self.extents.iter().copied(), self.strides.iter().copied())
+    }
+
     pub fn offset(&self, mut index: usize) -> isize {
         let mut offset = 0;
         for (&extent, &stride) in zip(&self.extents, &self.strides).skip(1).rev() {
