@@ -66,6 +66,11 @@ impl Buffer {
         self.memory.downcast_ref().ok_or_else(|| internal!("the buffer belongs to another device"))
     }
 
+    /// Whether no clone shares the block.
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.memory) == 1
+    }
+
     /// Waits for the contents.
     pub fn wait(&self) -> Result<()> {
         self.written.as_ref().map_or(Ok(()), |event| event.wait())
@@ -80,10 +85,9 @@ pub enum Compiled {
 
 /// A compiled program whose arrays are in its device's memory. Any number of threads may run it at once.
 pub trait DeviceExecutable: Send + Sync {
-    /// Takes a tuple with an array for each parameter. Those that the program updates are donated: nothing else
-    /// holds their buffers.
+    /// Takes a tuple with an array for each parameter, and returns a tuple of the outputs. A check that fails must
+    /// fail the call itself, though the results may still be on their way when it returns.
     ///
-    /// Returns a pair of tuples: the outputs, and the updated parameters' new values. A check that fails must fail
-    /// the call itself, though the results may still be on their way when it returns.
-    fn run(&self, arguments: ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer>;
+    /// Updated arguments are donated, as to an [`Executable`].
+    fn run(&self, arguments: &mut ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer>;
 }

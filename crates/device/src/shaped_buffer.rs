@@ -35,6 +35,18 @@ impl ShapedBuffer {
         released.ok_or_else(|| internal!("{self} has no part {index:?}"))
     }
 
+    /// The arrays, from left to right, to be changed or replaced.
+    pub fn arrays_mut(&mut self) -> Vec<&mut DeviceTensor> {
+        let (mut arrays, mut pending) = (Vec::new(), vec![self]);
+        while let Some(part) = pending.pop() {
+            match part {
+                Self::Array(array) => arrays.push(array),
+                Self::Tuple(parts) => pending.extend(parts.iter_mut().rev()),
+            }
+        }
+        arrays
+    }
+
     /// The arrays, from left to right.
     pub fn into_arrays(self) -> Vec<DeviceTensor> {
         match self {

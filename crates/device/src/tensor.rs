@@ -91,8 +91,18 @@ impl DeviceTensor {
         self.buffer.as_ref().map_or(Ok(()), Buffer::wait)
     }
 
+    /// Each model has devices of its own, but those that stand for one card share its memory.
     pub fn is_on(&self, device: &Arc<dyn Device>) -> bool {
-        Arc::ptr_eq(&self.device, device)
+        let are_cards = !self.device.shares_host_memory() && !device.shares_host_memory();
+        Arc::ptr_eq(&self.device, device) || are_cards && self.device.name() == device.name()
+    }
+
+    /// Copies the elements if anything else holds them, so that they may be written.
+    pub fn make_unique(&mut self) -> Result<()> {
+        if !self.buffer.as_ref().is_none_or(Buffer::is_unique) {
+            *self = self.copy_to(&self.device)?;
+        }
+        Ok(())
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {

@@ -73,7 +73,8 @@ impl Callable {
         Ok(fetched)
     }
 
-    /// As [`Self::call`], taking tensors on any device and leaving each result on the one that computed it.
+    /// As [`Self::call`], taking tensors on any device and leaving each result, complete, on the one that
+    /// computed it.
     pub fn call_on_device(&self, feeds: Vec<DeviceTensor>) -> Result<Vec<DeviceTensor>> {
         let device = self.shared.devices.default_device();
         let feeds = feeds.into_iter().map(|tensor| match tensor.in_host_memory() {
@@ -88,7 +89,10 @@ impl Callable {
                 None => DeviceTensor::computed_on(device, &self.fetched(position, value)?),
             }
         };
-        self.plan.results_in_place(&mut frame).enumerate().map(on_device).collect()
+        let results: Vec<_> =
+            self.plan.results_in_place(&mut frame).enumerate().map(on_device).try_collect()?;
+        results.iter().try_for_each(DeviceTensor::wait)?;
+        Ok(results)
     }
 
     /// What it has become after its calls so far.

@@ -66,6 +66,7 @@ impl Session {
         // All are locked at once, so that the values are those of one moment.
         let in_order = variables.iter().sorted_by_key(|it| Arc::as_ptr(it)).unique_by(|it| Arc::as_ptr(it));
         let locks = in_order.map(|variable| (&variable.name, variable.lock())).collect_vec();
-        Ok(locks.iter().filter_map(|(name, lock)| Some(((*name).clone(), lock.value()?.clone()))).collect())
+        let values = locks.iter().filter_map(|(name, lock)| Some((*name, lock.value()?)));
+        values.map(|(name, value)| Ok((name.clone(), value.to_host()?))).collect()
     }
 }

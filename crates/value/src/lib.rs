@@ -26,7 +26,7 @@ pub enum Value {
     Variant(Arc<dyn Any + Send + Sync>),
     /// A handle, or a TF1 reference.
     Resource(Resource),
-    /// Only clusters and partitions see this form: the runtime downloads it for all others.
+    /// Only clusters, partitions and variables see this form: the runtime downloads it for all others.
     Resident(Arc<dyn Resident>),
 }
 
@@ -42,6 +42,15 @@ impl Value {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
             _ => Err(invalid!("expected a tensor, but got {self}")),
+        }
+    }
+
+    /// That of a tensor, wherever it is.
+    pub fn shape(&self) -> Option<&Shape> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor.shape()),
+            Self::Resident(resident) => Some(resident.shape()),
+            _ => None,
         }
     }
 

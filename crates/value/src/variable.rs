@@ -6,7 +6,7 @@ use tk_error::{Error, Result, invalid};
 use tk_graph::{DataType, Node, PartialShape};
 use tk_tensor::{Shape, Tensor};
 
-use crate::{ResourceName, Resources};
+use crate::{ResourceName, Resources, Value};
 
 /// A resource variable or a TF1 reference variable.
 ///
@@ -21,7 +21,8 @@ pub struct Variable {
 }
 
 struct State {
-    value: Option<Tensor>,
+    /// A tensor, on the host or on the device that last used it.
+    value: Option<Value>,
     role: Role,
 }
 
@@ -63,18 +64,20 @@ impl Variable {
     }
 
     pub fn read(&self) -> Result<Tensor> {
-        self.lock().value().cloned().ok_or_else(|| self.uninitialized())
+        self.lock().value().ok_or_else(|| self.uninitialized())?.to_host()
     }
 
     /// For code that is being compiled. A constant holds for as long as [`Self::is_constant`].
     pub fn reading(&self) -> Result<Reading> {
         let state = &mut *self.state.lock();
         let value = state.value.as_ref().ok_or_else(|| self.uninitialized())?;
-        if state.role == Role::Parameter {
-            return Ok(Reading::Parameter(value.shape().clone()));
+        if let (Role::Parameter, Some(shape)) = (state.role, value.shape()) {
+            return Ok(Reading::Parameter(shape.clone()));
         }
-        state.role = Role::Constant;
-        Ok(Reading::Constant(value.clone()))
+        let tensor = value.to_host()?;
+        // Code holds constants by their host tensors, so all readers must get the same one.
+        (state.value, state.role) = (Some(tensor.clone().into()), Role::Constant);
+        Ok(Reading::Constant(tensor))
     }
 
     pub fn is_constant(&self) -> bool {
@@ -89,12 +92,21 @@ impl Variable {
 pub struct VariableLock<'a>(MutexGuard<'a, State>);
 
 impl VariableLock<'_> {
-    pub fn value(&self) -> Option<&Tensor> {
+    pub fn value(&self) -> Option<&Value> {
         self.0.value.as_ref()
     }
 
+    pub fn shape(&self) -> Option<&Shape> {
+        self.value()?.shape()
+    }
+
+    /// Keeps a copy of the value, made elsewhere, in its place. That is no write.
+    pub fn relocate(&mut self, copy: Value) {
+        self.0.value = Some(copy);
+    }
+
     /// For writing. What is stored must not be borrowed from a caller.
-    pub fn value_mut(&mut self) -> &mut Option<Tensor> {
+    pub fn value_mut(&mut self) -> &mut Option<Value> {
         if self.0.role == Role::Constant {
             self.make_parameter();
         }

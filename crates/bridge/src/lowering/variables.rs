@@ -44,7 +44,7 @@ impl Lowering<'_> {
             let initial = initial()?;
             let variable =
                 Variable::new(self.node.name.clone(), initial.dtype().into(), PartialShape::UNKNOWN);
-            *variable.lock().value_mut() = Some(initial);
+            *variable.lock().value_mut() = Some(initial.into());
             variable.lock().make_parameter();
             Ok(variable)
         })

@@ -211,7 +211,7 @@ impl Tracer {
                 return Some(self.outer.get(depth).unwrap_or(current).shape(binding.current).clone());
             }
         }
-        let shape = variable.lock().value().map(|value| value.shape().clone());
+        let shape = variable.lock().shape().cloned();
         self.observed.push((variable.clone(), shape.clone()));
         shape
     }

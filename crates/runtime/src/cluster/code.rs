@@ -14,8 +14,7 @@ const TRIAL_RUNS: u32 = 2;
 pub(crate) enum Code {
     Final(Box<dyn Executable>),
     OnTrial(Box<Trial>),
-    /// With the numbers of the parameters that it updates.
-    OnDevice(Box<dyn DeviceExecutable>, Vec<usize>),
+    OnDevice(Box<dyn DeviceExecutable>),
 }
 
 /// A light program whose shapes may never come again.
@@ -29,10 +28,9 @@ impl Code {
     pub fn compiled(program: Program, run: Run) -> Result<Self> {
         run.shared.compilations.fetch_add(1, Ordering::Relaxed);
         program.computation.dump(FIRST_STAGE);
-        let updated = program.updated.clone();
         Ok(match run.device.clone().compile(program)? {
             Compiled::OnHost(executable) => Self::Final(executable),
-            Compiled::OnDevice(executable) => Self::OnDevice(executable, updated),
+            Compiled::OnDevice(executable) => Self::OnDevice(executable),
         })
     }
 
@@ -50,7 +48,7 @@ impl Code {
         match self {
             Self::Final(executable) => Some(&**executable),
             Self::OnTrial(trial) => Some(&**trial.compiled.get()?),
-            Self::OnDevice(..) => None,
+            Self::OnDevice(_) => None,
         }
     }
 
@@ -60,7 +58,7 @@ impl Code {
         let trial = match self {
             Self::Final(executable) => return Ok(run(&**executable)),
             Self::OnTrial(trial) => trial,
-            Self::OnDevice(..) => return Err(internal!("a device's code was run on the host")),
+            Self::OnDevice(_) => return Err(internal!("a device's code was run on the host")),
         };
         if !trial.compiled.is_made() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
             return Ok(run(&*Interpreter.compile(trial.program.clone())?));

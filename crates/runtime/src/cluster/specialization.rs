@@ -29,7 +29,7 @@ pub(crate) struct Specialization {
 /// One variable during a run.
 struct Held<'a> {
     /// Its value before the run, unless that is donated.
-    value: Option<Tensor>,
+    value: Option<Value>,
     /// Kept only by a writer.
     lock: Option<VariableLock<'a>>,
 }
@@ -90,15 +90,17 @@ impl Specialization {
             }
             variables.push(Held { value: lock.value().cloned(), lock: Some(lock) });
         }
+        if matches!(self.code, Some(Code::OnDevice(_))) {
+            self.move_variables(&mut variables, run)?;
+        }
         // All were locked at once, so the values are those of one moment.
         for (held, _) in zip(&mut variables, &lowered.variables).filter(|(_, used)| used.write.is_none()) {
             held.lock = None;
         }
         let (results, device_results) = match &self.code {
-            Some(Code::OnDevice(executable, updated)) => (
-                Vec::new(),
-                self.execute_on_device(&**executable, updated, cluster, frame, &mut variables, run)?,
-            ),
+            Some(Code::OnDevice(executable)) => {
+                (Vec::new(), self.execute_on_device(&**executable, cluster, frame, &mut variables, run)?)
+            }
             Some(code) => (self.execute(code, cluster, frame, &mut variables, run)?, Vec::new()),
             None => Default::default(),
         };
@@ -111,7 +113,11 @@ impl Specialization {
         }
         for (position, used) in lowered.variables.iter().enumerate() {
             if let Some(Write::Replace(array)) = &used.write {
-                stored.push((position, sources.array(array, frame)?.detached()?));
+                let value = match sources.on_device(array, frame)? {
+                    Some(tensor) if !tensor.device().shares_host_memory() => resident(tensor),
+                    _ => sources.array(array, frame)?.detached()?.into(),
+                };
+                stored.push((position, value));
             }
         }
         for (position, value) in stored {
@@ -136,18 +142,11 @@ impl Specialization {
                 Argument::Stacked(position, shape) => {
                     List::stack(&input(*position).as_list()?.items, shape.clone())?
                 }
-                Argument::Variable(position) => variables[*position].before().clone(),
+                Argument::Variable(position) => variables[*position].before().to_host()?,
             });
         }
-        let donated = || {
-            let writes = self.lowered.variables.iter().enumerate();
-            writes.filter_map(|(position, used)| match used.write {
-                Some(Write::InPlace(argument)) => Some((position, argument, used.is_forwarded)),
-                _ => None,
-            })
-        };
         code.with(run.shared, |executable| {
-            for (position, argument, is_forwarded) in donated() {
+            for (position, argument, is_forwarded) in self.donated() {
                 let held = &mut variables[position];
                 *held.writable() = None;
                 held.value.take_if(|_| !is_forwarded);
@@ -157,29 +156,36 @@ impl Specialization {
                 }
             }
             let results = executable.run(&mut arguments, run.environment);
-            for (position, argument, _) in donated() {
-                *variables[position].writable() = Some(arguments[argument].clone());
+            for (position, argument, _) in self.donated() {
+                *variables[position].writable() = Some(arguments[argument].clone().into());
             }
             // An update may have taken over an input's memory, and that may be the caller's.
-            for (position, ..) in donated() {
-                let value = variables[position].writable();
-                *value = value.clone().map(Tensor::detached).transpose()?;
+            for (position, argument, _) in self.donated() {
+                *variables[position].writable() = Some(arguments[argument].clone().detached()?.into());
             }
             results
         })?
     }
+
+    /// For each variable that is updated in place: its position, its argument, and whether its old value is needed.
+    fn donated(&self) -> impl Iterator<Item = (usize, usize, bool)> {
+        self.lowered.variables.iter().enumerate().filter_map(|(position, used)| match used.write {
+            Some(Write::InPlace(argument)) => Some((position, argument, used.is_forwarded)),
+            _ => None,
+        })
+    }
 }
 
 fn is_as_assumed(used: &VariableUse, lock: &VariableLock) -> bool {
-    used.assumed.as_ref().is_none_or(|assumed| assumed.as_ref() == lock.value().map(Tensor::shape))
+    used.assumed.as_ref().is_none_or(|assumed| assumed.as_ref() == lock.shape())
 }
 
 impl Held<'_> {
-    fn before(&self) -> &Tensor {
+    fn before(&self) -> &Value {
         self.value.as_ref().expect("a variable that is read has the shape assumed")
     }
 
-    fn writable(&mut self) -> &mut Option<Tensor> {
+    fn writable(&mut self) -> &mut Option<Value> {
         self.lock.as_mut().expect("a writer keeps the lock").value_mut()
     }
 }
@@ -193,7 +199,7 @@ impl Sources<'_> {
                 None => self.device_results[*number].download(),
             },
             Array::Input(position) => frame.get(self.cluster.inputs[*position].1).value.to_host(),
-            Array::Variable(position) => Ok(self.variables[*position].before().clone()),
+            Array::Variable(position) => self.variables[*position].before().to_host(),
             Array::Constant(tensor) => Ok(tensor.clone()),
             Array::Reshaped(source, shape) => self.array(source, frame)?.reinterpreted(shape.clone()),
         }

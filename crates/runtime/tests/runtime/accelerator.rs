@@ -128,21 +128,24 @@ impl Device for Card {
 struct Kernel(Arc<Card>, Program);
 
 impl DeviceExecutable for Kernel {
-    fn run(&self, arguments: ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer> {
+    fn run(&self, arguments: &mut ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer> {
         let (card, device) = (&self.0, self.0.clone() as Arc<dyn Device>);
-        let read = |array: DeviceTensor| match array.buffer() {
+        let read = |array: &&mut DeviceTensor| match array.buffer() {
             Some(buffer) => contents(buffer, array.shape()),
             None => Tensor::zeros(array.shape().clone()),
         };
-        let arguments = arguments.into_arrays().into_iter().map(read).collect::<Result<Vec<_>>>()?;
-        let mut outputs = tk_hlo::interpret(&self.1.computation, &arguments, environment)?;
+        let mut arguments = arguments.arrays_mut();
+        let values = arguments.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let mut outputs = tk_hlo::interpret(&self.1.computation, &values, environment)?;
         let updates = outputs.split_off(outputs.len() - self.1.updated.len());
         let write = |tensor: Tensor| {
             let shape = tensor.shape().clone();
             DeviceTensor::new(&device, &shape, || card.fill(&shape, || Ok(tensor)))
         };
-        let tuples = [outputs, updates].into_iter().map(|tensors| tensors.into_iter().map(write).collect());
-        tuples.collect::<Result<_>>().map(ShapedBuffer::Tuple)
+        for (&parameter, value) in std::iter::zip(&self.1.updated, updates) {
+            *arguments[parameter] = write(value)?;
+        }
+        outputs.into_iter().map(write).collect()
     }
 }
 
@@ -229,7 +232,7 @@ fn host_ops_and_sizes_get_their_inputs_from_the_device() {
 }
 
 #[test]
-fn a_failed_copy_leaves_a_variable_whole() {
+fn a_variable_stays_on_the_device_and_a_failed_copy_leaves_it_whole() {
     let ((card, device), mut g) = (Card::new(), Nodes::default());
     let (x, variable) = (g.input(I32), g.variable(I32));
     let (assign, add) =
@@ -238,7 +241,10 @@ fn a_failed_copy_leaves_a_variable_whole() {
     let model = load_on(&device, g);
     model.run(&[(x, int(1))], &[], &[assign]).unwrap();
     model.run(&[(x, int(2))], &[], &[add]).unwrap();
+    card.traffic();
+    model.run(&[(x, int(3))], &[], &[add]).unwrap();
+    assert_eq!(card.traffic(), (1, 0), "only the input travels");
     card.is_broken.store(true, SeqCst);
     assert!(model.run(&[(x, int(4))], &[], &[add]).unwrap_err().to_string().contains("bus error"));
-    assert_eq!(model.fetch(&[], read), int(3));
+    assert_eq!(model.fetch(&[], read), int(6));
 }

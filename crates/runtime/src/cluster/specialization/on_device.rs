@@ -1,16 +1,13 @@
-//! Running code whose arrays are in a device's own memory. Variables stay on the host, and travel for each run.
+//! Running code whose arrays are in a device's own memory.
 
-use std::iter::zip;
-
-use rustc_hash::FxHashMap;
-use tk_bridge::{Argument, Array, Write};
-use tk_device::{DeviceExecutable, DeviceTensor};
-use tk_error::{Result, internal};
+use tk_bridge::{Argument, Array};
+use tk_device::{DeviceExecutable, DeviceTensor, ShapedBuffer};
+use tk_error::Result;
 use tk_value::List;
 
 use super::{Held, Sources, Specialization};
 use crate::cluster::Cluster;
-use crate::devices::{as_resident, moved_to};
+use crate::devices::{as_resident, moved_to, resident};
 use crate::frame::Frame;
 use crate::plan::Run;
 
@@ -18,7 +15,6 @@ impl Specialization {
     pub(super) fn execute_on_device(
         &self,
         executable: &dyn DeviceExecutable,
-        updated: &[usize],
         cluster: &Cluster,
         frame: &Frame,
         variables: &mut [Held],
@@ -31,22 +27,36 @@ impl Specialization {
                 run.device,
                 &List::stack(&input(*position).as_list()?.items, shape.clone())?,
             ),
-            Argument::Variable(position) => DeviceTensor::upload(run.device, variables[*position].before()),
+            Argument::Variable(position) => moved_to(run.device, variables[*position].before()),
         };
-        let arguments = self.lowered.arguments.iter().map(argument).collect::<Result<_>>()?;
-        let mut results = executable.run(arguments, run.environment)?;
-        // All arrive before any is stored, so a failed copy changes no variable.
-        let values = results.release(&[1])?.into_arrays();
-        let downloads = zip(updated, &values).map(|(&argument, value)| Ok((argument, value.download()?)));
-        let mut updates: FxHashMap<_, _> = downloads.collect::<Result<_>>()?;
-        for (used, held) in zip(&self.lowered.variables, variables) {
-            if let Some(Write::InPlace(argument)) = used.write {
-                let value =
-                    updates.remove(&argument).ok_or_else(|| internal!("{results} lacks an update"))?;
-                *held.writable() = Some(value);
+        let mut arguments: ShapedBuffer =
+            self.lowered.arguments.iter().map(argument).collect::<Result<_>>()?;
+        for (position, _, is_forwarded) in self.donated() {
+            *variables[position].writable() = None;
+            variables[position].value.take_if(|_| !is_forwarded);
+        }
+        let results = executable.run(&mut arguments, run.environment);
+        let arguments = arguments.into_arrays();
+        for (position, argument, _) in self.donated() {
+            *variables[position].writable() = Some(resident(arguments[argument].clone()));
+        }
+        Ok(results?.into_arrays())
+    }
+
+    /// Moves the variables that the code takes to its device, where they then stay. All must be locked.
+    pub(super) fn move_variables(&self, variables: &mut [Held], run: Run) -> Result<()> {
+        for argument in &self.lowered.arguments {
+            let &Argument::Variable(position) = argument else { continue };
+            let held = &mut variables[position];
+            if !as_resident(held.before()).is_some_and(|tensor| tensor.is_on(run.device)) {
+                let copy = moved_to(run.device, held.before())?;
+                // The variable keeps its old copy until the new one is known to be whole.
+                copy.wait()?;
+                let copy = held.value.insert(resident(copy));
+                held.lock.iter_mut().for_each(|lock| lock.relocate(copy.clone()));
             }
         }
-        Ok(results.release(&[0])?.into_arrays())
+        Ok(())
     }
 }
 
@@ -61,7 +71,8 @@ impl Sources<'_> {
             Array::Reshaped(source, shape) => {
                 self.on_device(source, frame)?.map(|tensor| tensor.reshaped(shape.dims())).transpose()?
             }
-            Array::Variable(_) | Array::Constant(_) => None,
+            Array::Variable(position) => as_resident(self.variables[*position].before()).cloned(),
+            Array::Constant(_) => None,
         })
     }
 }
