@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NoReturn, Protocol, final
 
@@ -11,6 +11,7 @@ __all__ = [
     "Signature",
     "TensorSpec",
     "__version__",
+    "_run_command",
     "devices",
     "load",
     "registered_ops",
@@ -30,6 +31,7 @@ def load(
     timeout: float | None = None,
     max_memory: float | None = None,
 ) -> Model: ...
+def _run_command(arguments: Sequence[str]) -> int: ...
 def devices() -> list[str]: ...
 def registered_ops(device: str) -> list[str]: ...
 
@@ -56,6 +58,8 @@ class Channel:
 
 @final
 class Model:
+    @property
+    def _load_again(self) -> Callable[..., Model]: ...
     @property
     def signatures(self) -> Mapping[str, Signature]: ...
     def run(

@@ -1,7 +1,8 @@
+from collections.abc import Callable
 from typing import NoReturn
 
 from tensorkiln._errors import UnknownSignatureError
-from tensorkiln._native import Signature
+from tensorkiln._native import Model, Signature
 
 
 class Signatures(dict[str, Signature]):
@@ -10,3 +11,8 @@ class Signatures(dict[str, Signature]):
     def __missing__(self, name: str) -> NoReturn:
         hint = f"its signatures are: {', '.join(self)}" if self else "it has none, so use `model.run`"
         raise UnknownSignatureError(f'the model has no signature "{name}"; {hint}')
+
+
+def load_signature(load_model: Callable[[], Model], name: str) -> Signature:
+    """What unpickling a signature calls."""
+    return load_model().signatures[name]

@@ -83,4 +83,4 @@ def test_threads_share_a_model(model):
 
 
 def test_the_stubs_match_the_extension(tmp_path):
-    subprocess.run([sys.executable, "-m", "mypy.stubtest", "tensorkiln"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "mypy.stubtest", "tensorkiln._native"], cwd=tmp_path, check=True)

@@ -27,6 +27,7 @@ pub use files::{read_error, write_whole};
 pub use function::{Function, Library};
 pub use graph::{Body, Graph, TensorName};
 pub use literal::{Literal, encode_tensor, encode_tensor_packed};
+pub use locate::graph_file;
 pub use meta_graph::{Asset, MetaGraph, Saver};
 pub use node::{Node, NodeId, Port};
 pub use op_def::{ArgDef, ArgType, AttrDef, AttrKind, OpDef};

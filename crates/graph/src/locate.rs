@@ -11,7 +11,7 @@ use crate::read_error;
 const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 
 /// Accepts a file, a SavedModel's folder, a folder of numbered versions, or a checkpoint's prefix.
-pub(crate) fn graph_file(path: &Path) -> Result<PathBuf> {
+pub fn graph_file(path: &Path) -> Result<PathBuf> {
     let beside_checkpoint = path.with_added_extension("meta");
     match path.metadata() {
         Ok(metadata) if metadata.is_dir() => in_folder(path),

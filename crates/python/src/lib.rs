@@ -2,6 +2,7 @@
 #![cfg(feature = "extension")]
 
 mod channel;
+mod command;
 mod device;
 mod errors;
 mod from_python;
@@ -14,6 +15,8 @@ mod to_python;
 mod _native {
     #[pymodule_export]
     use crate::channel::Channel;
+    #[pymodule_export]
+    use crate::command::_run_command;
     #[pymodule_export]
     use crate::device::{DeviceTensor, devices, registered_ops};
     #[pymodule_export]

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyMapping};
+use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 use tensorkiln::{Limits, Options};
 
 use crate::channel::Channel;
@@ -12,12 +12,23 @@ use crate::interrupt::interruptible;
 use crate::signature::Signature;
 use crate::{from_python, to_python};
 
-#[derive(FromPyObject)]
+#[derive(FromPyObject, IntoPyObjectRef)]
 pub enum Tags {
     #[pyo3(annotation = "str")]
     One(String),
     #[pyo3(annotation = "Sequence[str]")]
     Several(Vec<String>),
+}
+
+/// A `functools.partial` of [`load`], whose keywords have the names and values of these variables.
+macro_rules! partial_load {
+    ($py:ident, $path:expr; $($argument:ident),*) => {{
+        let keywords = PyDict::new($py);
+        keywords.set_item("path", $path.as_os_str())?;
+        $(keywords.set_item(stringify!($argument), &$argument)?;)*
+        let load = $py.import("tensorkiln._native")?.getattr("load")?;
+        $py.import("functools")?.call_method("partial", (load,), Some(&keywords))?
+    }};
 }
 
 /// Loads a SavedModel, a folder of numbered versions, a frozen graph or a .meta file.
@@ -46,6 +57,12 @@ pub fn load(
     timeout: Option<f64>,
     max_memory: Option<f64>,
 ) -> Result<Model> {
+    // The file itself, so that a pickle means this model in any working folder, and after a newer version comes.
+    let path = tk_graph::graph_file(&path)?;
+    let load_again = partial_load!(
+        py, std::path::absolute(&path).map_err(PyErr::from)?;
+        device, threads, tags, allow_folders, placement, strict, channel_timeout, timeout, max_memory
+    );
     let threads = threads.unwrap_or(0);
     tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
@@ -63,9 +80,9 @@ pub fn load(
     let model = interruptible(py, || tensorkiln::Model::load_with(path, &options))?;
     let signatures = py.import("tensorkiln._signatures")?.call_method0("Signatures")?;
     for signature in model.signatures() {
-        signatures.set_item(signature.name(), Signature::new(py, &model, signature))?;
+        signatures.set_item(signature.name(), Signature::new(&load_again, &model, signature))?;
     }
-    Ok(Model { model, signatures: signatures.unbind() })
+    Ok(Model { model, signatures: signatures.unbind(), load_again: load_again.unbind() })
 }
 
 fn duration(seconds: f64) -> Result<Duration> {
@@ -86,12 +103,16 @@ fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
 }
 
 /// A loaded model, with its variables, tables and compiled code. Threads may share it.
+///
+/// It pickles by reference: as its path and options, from which it is loaded afresh.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct Model {
     model: tensorkiln::Model,
     /// The model's signatures, by name.
     #[pyo3(get)]
     signatures: Py<PyAny>,
+    #[pyo3(get, name = "_load_again")]
+    load_again: Py<PyAny>,
 }
 
 #[pymethods]
@@ -152,6 +173,10 @@ impl Model {
     /// Writes the variables as a checkpoint that TensorFlow restores. An older one there is replaced all at once.
     fn save_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
         interruptible(py, || self.model.save_checkpoint(prefix))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (&Py<PyAny>, Bound<'py, PyTuple>) {
+        (&self.load_again, PyTuple::empty(py))
     }
 
     fn __repr__(&self) -> String {

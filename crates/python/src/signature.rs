@@ -13,12 +13,18 @@ pub struct Signature {
     signature: tensorkiln::Signature,
     /// Made once, since making and hashing strings would be a large part of a small call.
     output_names: Vec<Py<PyString>>,
+    load_model: Py<PyAny>,
 }
 
 impl Signature {
-    pub fn new(py: Python, model: &tensorkiln::Model, signature: &tensorkiln::Signature) -> Self {
+    pub fn new(
+        load_model: &Bound<PyAny>,
+        model: &tensorkiln::Model,
+        signature: &tensorkiln::Signature,
+    ) -> Self {
+        let (py, load_model) = (load_model.py(), load_model.clone().unbind());
         let names = signature.outputs().iter().map(|output| PyString::intern(py, output.name()).unbind());
-        Self { output_names: names.collect(), model: model.clone(), signature: signature.clone() }
+        Self { output_names: names.collect(), model: model.clone(), signature: signature.clone(), load_model }
     }
 }
 
@@ -83,6 +89,10 @@ impl Signature {
     #[getter]
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         by_name(py, self.signature.outputs())
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (&Py<PyAny>, &str))> {
+        Ok((py.import("tensorkiln._signatures")?.getattr("load_signature")?, (&self.load_model, self.name())))
     }
 
     fn __repr__(&self) -> String {

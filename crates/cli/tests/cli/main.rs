@@ -1,5 +1,4 @@
 mod commands;
-mod conformance_driver;
 mod devices;
 mod inputs;
 mod limits;

@@ -4,8 +4,6 @@ use std::process::Command;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::{Scratch, fixtures};
-
 fn floats(shape: &[usize], values: &[f32]) -> Value {
     let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
     json!({"dtype": "float32", "shape": shape, "data": BASE64_STANDARD.encode(bytes)})
@@ -14,14 +12,15 @@ fn floats(shape: &[usize], values: &[f32]) -> Value {
 #[test]
 fn each_step_gets_values_or_an_error() {
     let step = |fetch: &str| json!({"feeds": {"x:0": floats(&[1, 3], &[1.0, 0.0, 0.0])}, "fetches": [fetch], "targets": []});
-    let affine = BASE64_STANDARD.encode(fs::read(fixtures().join("frozen.pb")).unwrap());
+    let affine = BASE64_STANDARD.encode(fs::read("../../tests/fixtures/frozen.pb").unwrap());
     let novel = BASE64_STANDARD.encode("node { name: 'n' op: 'Novel' }");
     let cases = [
         json!({"graph": affine, "steps": [step("y:0"), step("z:0")]}),
         json!({"graph": novel, "steps": [{"feeds": {}, "fetches": [], "targets": ["n"]}]}),
     ];
-    let scratch = Scratch::new();
-    let input = File::open(scratch.write("cases", format!("{}\n{}\n", cases[0], cases[1]))).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("{}\n{}\n", cases[0], cases[1])).unwrap();
+    let input = File::open(&file).unwrap();
     let output = Command::new(env!("CARGO_BIN_EXE_tensorkiln-conformance")).stdin(input).output().unwrap();
 
     let replies: Vec<Value> =
