@@ -64,8 +64,15 @@ def contents(folder: Path, sample: Arrays, options: argparse.Namespace) -> None:
     ours = tensorkiln.load(folder / "model", threads=options.threads).signatures["serving_default"]
     calls = [{name: varied(array) for name, array in sample.items()} for _ in range(options.calls + 1)]
     tensors = [{name: tf.constant(array) for name, array in inputs.items()} for inputs in calls]
-    # The mean, so that every recompilation counts. The first call is start-up.
-    means = [statistics.mean([seconds(call, x) for x in xs][1:]) for call, xs in ((theirs, tensors), (ours, calls))]
+    # Turns of twenty calls, so that both meet the same load on the machine. The first call is start-up.
+    sides, totals = ((theirs, tensors), (ours, calls)), [0.0, 0.0]
+    for call, xs in sides:
+        call(**xs[0])
+    for start in range(1, len(calls), 20):
+        for side, (call, xs) in enumerate(sides):
+            totals[side] += sum(seconds(call, x) for x in xs[start : start + 20])
+    # The mean, so that every recompilation counts.
+    means = [total / options.calls for total in totals]
     print(f"TensorFlow {means[0] * 1e3:.3f} ms, Tensorkiln {means[1] * 1e3:.3f} ms, ratio {means[1] / means[0]:.2f}")
 
 

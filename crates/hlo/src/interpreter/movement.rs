@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use smallvec::SmallVec;
 use tk_error::Result;
+use tk_tensor::limits::with_room;
 use tk_tensor::{ByteString, DType, Dims, Shape, Tensor, row_major_strides};
 
 use crate::Padding;
@@ -120,6 +121,9 @@ pub(super) fn iota(shape: &Shape, axis: usize) -> Result<Tensor> {
 }
 
 pub(super) fn broadcast(x: &Tensor, shape: &Shape, axes: &[usize]) -> Result<Tensor> {
+    if x.dtype() == DType::String && x.as_slice::<ByteString>()?.iter().all(ByteString::is_empty) {
+        return Tensor::zeros(shape.clone());
+    }
     let mut strides = Dims::from_elem(0, shape.rank());
     for (&axis, (&size, stride)) in zip(axes, zip(x.dims(), row_major_strides(x.dims()))) {
         strides[axis] = if size == 1 { 0 } else { stride };
@@ -155,6 +159,14 @@ pub(super) fn reverse(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 }
 
 pub(super) fn concat(parts: &[Tensor], axis: usize, shape: &Shape) -> Result<Tensor> {
+    if shape.dtype() == DType::String && shape.dims()[..axis].iter().all(|&size| size == 1) {
+        // Writing a string over another would have to look at both.
+        let mut strings = with_room(shape.len())?;
+        parts
+            .iter()
+            .try_for_each(|part| part.as_slice::<ByteString>().map(|part| strings.extend_from_slice(part)))?;
+        return Tensor::from_vec(shape.dims(), strings);
+    }
     let mut result = Tensor::zeros(shape.clone())?;
     let mut starts = Dims::from_elem(0, shape.rank());
     for part in parts {
