@@ -19,6 +19,7 @@ const MIN_LINK_BYTES: usize = 96 << 10;
 const MAX_CHAIN: usize = 16;
 /// A product reads all its weights for each band, which fewer rows than this do not pay for.
 const MIN_PRODUCT_ROWS: usize = 48;
+const MIN_LOOP_ITERATIONS: usize = 1 << 10;
 /// Neighbouring tasks both compute the rows that their windows share: at most one in so many.
 const ROWS_PER_REPEAT: usize = 6;
 
@@ -113,6 +114,14 @@ impl Former<'_> {
                 let [images, rows, across @ .., _] = conv.output.shape.dims() else { return None };
                 of_array(&conv.output, images * rows, MIN_PRODUCT_ROWS.div_ceil(across.iter().product()))
             }
+            Action::Loop(kernel) => {
+                let (output, slabs) = (self.buffers.storage(kernel.store.buffer), kernel.extents[0]);
+                let fills_it =
+                    kernel.footprint(&kernel.store) * kernel.store.dtype.size() == self.buffers.bytes(output);
+                let min_slabs = MIN_LOOP_ITERATIONS.div_ceil(kernel.iterations() / slabs);
+                (fills_it && is_by_slab(kernel, &kernel.store, self.buffers))
+                    .then_some((output, slabs, min_slabs))
+            }
             Action::Bands(bands) => {
                 let stores = bands.kernels.iter().map(|kernel| self.buffers.storage(kernel.store.buffer));
                 let output = stores
@@ -152,6 +161,9 @@ impl Former<'_> {
             Action::MatMul(product) if is_all_of_it(&product.lhs) => (Window::UNIT, 1, units),
             Action::Conv(conv) if is_all_of_it(&conv.input) => {
                 (conv.spec.windows[0], conv.input.dims()[0], conv.input.dims()[1])
+            }
+            Action::Loop(kernel) if reads > 0 && self.reads_by_slab(kernel, input) => {
+                (Window::UNIT, 1, units)
             }
             Action::Bands(bands)
                 if reads > 0 && bands.kernels.iter().all(|kernel| self.reads_by_slab(kernel, input)) =>

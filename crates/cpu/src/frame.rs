@@ -75,7 +75,7 @@ pub(crate) trait Kernel: Send + Sync {
     /// # Safety
     /// The frame has what those units read and write, and no other thread writes them.
     unsafe fn run_units(&self, _: &Frame, _units: Range<usize>) {
-        unreachable!("only products and bands are made stages")
+        unreachable!("only products, loops and bands are made stages")
     }
 }
 

@@ -96,6 +96,11 @@ impl Kernel for Loop {
         });
         Ok(())
     }
+
+    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
+        // SAFETY: the caller's promise; the outermost loop of a stage is not reduced.
+        unsafe { self.nest.run(frame, &[(0, slabs)]) }
+    }
 }
 
 pub(crate) struct Banded {

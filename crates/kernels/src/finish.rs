@@ -108,6 +108,10 @@ impl Finish {
 
 #[inline(always)]
 fn clamp<S: Simd>(x: S::f32s, low: S::f32s, high: S::f32s) -> S::f32s {
+    // There the instructions pass on a NaN in their second operand.
+    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        return high.min(low.max(x));
+    }
     let raised = low.simd_gt(x).select(low, x);
     high.simd_lt(raised).select(high, raised)
 }

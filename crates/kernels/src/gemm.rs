@@ -9,7 +9,8 @@ use std::hint::black_box;
 
 use fearless_simd::{Simd, dispatch, prelude::*};
 
-use crate::{Finish, Isa, MAX_LANES, load, prefetch, store};
+use crate::depth::RUN;
+use crate::{Depth, Finish, Isa, MAX_LANES, load, prefetch, store};
 
 /// Rows in a tile: with two vectors of columns that is twelve sums, which hide the latency of a multiply-add
 /// and leave room for the operands in sixteen registers.
@@ -23,7 +24,7 @@ pub fn panel_width(isa: Isa) -> usize {
 /// Some rows of the left operand times some consecutive panels of the right one.
 pub struct Block<'a> {
     pub rows: &'a [*const f32],
-    pub depth: &'a [isize],
+    pub depth: &'a Depth,
     /// `[columns / panel_width, depth, panel_width]`, with the last panel filled up.
     pub panels: *const f32,
     pub columns: usize,
@@ -102,15 +103,12 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
     };
     // The tiles of a panel share the fetching of the next one, and all the tiles that of the next input.
     let (strips, panels) = (rows.div_ceil(TILE_ROWS), block.columns.div_ceil(2 * lanes));
-    let (strip, groups) = (first_row.div_ceil(TILE_ROWS), (block.depth.len() / UNROLL).max(1));
+    let strip = first_row.div_ceil(TILE_ROWS);
+    let (groups, runs) = ((block.depth.len() / UNROLL).max(1), (block.depth.len() / RUN).max(1));
+    let ((input, input_bytes), tiles_done) = (block.next.input, column / (2 * lanes) * strips + strip);
     let mut ahead = [
         Stream::new(next_panel, panel_len * size_of::<f32>(), strips * groups, strip * groups),
-        Stream::new(
-            block.next.input.0,
-            block.next.input.1,
-            panels * strips * groups,
-            (column / (2 * lanes) * strips + strip) * groups,
-        ),
+        Stream::new(input, input_bytes, panels * strips * runs, tiles_done * runs),
     ];
     // A block with fewer rows than a tile repeats its last one; otherwise the last tile moves up to fit.
     let within: [usize; R] = array::from_fn(|r| r.min(rows - 1));
@@ -175,7 +173,7 @@ const UNROLL: usize = 4;
 unsafe fn tile<S: Simd, const R: usize, const V: usize>(
     simd: S,
     rows: [*const f32; R],
-    depth: &[isize],
+    depth: &Depth,
     mut panel: *const f32,
     panel_len: usize,
     ahead: &mut [Stream; 2],
@@ -183,7 +181,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
     let lanes = S::f32s::LEN;
     let mut sums = [[S::f32s::splat(simd, 0.0); V]; R];
     macro_rules! step {
-        ($offset:expr) => {
+        ($rows:expr, $offset:expr) => {
             // SAFETY: the offset is one of the block's, and `panel` is at its row of the panel.
             unsafe {
                 let mut weights = [S::f32s::splat(simd, 0.0); V];
@@ -191,7 +189,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
                     weights[v] = load(simd, panel.add(v / 2 * panel_len + v % 2 * lanes));
                 }
                 for r in 0..R {
-                    let x = S::f32s::splat(simd, *rows[r].offset($offset));
+                    let x = S::f32s::splat(simd, *$rows[r].offset($offset));
                     for v in 0..V {
                         sums[r][v] = x.mul_add(weights[v], sums[r][v]);
                     }
@@ -200,18 +198,34 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
             }
         };
     }
-    let (groups, rest) = depth.as_chunks::<UNROLL>();
+    for &start in &depth.runs {
+        if V <= 2 {
+            ahead[0].advance();
+            ahead[0].advance();
+            ahead[1].advance();
+        }
+        let run = rows.map(|row| row.wrapping_offset(start));
+        step!(run, 0);
+        step!(run, 1);
+        step!(run, 2);
+        step!(run, 3);
+        step!(run, 4);
+        step!(run, 5);
+        step!(run, 6);
+        step!(run, 7);
+    }
+    let (groups, rest) = depth.singles.as_chunks::<UNROLL>();
     for group in groups {
         if V <= 2 {
-            ahead.iter_mut().for_each(Stream::advance);
+            ahead[0].advance();
         }
-        step!(group[0]);
-        step!(group[1]);
-        step!(group[2]);
-        step!(group[3]);
+        step!(rows, group[0]);
+        step!(rows, group[1]);
+        step!(rows, group[2]);
+        step!(rows, group[3]);
     }
     for &offset in rest {
-        step!(offset);
+        step!(rows, offset);
     }
     sums
 }

@@ -3,6 +3,7 @@
 //! A kernel does one block of work on one thread, through raw pointers. The CPU back end chooses the blocks.
 #![allow(unsafe_code)]
 
+mod depth;
 pub mod depthwise;
 mod finish;
 pub mod gemm;
@@ -14,6 +15,7 @@ pub mod winograd;
 
 use fearless_simd::{Level, Simd, dispatch, prelude::*};
 
+pub use depth::Depth;
 pub use finish::Finish;
 
 /// The SIMD instruction set that kernels run on.
@@ -64,6 +66,11 @@ unsafe fn store<S: Simd>(vector: S::f32s, at: *mut f32) {
 #[inline(always)]
 fn overlapping_blocks(len: usize, width: usize) -> impl Iterator<Item = usize> {
     (0..len.div_ceil(width)).map(move |block| (block * width).min(len - width))
+}
+
+/// Starts to fetch `len` elements, all at once. Any addresses will do.
+pub fn prefetch_range(start: *const f32, len: usize) {
+    (0..len).step_by(16).for_each(|at| prefetch(start.wrapping_add(at)));
 }
 
 /// Starts to bring a cache line into the second-level cache. Any address will do.

@@ -14,6 +14,9 @@ use crate::lanes::{Lanes, OneLane};
 
 pub const SIGN_BIT: u32 = 1 << 31;
 
+/// Adding this leaves the exponent field for a power of two in the low bits of a float.
+const BIASED_IN_LOW_BITS: f32 = (1 << 23) as f32 + 127.0;
+
 /// ln 2 in two parts; a small integer times the first is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = -2.121_944_4e-4;
@@ -93,8 +96,7 @@ fn add_ln_2_times<L: Lanes>(l: &mut L, x: L::Value, n: L::Value, sign: f32) -> L
 fn exp<L: Lanes>(l: &mut L, x: L::Value) -> L::Value {
     const E_TO_R: [f32; 7] =
         [1.0, 0.999_999_8, 0.500_005_84, 0.166_610_09, 0.041_915_108, 0.007_792_100_3, 0.001_948_864_8];
-    // Adding 2^23 leaves an integer in the low bits of a float.
-    const BIASED_IN_LOW_BITS: f32 = (1 << 23) as f32 + 127.0;
+
     let x = clamp(l, x, -88.0, 89.0);
     let in_bits = l.with(Mul, x, LOG2_E);
     let n = l.apply(Floor, &[in_bits]);
@@ -163,11 +165,20 @@ fn log1p<L: Lanes>(l: &mut L, x: L::Value) -> L::Value {
     l.apply(Select, &[is_own_result, x, result])
 }
 
+/// `1 / (1 + 2^n * e^-r)` with `r` in `[-ln 2 / 2, ln 2 / 2]`. Far to the left, `2^n` is infinity.
 #[inline(always)]
 fn logistic<L: Lanes>(l: &mut L, x: L::Value) -> L::Value {
-    let negated = l.with_bits(Xor, x, SIGN_BIT);
-    let power = exp(l, negated);
-    let (one, denominator) = (l.float(1.0), l.with(Add, power, 1.0));
+    const E_TO_MINUS_R: [f32; 6] =
+        [1.0, -0.999_999_7, 0.499_991_45, -0.166_676_4, 0.041_898_39, -0.008_290_229];
+    let x = clamp(l, x, -89.0, 20.0);
+    let (scale, bias) = (l.float(-LOG2_E), l.float(BIASED_IN_LOW_BITS));
+    let exponent = l.apply(MulAdd, &[x, scale, bias]);
+    let (power, n) = (l.apply(ShiftLeft(23), &[exponent]), l.apply(Sub, &[exponent, bias]));
+    let (high, low) = (l.float(LN_2_HIGH), l.float(LN_2_LOW));
+    let r = l.apply(MulAdd, &[n, high, x]);
+    let r = l.apply(MulAdd, &[n, low, r]);
+    let (fraction, one) = (polynomial(l, r, E_TO_MINUS_R), l.float(1.0));
+    let denominator = l.apply(MulAdd, &[fraction, power, one]);
     l.apply(Div, &[one, denominator])
 }
 

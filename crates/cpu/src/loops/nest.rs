@@ -151,6 +151,12 @@ impl Nest {
         unsafe { self.walk(&self.outer, &extents, &mut addresses) }
     }
 
+    /// Whether, with so many columns, each row starts where the one before it ends.
+    fn rows_follow_on(&self, columns: usize) -> bool {
+        zip(&self.strides[self.rows], &self.strides[self.columns])
+            .all(|(&row, &column)| row == column * columns as isize)
+    }
+
     /// Leaves `addresses` in any state.
     unsafe fn walk(&self, outer: &[usize], extents: &[usize], addresses: &mut [usize]) {
         let (rows, columns) = (extents[self.rows], extents[self.columns]);
@@ -162,6 +168,9 @@ impl Nest {
         // SAFETY: every call covers iterations of the caller's part.
         unsafe {
             match outer {
+                [] if rows > 1 && self.column_block == usize::MAX && self.rows_follow_on(columns) => {
+                    self.inner.run(addresses, &self.inner_strides, 1, rows * columns)
+                }
                 [] if columns <= self.column_block => {
                     self.inner.run(addresses, &self.inner_strides, rows, columns)
                 }

@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use tk_codegen::{Strided, Walk, parts};
 use tk_error::Result;
 use tk_hlo::Environment;
-use tk_kernels::Isa;
-use tk_kernels::gemm::{Block, Next, multiply, panel_width};
+use tk_kernels::gemm::{Block, Next, TILE_ROWS, multiply, panel_width};
 use tk_kernels::pack::pack;
+use tk_kernels::{Depth, Isa};
 
 use super::epilogue::Output;
 use super::grid::{Grid, MAX_ROWS, Place, panels_part};
@@ -17,6 +17,11 @@ use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
 use crate::pool::Padded;
+
+/// With fewer columns, copying a row takes more time than it saves.
+const MIN_COLUMNS_TO_COPY_ROWS: usize = 128;
+/// The gap between copied rows: one cache line.
+const SKEW: usize = 16;
 
 /// A batch of matrices, in elements from the start of an operand.
 pub(super) struct Matrices {
@@ -29,6 +34,14 @@ pub(super) struct Matrices {
 impl Matrices {
     pub fn new(operand: &Strided, batch: Walk, rows: Walk, columns: Walk) -> Self {
         Self { operand: operand.clone(), batch, rows, columns }
+    }
+
+    /// Whether the rows are dense and whole pages apart, so that those of a tile compete for one set of the cache.
+    fn rows_collide(&self) -> bool {
+        const PAGE_FLOATS: isize = 1024;
+        self.columns.stride() == Some(1)
+            && self.rows.len() > TILE_ROWS
+            && self.rows.offset(1) % PAGE_FLOATS == 0
     }
 }
 
@@ -46,7 +59,11 @@ pub(super) struct Gemm {
     lhs: Address,
     lhs_batch: Walk,
     lhs_rows: Walk,
-    lhs_depth: Vec<isize>,
+    lhs_depth: Depth,
+    /// From the start of a row to its last element.
+    lhs_row_end: isize,
+    /// Whether a block of rows goes to scratch memory first, where they do not [collide](Matrices::rows_collide).
+    copies_rows: bool,
     rhs: Rhs,
     weights: Weights,
     output: Output,
@@ -76,17 +93,20 @@ impl Gemm {
     ) -> Result<Self> {
         let (isa, batch, depth) = (compiler.isa(), lhs.batch.len(), lhs.columns.len());
         let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
+        let (lhs_depth, order) = Depth::reordered(&lhs.columns.table()?);
+        let rhs_depth = matrices.rows.table()?;
         let rhs = Rhs {
             isa,
             batching,
             batch: matrices.batch.clone(),
-            depth: matrices.rows.table()?,
+            depth: order.iter().map(|&term| rhs_depth[term]).collect(),
             columns: matrices.columns.table()?,
             width,
             padded_width: width.next_multiple_of(panel_width(isa)),
         };
         let walks = vec![matrices.batch, matrices.rows, matrices.columns];
-        let layout = Layout { algorithm: "gemm", walks, sizes: [width, panel_width(isa)] };
+        let moved = if order.is_sorted() { Vec::new() } else { order };
+        let layout = Layout::new("gemm", walks, [vec![width, panel_width(isa)], moved].concat());
         let (pool, floats) = (compiler.pool(), batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
         let pack_parts = compiler
             .tasks_for(floats.saturating_mul(4))
@@ -102,12 +122,15 @@ impl Gemm {
             });
         })?;
         let grid = Grid::new(compiler, [batch, lhs.rows.len(), width, depth], weights.is_packed());
-        if !weights.is_packed() {
-            compiler.need_scratch(grid.block_columns.saturating_mul(depth));
-        }
+        let panel_floats = if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth) };
+        let copies_rows = weights.is_packed() && lhs.rows_collide() && width >= MIN_COLUMNS_TO_COPY_ROWS;
+        let row_floats = if copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
+        compiler.need_scratch(panel_floats.max(row_floats));
         Ok(Self {
             lhs: compiler.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
-            lhs_depth: lhs.columns.table()?,
+            lhs_depth,
+            lhs_row_end: lhs.columns.offset(depth - 1),
+            copies_rows,
             lhs_batch: lhs.batch,
             lhs_rows: lhs.rows,
             rhs,
@@ -139,7 +162,10 @@ impl Gemm {
         unsafe {
             if self.weights.is_packed() {
                 for rows in row_blocks.clone() {
-                    self.find_rows(frame, product, &rows, &mut starts);
+                    let below = self.find_rows(frame, product, &rows, &mut starts);
+                    if self.copies_rows {
+                        self.copy_rows(frame, &mut starts);
+                    }
                     for block in 0..column_blocks {
                         let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
                         let next = match (block + 1 < column_blocks, rows.end < last_row) {
@@ -149,18 +175,18 @@ impl Gemm {
                             (false, false) => (rows.end, 0),
                         };
                         let panels = [panels_of(columns_of(block)), panels_of(next.1..next.1)];
-                        self.block(frame, &starts, panels, place, next);
+                        self.block(frame, (&starts, below), panels, place, next);
                     }
                 }
             } else {
                 for columns in (0..column_blocks).map(columns_of) {
                     let panels = panels_of(columns.clone());
                     for rows in row_blocks.clone() {
-                        self.find_rows(frame, product, &rows, &mut starts);
+                        let below = self.find_rows(frame, product, &rows, &mut starts);
                         let next = (rows.end, columns.start);
                         self.block(
                             frame,
-                            &starts,
+                            (&starts, below),
                             [panels; 2],
                             Place { product, rows, columns: columns.clone() },
                             next,
@@ -171,13 +197,28 @@ impl Gemm {
         }
     }
 
+    /// Returns where the rows below are likely to be: they follow on from what the last one reads, and take as much room.
     #[inline]
-    fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) {
+    fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) -> Below {
         let matrix = frame.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
         starts.clear();
         starts.extend(
             self.lhs_rows.offsets(rows.start).take(rows.len()).map(|row| matrix.wrapping_offset(row)),
         );
+        let (first, last) = (starts[0], starts[starts.len() - 1]);
+        (last.wrapping_offset(self.lhs_row_end), last.addr().saturating_sub(first.addr()))
+    }
+
+    /// # Safety
+    /// The rows are those of one block.
+    unsafe fn copy_rows(&self, frame: &Frame, starts: &mut RowStarts) {
+        let len = self.lhs_depth.len();
+        for (row, start) in starts.iter_mut().enumerate() {
+            let copy = frame.scratch::<f32>().wrapping_add(row * (len + SKEW));
+            // SAFETY: the row is dense, and the scratch memory has room for a block of them.
+            unsafe { copy.copy_from_nonoverlapping(*start, len) };
+            *start = copy;
+        }
     }
 
     /// `next` is the row and column of the block that this thread is likely to take next, whose panels come second.
@@ -185,7 +226,7 @@ impl Gemm {
     unsafe fn block(
         &self,
         frame: &Frame,
-        starts: &[*const f32],
+        (starts, below): (&[*const f32], Below),
         panels: [*const f32; 2],
         place: Place,
         next: (usize, usize),
@@ -197,10 +238,6 @@ impl Gemm {
         };
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
-        // The rows below are likely to follow on from what the last one reads, and to take as much room.
-        let (first, last) = (starts[0], starts[starts.len() - 1]);
-        let below = last.wrapping_offset(self.lhs_depth[self.lhs_depth.len() - 1]);
-        let room = if next.0 > rows.start { last.addr().saturating_sub(first.addr()) } else { 0 };
         let block = Block {
             rows: starts,
             depth: &self.lhs_depth,
@@ -212,7 +249,7 @@ impl Gemm {
             next: Next {
                 panels: panels[1],
                 output: self.output.at(frame, next_row, next_column),
-                input: (below, room),
+                input: (below.0, if next.0 > rows.start { below.1 } else { 0 }),
             },
         };
         // SAFETY: the walks stay inside the operands, and the caller chose rows and columns of the output.
@@ -223,6 +260,8 @@ impl Gemm {
     }
 }
 
+/// An address, and a number of bytes.
+type Below = (*const f32, usize);
 type RowStarts = SmallVec<[*const f32; MAX_ROWS]>;
 
 impl Kernel for Gemm {

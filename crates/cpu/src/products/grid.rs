@@ -10,7 +10,7 @@ use crate::compiler::Compiler;
 /// The rows of a block pass over one panel after another, so they should stay in the second-level cache.
 const ROW_BLOCK_FLOATS: usize = 48 << 10;
 /// With fewer rows, fetching a panel from memory would take longer than using it.
-const MIN_ROWS: usize = 8 * TILE_ROWS;
+pub(super) const MIN_ROWS: usize = 8 * TILE_ROWS;
 pub(super) const MAX_ROWS: usize = 24 * TILE_ROWS;
 /// A block of output, which its epilogue should find in cache.
 const OUTPUT_BLOCK_FLOATS: usize = 8 << 10;

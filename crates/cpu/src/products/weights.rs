@@ -14,9 +14,16 @@ use crate::weak_cache::WeakCache;
 /// Names an arrangement of a matrix's elements.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Layout {
-    pub algorithm: &'static str,
-    pub walks: Vec<Walk>,
-    pub sizes: [usize; 2],
+    algorithm: &'static str,
+    walks: Vec<Walk>,
+    /// Whatever else the arrangement depends on.
+    numbers: Vec<usize>,
+}
+
+impl Layout {
+    pub fn new(algorithm: &'static str, walks: Vec<Walk>, numbers: Vec<usize>) -> Self {
+        Self { algorithm, walks, numbers }
+    }
 }
 
 pub(super) struct Packed {

@@ -23,8 +23,6 @@ pub(crate) struct Region {
     columns: Range<usize>,
     /// From a window's corner to each tap that is inside the image, in elements.
     pub taps: Vec<isize>,
-    /// The row-major positions of those taps in the window.
-    pub positions: Vec<usize>,
 }
 
 impl Windows {
@@ -40,28 +38,23 @@ impl Windows {
 
     /// Nothing, unless the windows [suit](Self::suit).
     pub fn new(windows: &[Window], sizes: &[usize], channels: usize) -> Option<Self> {
-        let (windows, sizes) = match (windows, sizes) {
-            (&[window], &[size]) => ([Window::UNIT, window], [1, size]),
-            _ => (windows.try_into().ok()?, sizes.try_into().ok()?),
-        };
-        if !Self::suit(&windows) {
-            return None;
-        }
+        let (windows, sizes) = as_two_axes(windows, sizes).filter(|_| Self::suit(windows))?;
         let pitches = [sizes[1] * channels, channels].map(|pitch| pitch as isize);
         // Offsets in the padding may wrap; those of the taps that are used come out right.
         let offset = |y: usize, x: usize| {
             (y as isize).wrapping_mul(pitches[0]).wrapping_add((x as isize).wrapping_mul(pitches[1]))
         };
-        let region = |((rows, ys), (columns, xs)): (Run, Run)| {
-            let tap =
-                |(y, x)| (offset(y * windows[0].dilation, x * windows[1].dilation), y * windows[1].size + x);
-            let (taps, positions) = iproduct!(ys, xs).map(tap).unzip();
-            Region { rows, columns, taps, positions }
+        let region = |(down, across): (Stretch, Stretch)| {
+            let tap = |(y, x)| offset(y * windows[0].dilation, x * windows[1].dilation);
+            let taps = iproduct!(down.taps, across.taps).map(tap).collect();
+            Region { rows: down.positions, columns: across.positions, taps }
         };
         Some(Self {
             channels,
             image_len: sizes[0] * sizes[1] * channels,
-            regions: iproduct!(runs(windows[0], sizes[0]), runs(windows[1], sizes[1])).map(region).collect(),
+            regions: iproduct!(stretches(windows[0], sizes[0]), stretches(windows[1], sizes[1]))
+                .map(region)
+                .collect(),
             output: [0, 1].map(|axis| windows[axis].positions(sizes[axis])),
             steps: [offset(windows[0].stride, 0), offset(0, windows[1].stride)],
             first_corner: offset(windows[0].padding.low, windows[1].padding.low).wrapping_neg(),
@@ -94,10 +87,22 @@ impl Windows {
     }
 }
 
-/// Consecutive positions of a window, and its taps that are inside the axis there.
-type Run = (Range<usize>, Range<usize>);
+/// An image with one spatial axis is a single row.
+pub(super) fn as_two_axes(windows: &[Window], sizes: &[usize]) -> Option<([Window; 2], [usize; 2])> {
+    match (windows, sizes) {
+        (&[window], &[size]) => Some(([Window::UNIT, window], [1, size])),
+        _ => Some((windows.try_into().ok()?, sizes.try_into().ok()?)),
+    }
+}
 
-fn runs(window: Window, size: usize) -> Vec<Run> {
+/// Consecutive positions of a window, and its taps that are inside the axis there.
+#[derive(Clone)]
+pub(super) struct Stretch {
+    pub positions: Range<usize>,
+    pub taps: Range<usize>,
+}
+
+pub(super) fn stretches(window: Window, size: usize) -> Vec<Stretch> {
     let taps_inside = |position: usize| {
         let taps_before = |edge: usize| {
             edge.saturating_sub(position * window.stride).div_ceil(window.dilation).min(window.size)
@@ -105,9 +110,9 @@ fn runs(window: Window, size: usize) -> Vec<Run> {
         taps_before(window.padding.low)..taps_before(window.padding.low + size)
     };
     let mut start = 0;
-    let run = |(count, taps): (usize, Range<usize>)| {
+    let stretch = |(count, taps): (usize, Range<usize>)| {
         start += count;
-        (start - count..start, taps)
+        Stretch { positions: start - count..start, taps }
     };
-    (0..window.positions(size)).map(taps_inside).dedup_with_count().map(run).collect()
+    (0..window.positions(size)).map(taps_inside).dedup_with_count().map(stretch).collect()
 }

@@ -13,7 +13,7 @@ use tk_kernels::pack::pack;
 use tk_kernels::winograd::{
     INPUTS, OUTPUTS, OutputTile, POINTS, transform_filter, transform_input, transform_output,
 };
-use tk_kernels::{Finish, Isa};
+use tk_kernels::{Depth, Finish, Isa};
 
 use super::epilogue::Output;
 use super::grid::panels_part;
@@ -55,8 +55,7 @@ pub(super) struct Winograd {
     filter_address: Address,
     weights: Weights,
     output: Output,
-    /// `0..channels`, as offsets.
-    depth: Vec<isize>,
+    depth: Depth,
     /// A pixel of padding.
     zeros: Vec<f32>,
     tiles: usize,
@@ -119,7 +118,7 @@ impl Winograd {
         let filter = Filter { isa, rows: walks[0].table()?, columns: walks[1].table()? };
         let (panels, pool) = (features.div_ceil(width), compiler.pool());
         let stride = point_stride(panels * width * channels);
-        let layout = Layout { algorithm: "winograd", walks, sizes: [width, 0] };
+        let layout = Layout::new("winograd", walks, vec![width]);
         let weights = Weights::new(compiler, &conv.filter, layout, POINTS * stride, |packing| {
             pool.run(panels, &|panel, _| {
                 let (columns, target) = (panels_part(features, width, panels, panel), packing.target());
@@ -150,7 +149,7 @@ impl Winograd {
             filter_address: compiler.address(conv.filter.buffer, conv.filter.offset * size_of::<f32>()),
             weights,
             output,
-            depth: (0..channels as isize).collect(),
+            depth: Depth::contiguous(channels),
             zeros: vec![0.0; channels],
             tiles,
             blocks,
@@ -267,8 +266,8 @@ impl Winograd {
     #[cold]
     unsafe fn store_tile_directly(&self, frame: &Frame, tile: usize, columns: Range<usize>) {
         let (isa, channels) = (self.filter.isa, self.zeros.len());
-        let depth =
-            Walk::new(&[3, 3 * channels], &[(INPUTS * channels) as isize, 1]).offsets(0).collect::<Vec<_>>();
+        let window = Walk::new(&[3, 3 * channels], &[(INPUTS * channels) as isize, 1]);
+        let depth = Depth::scattered(window.offsets(0).collect());
         let mut panels = vec![0.0; depth.len() * columns.len().next_multiple_of(panel_width(isa))];
         // SAFETY: each pixel has the channels, the patch has every window of the tile, and the panels have room.
         unsafe {

@@ -83,6 +83,53 @@ fn depthwise_covers_edges_and_chunks_of_channels() {
 }
 
 #[test]
+fn depthwise_covers_every_tile_and_run() {
+    for (width, size, stride, dilation, padding) in [
+        (3, 3, 1, 1, 1),
+        (6, 2, 1, 1, 0),
+        (16, 7, 1, 1, 3),
+        (29, 11, 2, 1, 5),
+        (23, 4, 3, 1, 9),
+        (19, 3, 1, 3, 3),
+        (30, 3, 2, 2, 1),
+        (17, 1, 2, 1, 0),
+    ] {
+        let window = Window { size, stride, dilation, padding: Padding::edges(padding, padding) };
+        check_conv(sample(&[2, 9, width, 20]), &[size, size, 1, 20], window, 20, 0.0);
+    }
+}
+
+#[test]
+fn depthwise_divides_a_long_signal() {
+    check(&[sample(&[2, 1003, 40])], 0.0, |ir, arguments| {
+        let filter = ir.constant(sample(&[13, 1, 40]));
+        let sums = ir.conv(arguments[0], filter, vec![window(13, 1, Padding::edges(12, 0))], 40)?;
+        ir.abs(sums)
+    });
+}
+
+#[test]
+fn a_filter_is_packed_in_the_order_of_each_input() {
+    let filter = sample(&[3, 3, 5, 20]);
+    check(&[sample(&[1, 3, 3, 5]), sample(&[1, 9, 9, 5])], 0.0, |ir, arguments| {
+        let filter = ir.constant(filter.clone());
+        let dense = ir.conv(arguments[0], filter, vec![window(3, 1, Padding::NONE); 2], 1)?;
+        let in_runs = ir.conv(arguments[1], filter, vec![window(3, 1, Padding::NONE); 2], 1)?;
+        ir.add(dense, in_runs)
+    });
+}
+
+#[test]
+fn loops_join_pipelines_at_either_end() {
+    check(&[sample(&[1, 40, 30, 48]), sample(&[48])], 0.0, |ir, arguments| {
+        let filter = ir.constant(sample(&[1, 1, 48, 40]));
+        let scaled = ir.mul(arguments[0], arguments[1])?;
+        let sums = ir.conv(scaled, filter, vec![Window::UNIT; 2], 1)?;
+        ir.reduce(Reduction::Max, sums, &[3])
+    });
+}
+
+#[test]
 fn transposed_convolutions_interleave_their_phases() {
     for (size, low, high, interior) in [(3, 2, 1, 1), (2, 1, 1, 1), (2, 0, 4, 2), (5, 7, 0, 3)] {
         check_conv(
@@ -97,9 +144,15 @@ fn transposed_convolutions_interleave_their_phases() {
 
 #[test]
 fn products_of_every_aspect_are_exact() {
-    for [m, k, n] in
-        [[1, 300, 1030], [2, 129, 515], [49, 70, 333], [401, 17, 75], [200, 40, 260], [5, 3001, 7]]
-    {
+    for [m, k, n] in [
+        [1, 300, 1030],
+        [2, 129, 515],
+        [49, 70, 333],
+        [401, 17, 75],
+        [200, 40, 260],
+        [5, 3001, 7],
+        [13, 1024, 130],
+    ] {
         check(&[sample(&[m, k]), sample(&[m, n])], 0.0, |ir, arguments| {
             let weights = ir.constant(sample(&[n, k]));
             let weights = ir.transpose_matrices(weights)?;
