@@ -32,11 +32,11 @@ struct Arguments {
     command: commands::Command,
 
     /// Log what is compiled, why it is cut or compiled again, and transfers between devices
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, display_order = 100)]
     verbose: bool,
 
     /// Write the IR of each program to this folder, after each pass
-    #[arg(long, global = true, value_name = "FOLDER")]
+    #[arg(long, global = true, display_order = 100, value_name = "FOLDER")]
     dump_hlo: Option<PathBuf>,
 }
 

@@ -2,6 +2,7 @@ mod commands;
 mod devices;
 mod inputs;
 mod limits;
+mod recompiling;
 mod seeing_inside;
 
 use std::path::{Path, PathBuf};

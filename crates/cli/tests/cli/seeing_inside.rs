@@ -39,7 +39,7 @@ fn the_page_has_the_kernels_that_profile_times_with_their_nodes() {
     );
     let profile = succeeds(&[&["profile", "--seconds", "0"], &DIGITS[..]].concat());
     let kernels = profile.lines().filter_map(|line| line.split_once("  <- ")).collect_vec();
-    assert_eq!(page.matches("<tr id=").count(), kernels.len());
+    assert_eq!(page.matches(" id=").count(), kernels.len());
     assert_eq!(page.matches("%</td>").count(), kernels.len());
     for node in kernels.iter().flat_map(|(_, nodes)| nodes.split(", ")) {
         assert!(page.contains(&format!("<li>{node}</li>")), "{node}");

@@ -221,11 +221,12 @@ impl Plan<'_> {
                 } }
                 tbody {
                     @for (number, row) in (1..).zip(&listing.rows) {
-                        tr #{ (anchor) "-" (number) } {
+                        @let continues = number > 1 && listing.rows[number - 2].nodes == row.nodes;
+                        tr #{ (anchor) "-" (number) } .continued[continues] {
                             td.number.faint { (number) }
                             td.kind { span.faint { ("│ ".repeat(row.depth)) } i.(charts::colour(row)) {} (row.kind) }
                             td { @for stage in &row.stages { code.stage { (stage) } } }
-                            td { (fused_nodes(&row.nodes)) }
+                            td { @if !continues { (fused_nodes(&row.nodes)) } }
                             (amount(row.flops, "FLOP")) (amount(row.bytes, "B"))
                             @if let Some(call) = self.call { (self.time_cells(row, call)) }
                         }
