@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,22 @@ def test_threads_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(200))) == [[3 * number] * (1 + number % 7) for number in range(200)]
     assert model.signatures["increment"](by=0)["count"] == 210
+
+
+def test_a_forked_child_calls_a_model_whose_threads_it_lacks(root):
+    digits = root / "examples" / "digits"
+    classify = tensorkiln.load(digits / "model", threads=2).signatures["serving_default"]
+    images = np.concatenate([np.load(digits / "images.npy")] * 500)
+    expected = classify(images=images)
+
+    def check():
+        np.testing.assert_equal(classify(images=images), expected)
+        classify(images=images[1:])
+
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_the_stubs_match_the_extension(tmp_path):
