@@ -1,8 +1,11 @@
 //! The part of an epilogue that is applied while sums are still in registers.
 
+use std::array;
+
 use fearless_simd::{Simd, prelude::*};
 
-use crate::{load, prefetch, prefetch_for_writing, store};
+use crate::gemm::TILE_ROWS;
+use crate::{MAX_LANES, load, prefetch, prefetch_for_writing, store};
 
 /// `clamp((sum + bias) * scale + shift + residual)`, where any part may be absent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,25 +87,82 @@ impl Finish {
             }
         }
     }
+}
 
-    /// Finishes one element and stores it.
-    ///
+type Row = [f32; 2 * MAX_LANES];
+
+/// Finishes the last columns of a matrix, which do not fill their vectors, in copies that do.
+pub(crate) struct Edge {
+    finish: Finish,
+    columns: usize,
+    /// The bias, the scale and the shift.
+    parts: [Row; 3],
+    /// The residuals, and then the results.
+    rows: [[Row; TILE_ROWS]; 2],
+}
+
+impl Edge {
     /// # Safety
-    /// The row and the parts of the epilogue have that column.
-    #[inline(always)]
-    pub(crate) unsafe fn store_one(&self, mut sum: f32, row: *mut f32, column: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            sum = self.bias.map_or(sum, |bias| sum + *bias.add(column));
-            sum = self.scale.map_or(sum, |scale| sum * *scale.add(column));
-            sum = self.shift.map_or(sum, |shift| sum + *shift.add(column));
-            sum = self.residual.map_or(sum, |distance| sum + *row.add(column).wrapping_byte_offset(distance));
-            if let Some((low, high)) = self.clamp {
-                sum = if low > sum { low } else { sum };
-                sum = if high < sum { high } else { sum };
-            }
-            *row.add(column) = sum;
+    /// The parts of the epilogue have these columns, which are at most two vectors.
+    #[inline(never)]
+    pub unsafe fn new(finish: Finish, columns: usize) -> Self {
+        let mut parts = [[0.0; 2 * MAX_LANES]; 3];
+        for (copy, part) in parts.iter_mut().zip([finish.bias, finish.scale, finish.shift]) {
+            // SAFETY: the caller's promise.
+            part.inspect(|part| unsafe { part.copy_to_nonoverlapping(copy.as_mut_ptr(), columns) });
         }
+        Self { finish, columns, parts, rows: [[[0.0; 2 * MAX_LANES]; TILE_ROWS]; 2] }
+    }
+
+    /// # Safety
+    /// The rows, and those of the residual, have the columns. The tile is no larger than usual.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd, const R: usize, const V: usize>(
+        &mut self,
+        simd: S,
+        sums: [[S::f32s; V]; R],
+        rows: [*mut f32; R],
+    ) {
+        let Finish { bias, scale, shift, residual, clamp } = self.finish;
+        let copy = |part: Option<_>, index: usize| part.map(|_| self.parts[index].as_ptr());
+        let in_copies = residual.map(|_| -(size_of::<[Row; TILE_ROWS]>() as isize));
+        let finish = Finish {
+            bias: copy(bias, 0),
+            scale: copy(scale, 1),
+            shift: copy(shift, 2),
+            residual: in_copies,
+            clamp,
+        };
+        let first = self.rows.as_mut_ptr().cast::<Row>();
+        let row = |index: usize| first.wrapping_add(index).cast::<f32>();
+        // SAFETY: the caller's promise, and the copies hold whole vectors.
+        unsafe {
+            if let Some(distance) = residual {
+                (0..R).for_each(|r| copy_few(rows[r].wrapping_byte_offset(distance), row(r), self.columns));
+            }
+            finish.store(simd, sums, array::from_fn(|r| row(TILE_ROWS + r)), 0);
+            (0..R).for_each(|r| copy_few(row(TILE_ROWS + r), rows[r], self.columns));
+        }
+    }
+}
+
+/// Copies 1 to 32 elements in two moves that may overlap. A call would put the sums out of their registers.
+#[inline(always)]
+unsafe fn copy_few(from: *const f32, to: *mut f32, count: usize) {
+    macro_rules! in_moves_of {
+        ($size:literal) => {
+            for at in [0, count - $size] {
+                // SAFETY: the caller passes `count` elements on both sides.
+                unsafe { from.add(at).copy_to_nonoverlapping(to.add(at), $size) }
+            }
+        };
+    }
+    match count {
+        ..2 => in_moves_of!(1),
+        2..4 => in_moves_of!(2),
+        4..8 => in_moves_of!(4),
+        8..16 => in_moves_of!(8),
+        _ => in_moves_of!(16),
     }
 }
 

@@ -6,11 +6,13 @@
 
 use std::array;
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use fearless_simd::{Simd, dispatch, prelude::*};
 
 use crate::depth::RUN;
-use crate::{Depth, Finish, Isa, MAX_LANES, load, prefetch, store};
+use crate::finish::Edge;
+use crate::{Depth, Finish, Isa, load, prefetch};
 
 /// Rows in a tile: with two vectors of columns that is twelve sums, which hide the latency of a multiply-add
 /// and leave room for the operands in sixteen registers.
@@ -116,6 +118,11 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
     simd.vectorize(
         #[inline(always)]
         move || {
+            let mut room = MaybeUninit::uninit();
+            let left = block.columns - column;
+            // SAFETY: the parts of the epilogue have the block's columns.
+            let mut edge = (left < width)
+                .then(|| room.write(unsafe { Edge::new(block.finish.from_column(column), left) }));
             for first in (0..count).map(|strip| (first_row + strip * R).min(rows.saturating_sub(R))) {
                 let in_rows_of = |output: *mut f32| {
                     output_offsets.map(|at| output.wrapping_add(first * block.output_stride + at))
@@ -125,16 +132,11 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
                 unsafe {
                     let inputs = within.map(|r| *block.rows.get_unchecked(first + r));
                     let sums = tile::<S, R, V>(simd, inputs, block.depth, panel, panel_len, &mut ahead);
-                    if V > 2 || column + V * S::f32s::LEN <= block.columns {
-                        block.finish.store(simd, sums, in_rows_of(block.output), column);
-                    } else {
-                        let mut spilled = [[0.0; 2 * MAX_LANES]; R];
-                        for (sums, spilled) in sums.into_iter().zip(&mut spilled) {
-                            (0..V).for_each(|v| {
-                                store::<S>(sums[v], spilled.as_mut_ptr().add(v * S::f32s::LEN))
-                            });
+                    match &mut edge {
+                        Some(edge) if V <= 2 => {
+                            edge.store(simd, sums, in_rows_of(block.output.wrapping_add(column)))
                         }
-                        store_ragged(block, &spilled[..rows.min(R)], first, column);
+                        _ => block.finish.store(simd, sums, in_rows_of(block.output), column),
                     }
                 }
             }
@@ -228,16 +230,6 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
         step!(rows, offset);
     }
     sums
-}
-
-#[inline(never)]
-unsafe fn store_ragged(block: &Block, sums: &[[f32; 2 * MAX_LANES]], first_row: usize, first_column: usize) {
-    for (row, sums) in (first_row..).zip(sums) {
-        for (column, &sum) in (first_column..block.columns).zip(sums) {
-            // SAFETY: the row and the column are the block's.
-            unsafe { block.finish.store_one(sum, block.output.add(row * block.output_stride), column) };
-        }
-    }
 }
 
 /// Does nothing but independent multiply-adds, and returns the number of floating-point operations.

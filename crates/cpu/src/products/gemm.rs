@@ -18,8 +18,6 @@ use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
 use crate::pool::Padded;
 
-/// With fewer columns, copying a row takes more time than it saves.
-const MIN_COLUMNS_TO_COPY_ROWS: usize = 128;
 /// The gap between copied rows: one cache line.
 const SKEW: usize = 16;
 
@@ -62,8 +60,6 @@ pub(super) struct Gemm {
     lhs_depth: Depth,
     /// From the start of a row to its last element.
     lhs_row_end: isize,
-    /// Whether a block of rows goes to scratch memory first, where they do not [collide](Matrices::rows_collide).
-    copies_rows: bool,
     rhs: Rhs,
     weights: Weights,
     output: Output,
@@ -121,16 +117,17 @@ impl Gemm {
                 unsafe { rhs.pack(packing.source(), product, columns, panels) };
             });
         })?;
-        let grid = Grid::new(compiler, [batch, lhs.rows.len(), width, depth], weights.is_packed());
+        let rows_collide = weights.is_packed() && lhs.rows_collide();
+        let grid =
+            Grid::new(compiler, [batch, lhs.rows.len(), width, depth], weights.is_packed(), rows_collide);
         let panel_floats = if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth) };
-        let copies_rows = weights.is_packed() && lhs.rows_collide() && width >= MIN_COLUMNS_TO_COPY_ROWS;
-        let row_floats = if copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
+
+        let row_floats = if grid.copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
         compiler.need_scratch(panel_floats.max(row_floats));
         Ok(Self {
             lhs: compiler.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
             lhs_depth,
             lhs_row_end: lhs.columns.offset(depth - 1),
-            copies_rows,
             lhs_batch: lhs.batch,
             lhs_rows: lhs.rows,
             rhs,
@@ -163,7 +160,7 @@ impl Gemm {
             if self.weights.is_packed() {
                 for rows in row_blocks.clone() {
                     let below = self.find_rows(frame, product, &rows, &mut starts);
-                    if self.copies_rows {
+                    if self.grid.copies_rows {
                         self.copy_rows(frame, &mut starts);
                     }
                     for block in 0..column_blocks {

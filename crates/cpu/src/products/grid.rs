@@ -17,6 +17,9 @@ const OUTPUT_BLOCK_FLOATS: usize = 8 << 10;
 /// The panels that a task packs for itself.
 const SCRATCH_FLOATS: usize = 64 << 10;
 
+/// With fewer columns in a task, copying its rows takes more time than it saves.
+const MIN_COLUMNS_TO_COPY_ROWS: usize = 192;
+
 /// A part of one product.
 pub(super) struct Place {
     pub product: usize,
@@ -35,6 +38,8 @@ pub(super) struct Grid {
     /// Each thread takes some of the columns rather than some of the rows.
     is_by_columns: bool,
     pub is_parallel: bool,
+    /// Each block of rows goes to scratch memory first, where they do not compete for the same sets of the cache.
+    pub copies_rows: bool,
     /// The weights are only read once a run, so the part that one run ends with is best taken first by the next:
     /// it is still in cache.
     pub zigzags: bool,
@@ -44,7 +49,12 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    pub fn new(compiler: &Compiler, [batch, rows, columns, depth]: [usize; 4], is_packed: bool) -> Self {
+    pub fn new(
+        compiler: &Compiler,
+        [batch, rows, columns, depth]: [usize; 4],
+        is_packed: bool,
+        rows_collide: bool,
+    ) -> Self {
         let (panel_width, threads) = (panel_width(compiler.isa()), compiler.pool().threads());
         // With very few rows the time goes into reading the weights, not into multiplying.
         let work = [batch, rows.max(4), columns.max(panel_width), depth + 8]
@@ -57,13 +67,16 @@ impl Grid {
         let most_column_parts = columns.div_ceil(panel_width * if rows <= 2 { 4 } else { 1 });
         // A thread that keeps to its rows finds them in its own cache, from one kernel to the next.
         let is_by_columns = columns > rows && rows < busy * MIN_ROWS;
+        let copies_rows =
+            rows_collide && columns / if is_by_columns { busy } else { 1 } >= MIN_COLUMNS_TO_COPY_ROWS;
+        let wanted_parts = if copies_rows { wanted.min(columns / MIN_COLUMNS_TO_COPY_ROWS) } else { wanted };
         let (row_parts, column_parts) = if is_by_columns {
-            let column_parts = evenly(wanted.min(most_column_parts));
+            let column_parts = evenly(wanted_parts.min(most_column_parts));
             (busy.div_ceil(column_parts), column_parts)
         } else if is_packed {
             // Tasks within a thread's rows are only there to be taken over by another.
             let row_parts = evenly(wanted.min(rows / (2 * MIN_ROWS)).max(busy));
-            (row_parts, (wanted / row_parts).clamp(1, most_column_parts.div_ceil(4)))
+            (row_parts, (wanted / row_parts).min(wanted_parts).clamp(1, most_column_parts.div_ceil(4)))
         } else {
             // Tasks with the same columns would each pack them.
             (busy, 1)
@@ -86,6 +99,7 @@ impl Grid {
             column_parts,
             is_by_columns,
             is_parallel,
+            copies_rows,
             zigzags,
             tasks_per_thread,
             block_rows,
