@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+
+use smallvec::smallvec;
 use tk_error::Result;
 use tk_hlo::{Builder, Computation, Op, Value};
 use tk_tensor::Tensor;
@@ -33,24 +34,19 @@ pub(crate) fn precompute(
         return Ok(computation);
     }
     let mut ir = Builder::new();
-    let mut values: Vec<Value> = Vec::with_capacity(computation.values().len());
-    for instruction in computation.instructions() {
-        ir.set_origin(instruction.origin.clone());
+    let results = ir.translate(&computation, |ir, instruction, operands| {
         let mut op = instruction.op.clone();
         for region in op.regions_mut() {
             *region = Arc::new(precompute(Computation::clone(region), target, made)?);
         }
         let value = instruction.results().next().filter(|value| derived.contains(value));
-        if let Some(recipe) = value.and_then(|value| recipe(&computation, value)) {
-            made.push(tk_hlo::aside(|| target.precompute(recipe?))?);
-            values.push(ir.constant(made[made.len() - 1].value.clone()));
-        } else {
-            let operands: SmallVec<[Value; 4]> =
-                instruction.operands.iter().map(|x| values[x.index()]).collect();
-            values.extend(ir.push_many(op, &operands)?);
-        }
-    }
-    Ok(ir.finish(&computation.results().iter().map(|result| values[result.index()]).collect::<Vec<_>>()))
+        let Some(recipe) = value.and_then(|value| recipe(&computation, value)) else {
+            return ir.push_many(op, operands);
+        };
+        made.push(tk_hlo::aside(|| target.precompute(recipe?))?);
+        Ok(smallvec![ir.constant(made[made.len() - 1].value.clone())])
+    })?;
+    Ok(ir.finish(&results))
 }
 
 /// The computed values that depend only on constants, are no larger than those, and that other code reads.

@@ -3,8 +3,9 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use tk_error::{Error, ErrorKind, Result};
+use tk_error::Result;
 use tk_tensor::Dims;
+use tk_tensor::limits::with_room;
 
 use crate::view::{Strides, View, merge_axes};
 
@@ -67,14 +68,7 @@ impl Walk {
 
     /// The offsets of all the elements. A broadcast can make them more than memory holds.
     pub fn table(&self) -> Result<Vec<isize>> {
-        let mut table = Vec::new();
-        let too_long = |_| {
-            Error::new(
-                ErrorKind::ResourceExhausted,
-                format!("an axis of {} elements is too long", self.len()),
-            )
-        };
-        table.try_reserve_exact(self.len()).map_err(too_long)?;
+        let mut table = with_room(self.len())?;
         table.extend(self.offsets(0));
         Ok(table)
     }

@@ -111,20 +111,29 @@ impl Builder {
     pub fn inline(&mut self, callee: &Computation, arguments: &[Value]) -> Result<Vec<Value>> {
         let (expected, given) = (callee.shapes(callee.parameters()), self.shapes(arguments));
         ensure!(expected == given, "a computation takes {expected:?}, not {given:?}");
+        self.translate(callee, |ir, instruction, operands| match instruction.op {
+            Op::Parameter { index, .. } => Ok([arguments[index]].into_iter().collect()),
+            _ => ir.push_many(instruction.op.clone(), operands),
+        })
+    }
+
+    /// Has `each` build what stands for every instruction of `source`, given what stands for its operands. Returns
+    /// what stands for the results.
+    pub fn translate(
+        &mut self,
+        source: &Computation,
+        mut each: impl FnMut(&mut Self, &Instruction, &[Value]) -> Result<SmallVec<[Value; 4]>>,
+    ) -> Result<Vec<Value>> {
         let outer = self.origin.clone();
-        let mut copies = Vec::with_capacity(callee.values.len());
-        for instruction in callee.instructions() {
-            if let Op::Parameter { index, .. } = instruction.op {
-                copies.push(arguments[index]);
-                continue;
-            }
+        let mut copies = Vec::with_capacity(source.values.len());
+        for instruction in source.instructions() {
             let operands: SmallVec<[Value; 4]> =
                 instruction.operands.iter().map(|x| copies[x.index()]).collect();
             self.origin = instruction.origin.clone().or_else(|| outer.clone());
-            copies.extend(self.push_many(instruction.op.clone(), &operands)?);
+            copies.extend(each(self, instruction, &operands)?);
         }
         self.origin = outer;
-        Ok(callee.results().iter().map(|result| copies[result.index()]).collect())
+        Ok(source.results().iter().map(|result| copies[result.index()]).collect())
     }
 
     pub fn parameter(&mut self, shape: Shape) -> Value {

@@ -1,0 +1,51 @@
+//! Long reductions, in stages.
+
+use tk_error::Result;
+use tk_hlo::{Builder, Reduction, Value};
+use tk_tensor::Dims;
+
+/// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
+pub(super) const LONGEST_REDUCTION: usize = 1 << 14;
+const REDUCTION_BLOCK: usize = 1 << 11;
+/// A reduction over the outermost axis of this many elements is too, so that threads can keep to their own rows.
+const SHARED_REDUCTION: usize = 1 << 17;
+const SHARED_BLOCKS: usize = 8;
+
+pub(super) fn reduce_in_stages(
+    ir: &mut Builder,
+    reduction: Reduction,
+    x: Value,
+    axes: &[usize],
+) -> Result<Value> {
+    let dims = ir.dims(x);
+    let count: usize = axes.iter().map(|&axis| dims[axis]).product();
+    let &[outer, ref inner @ ..] = axes else { return Ok(x) };
+    let is_outermost = dims[..outer].iter().all(|&size| size == 1);
+    let block = if count > LONGEST_REDUCTION {
+        REDUCTION_BLOCK / (count / dims[outer])
+    } else if is_outermost
+        && ir.shape(x).len() >= SHARED_REDUCTION
+        && dims[outer] >= SHARED_BLOCKS
+        && count > SHARED_BLOCKS * SHARED_BLOCKS
+    {
+        dims[outer] / SHARED_BLOCKS
+    } else {
+        return ir.reduce(reduction, x, axes);
+    };
+    if block <= 1 {
+        let partial = reduce_in_stages(ir, reduction, x, inner)?;
+        return reduce_in_stages(ir, reduction, partial, &[outer]);
+    }
+    let blocks = dims[outer] / block;
+    let whole = ir.slice_axis(x, outer, 0..blocks * block)?;
+    let whole = ir.reshape(whole, &[&dims[..outer], &[blocks, block], &dims[outer + 1..]].concat())?;
+    let within_block: Dims = axes.iter().map(|axis| axis + 1).collect();
+    let partial = ir.reduce(reduction, whole, &within_block)?;
+    let total = reduce_in_stages(ir, reduction, partial, &[outer])?;
+    if blocks * block == dims[outer] {
+        return Ok(total);
+    }
+    let rest = ir.slice_axis(x, outer, blocks * block..dims[outer])?;
+    let rest = ir.reduce(reduction, rest, axes)?;
+    ir.binary(reduction.combiner(), total, rest)
+}
