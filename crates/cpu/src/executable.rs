@@ -98,6 +98,7 @@ impl Executable for CpuExecutable {
             let frame =
                 Frame { bases: &bases, pool: &self.pool, scratch, scratch_stride: self.scratch_stride };
             let _mode = FlushToZero::enable();
+            let _caller = self.pool.enter();
             self.kernels.iter().try_for_each(|kernel| {
                 // An update may take several kernels, and must not be left half done.
                 if self.updated.is_empty() {

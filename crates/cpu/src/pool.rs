@@ -46,6 +46,8 @@ struct Shared {
     board: Padded<Board>,
     /// The next task of each thread's share.
     cursors: Box<[Padded<AtomicUsize>]>,
+    /// The calls under way. Each has a thread of its own, so one helper fewer is needed.
+    callers: Padded<AtomicUsize>,
     sleepers: AtomicUsize,
     has_panicked: AtomicBool,
     is_closing: AtomicBool,
@@ -75,6 +77,7 @@ impl Pool {
         let shared = Shared {
             board: Padded(Board { state: AtomicU64::new(0), job: UnsafeCell::new((idle, 0)) }),
             cursors: (0..threads).map(|_| Padded::default()).collect(),
+            callers: Padded::default(),
             sleepers: AtomicUsize::new(0),
             has_panicked: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
@@ -86,9 +89,23 @@ impl Pool {
         self.shared.cursors.len()
     }
 
+    /// Counts a call as under way until the result is dropped.
+    pub fn enter(&self) -> impl Drop {
+        struct Caller<'a>(&'a AtomicUsize);
+
+        impl Drop for Caller<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+
+        self.shared.callers.0.fetch_add(1, Relaxed);
+        Caller(&self.shared.callers.0)
+    }
+
     /// Runs every task, and returns when all are done. While another caller has the pool, they run on this thread.
     pub fn run(&self, tasks: usize, task: &Task) {
-        if tasks <= 1 || self.threads() == 1 || self.is_taken.0.swap(true, Acquire) {
+        if tasks <= 1 || self.shared.spare_cores() == 0 || self.is_taken.0.swap(true, Acquire) {
             return (0..tasks).for_each(|index| task(index, 0));
         }
         let helpers = self.helpers.get_or_init(|| self.start_helpers());
@@ -101,7 +118,7 @@ impl Pool {
         unsafe { *board.job.get() = (std::mem::transmute::<&Task, *const Task<'static>>(task), tasks) };
         board.state.fetch_add(NEXT_JOB | OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
-            helpers.iter().for_each(Thread::unpark);
+            helpers.iter().take(shared.spare_cores()).for_each(Thread::unpark);
         }
         shared.work(task, tasks, 0);
         board.state.fetch_and(!OPEN, AcqRel);
@@ -135,10 +152,15 @@ impl Drop for Pool {
 }
 
 impl Shared {
+    /// Helpers with a higher number than this sleep.
+    fn spare_cores(&self) -> usize {
+        self.cursors.len().saturating_sub(self.callers.0.load(Relaxed).max(1))
+    }
+
     fn help(&self, thread: usize) {
         let _mode = FlushToZero::enable();
         let mut last_job = 0;
-        while let Some(state) = self.await_job(last_job) {
+        while let Some(state) = self.await_job(thread, last_job) {
             let board = &self.board.0;
             if board.state.compare_exchange(state, state + 1, Acquire, Relaxed).is_ok() {
                 last_job = state / NEXT_JOB;
@@ -151,10 +173,11 @@ impl Shared {
     }
 
     /// The state word, once a new job is open; nothing if the pool is closing.
-    fn await_job(&self, last_job: u64) -> Option<u64> {
+    fn await_job(&self, thread: usize, last_job: u64) -> Option<u64> {
         let posted = || {
             Some(self.board.0.state.load(SeqCst))
                 .filter(|state| state & OPEN != 0 && state / NEXT_JOB != last_job)
+                .filter(|_| thread <= self.spare_cores())
         };
         let mut since = None;
         while !self.is_closing.load(SeqCst) {
@@ -164,7 +187,7 @@ impl Shared {
                 }
                 std::hint::spin_loop();
             }
-            if since.get_or_insert_with(Instant::now).elapsed() > SPIN {
+            if thread > self.spare_cores() || since.get_or_insert_with(Instant::now).elapsed() > SPIN {
                 self.sleepers.fetch_add(1, SeqCst);
                 if posted().is_none() {
                     thread::park();
@@ -210,6 +233,18 @@ mod tests {
             }
         };
         thread::scope(|scope| _ = [scope.spawn(call), scope.spawn(call)]);
+    }
+
+    #[test]
+    fn helpers_make_way_for_other_calls() {
+        let pool = Pool::new(4);
+        let _calls = [pool.enter(), pool.enter(), pool.enter()];
+        let highest = AtomicUsize::new(0);
+        pool.run(64, &|_, thread| {
+            highest.fetch_max(thread, Relaxed);
+            thread::sleep(Duration::from_micros(200));
+        });
+        assert!(highest.into_inner() <= 1);
     }
 
     #[test]
