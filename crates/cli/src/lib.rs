@@ -51,14 +51,20 @@ impl Arguments {
     /// Subscribes to those of the runtime's events that are asked for.
     fn listen(&self, dump: Option<Dump>) {
         let recorder = self.command.recorder();
+        let is_server = matches!(self.command, commands::Command::Serve(_));
         let wanted = [
             self.verbose.then_some(("tensorkiln", Level::DEBUG)),
+            (is_server && !self.verbose).then_some(("tensorkiln_serve", Level::INFO)),
             dump.is_some().then_some((tk_hlo::DUMP_TARGET, Level::TRACE)),
             recorder.is_some().then_some((tk_cpu::PROFILE_TARGET, Level::TRACE)),
         ];
-        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
+        let log = || tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let log = match is_server {
+            true => Some(log().with_target(false).boxed()),
+            false => self.verbose.then(|| log().without_time().boxed()),
+        };
         let listeners = tracing_subscriber::registry()
-            .with(self.verbose.then(|| log.with_filter(LevelFilter::DEBUG)))
+            .with(log.map(|log| log.with_filter(LevelFilter::DEBUG)))
             .with(dump)
             .with(recorder.cloned());
         // This fails only where the process has a subscriber already, which then gets the events.

@@ -22,14 +22,15 @@ mod text;
 mod types;
 
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
-pub use checkpoint::{Checkpoint, join_slices, write_checkpoint};
+pub use checkpoint::{Checkpoint, checksum, join_slices, write_checkpoint};
 pub use files::{read_error, write_whole};
 pub use function::{Function, Library};
 pub use graph::{Body, Graph, TensorName};
-pub use literal::{Literal, encode_tensor, encode_tensor_packed};
+pub use literal::{Literal, encode_tensor, encode_tensor_packed, encode_tensor_typed};
 pub use locate::graph_file;
 pub use meta_graph::{Asset, MetaGraph, Saver};
 pub use node::{Node, NodeId, Port};
 pub use op_def::{ArgDef, ArgType, AttrDef, AttrKind, OpDef};
 pub use signature::{SignatureDef, TensorInfo};
+pub use text::{message_type, text_to_binary};
 pub use types::{DataType, PartialShape};

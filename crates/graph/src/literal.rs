@@ -212,12 +212,38 @@ pub fn encode_tensor_packed(tensor: &Tensor) -> Result<Vec<u8>> {
     Ok(proto.encode_to_vec())
 }
 
-fn to_proto(tensor: &Tensor) -> Result<TensorProto> {
-    let mut proto = TensorProto {
+/// As [`encode_tensor`], but with the elements in the field for their type, such as `float_val`.
+pub fn encode_tensor_typed(tensor: &Tensor) -> Result<Vec<u8>> {
+    let mut proto = without_elements(tensor);
+    let viewed_as =
+        |dtype: DType| tensor.reinterpreted(Shape::new(dtype, &[tensor.shape().byte_size() / dtype.size()])?);
+    let as_i32s = |tensor: &Tensor| Ok::<_, Error>(tensor.to_i64s()?.into_iter().map(|x| x as i32).collect());
+    match tensor.dtype().storage() {
+        DType::String => proto = to_proto(tensor)?,
+        DType::Bool => proto.bool_val = tensor.as_slice()?.to_vec(),
+        DType::F32 => proto.float_val = tensor.as_slice()?.to_vec(),
+        DType::F64 => proto.double_val = tensor.as_slice()?.to_vec(),
+        DType::I64 => proto.int64_val = tensor.as_slice()?.to_vec(),
+        DType::U32 => proto.uint32_val = tensor.as_slice()?.to_vec(),
+        DType::U64 => proto.uint64_val = tensor.as_slice()?.to_vec(),
+        DType::F16 | DType::BF16 => proto.half_val = as_i32s(&viewed_as(DType::U16)?)?,
+        DType::C64 => proto.scomplex_val = viewed_as(DType::F32)?.as_slice()?.to_vec(),
+        DType::C128 => proto.dcomplex_val = viewed_as(DType::F64)?.as_slice()?.to_vec(),
+        _ => proto.int_val = as_i32s(tensor)?,
+    }
+    Ok(proto.encode_to_vec())
+}
+
+fn without_elements(tensor: &Tensor) -> TensorProto {
+    TensorProto {
         dtype: DataType::from(tensor.dtype()).number(),
         shape: Some(shape_to_proto(tensor.dims())),
         ..TensorProto::default()
-    };
+    }
+}
+
+fn to_proto(tensor: &Tensor) -> Result<TensorProto> {
+    let mut proto = without_elements(tensor);
     match tensor.dtype() {
         DType::String => {
             proto.string_val =

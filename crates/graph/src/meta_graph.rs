@@ -23,6 +23,8 @@ pub struct MetaGraph {
     /// Empty if it is not recorded.
     pub tensorflow_version: String,
     pub signatures: BTreeMap<String, SignatureDef>,
+    /// Each `SignatureDef` as it is stored, that of the init op included.
+    pub encoded_signatures: BTreeMap<String, Bytes>,
     /// Fed to the restore op and the init ops.
     pub assets: Vec<Asset>,
     pub saver: Option<Saver>,
@@ -82,7 +84,10 @@ impl Format {
     }
 
     fn to_binary(self, contents: Bytes) -> Result<Bytes> {
-        if text::is_text(&contents) { text::to_binary(&contents, self.message()) } else { Ok(contents) }
+        match text::is_text(&contents) {
+            true => text::text_to_binary(&contents, text::message_type(self.message())),
+            false => Ok(contents),
+        }
     }
 }
 
@@ -132,6 +137,7 @@ impl MetaGraph {
             tags: Vec::new(),
             tensorflow_version: String::new(),
             signatures: BTreeMap::new(),
+            encoded_signatures: BTreeMap::new(),
             assets: Vec::new(),
             saver: None,
             init_ops: Vec::new(),
@@ -155,7 +161,9 @@ impl MetaGraph {
             checkpoint,
         });
         let (tags, tensorflow_version) = (def.info.tags, def.info.tensorflow_version);
-        Ok(Self { tags, tensorflow_version, signatures, assets, saver, init_ops, ..bare })
+        let encoded_signatures =
+            def.signature_def.into_iter().map(|entry| (entry.key, entry.value)).collect();
+        Ok(Self { tags, tensorflow_version, signatures, encoded_signatures, assets, saver, init_ops, ..bare })
     }
 }
 

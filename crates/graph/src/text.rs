@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use miette::Diagnostic;
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use tk_error::{Result, bad_model};
 
 /// TensorFlow's own limit for binary messages. The parser recurses, and has none.
@@ -21,18 +21,21 @@ pub(crate) fn is_text(file: &[u8]) -> bool {
     file.iter().take(4096).all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
 }
 
-/// `message` is a name such as `GraphDef`.
-pub(crate) fn to_binary(file: &[u8], message: &str) -> Result<Bytes> {
+/// The type of one of a SavedModel's messages, by a name such as `GraphDef`.
+pub fn message_type(name: &str) -> MessageDescriptor {
+    SCHEMA.get_message_by_name(&format!("tensorflow.{name}")).expect("the schema has it")
+}
+
+pub fn text_to_binary(file: &[u8], descriptor: MessageDescriptor) -> Result<Bytes> {
     let text =
         str::from_utf8(file).map_err(|error| bad_model!("it is neither binary nor UTF-8 text ({error})"))?;
     let text = text.trim_start_matches('\u{feff}');
     check_nesting(text)?;
-    let descriptor = SCHEMA.get_message_by_name(&format!("tensorflow.{message}")).expect("the schema has it");
-    let parsed = DynamicMessage::parse_text_format(descriptor, text).map_err(|error| {
+    let parsed = DynamicMessage::parse_text_format(descriptor.clone(), text).map_err(|error| {
         let offset =
             error.labels().and_then(|mut labels| labels.next()).map_or(text.len(), |label| label.offset());
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        bad_model!("it is no {message} in text form: line {line}: {error}")
+        bad_model!("it is no {} in text form: line {line}: {error}", descriptor.name())
     })?;
     Ok(parsed.encode_to_vec().into())
 }

@@ -9,6 +9,7 @@ mod inspect;
 mod ops;
 mod profile;
 mod run;
+mod serve;
 mod verify;
 
 pub use bench::parse_seconds;
@@ -20,6 +21,7 @@ use crate::kernels::Recorder;
 #[derive(Subcommand)]
 pub enum Command {
     Run(run::Run),
+    Serve(Box<serve::Serve>),
     Inspect(inspect::Inspect),
     Bench(bench::Bench),
     Profile(profile::Profile),
@@ -35,6 +37,7 @@ impl Command {
     pub fn execute(&self) -> Result<()> {
         match self {
             Self::Run(command) => command.execute(),
+            Self::Serve(command) => command.execute(),
             Self::Inspect(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Profile(command) => command.execute(),

@@ -4,6 +4,7 @@ mod inputs;
 mod limits;
 mod recompiling;
 mod seeing_inside;
+mod serve;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

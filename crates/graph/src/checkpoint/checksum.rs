@@ -1,7 +1,7 @@
 use crc_fast::{CrcAlgorithm, Digest};
 
 /// The CRC-32C of the parts, one after another, masked as LevelDB stores it.
-pub(super) fn checksum(parts: &[&[u8]]) -> u32 {
+pub fn checksum(parts: &[&[u8]]) -> u32 {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
     for part in parts {
         digest.update(part);

@@ -8,6 +8,7 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
+pub use checksum::checksum;
 pub use reader::Checkpoint;
 pub use slice::join_slices;
 pub use writer::write_checkpoint;

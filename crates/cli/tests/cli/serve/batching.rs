@@ -1,0 +1,82 @@
+use super::{PREDICT, Pending, SPIN, Server};
+use crate::Scratch;
+
+fn batching_server(parameters: &str) -> Server {
+    let scratch = Scratch::new();
+    let file = scratch.write("batching", format!("num_batch_threads {{ value: 1 }} {parameters}"));
+    Server::of("model/1", &["--enable_batching=true", "--batching_parameters_file", &file])
+}
+
+fn request(signature: &str, instances: &str) -> String {
+    format!(r#"{{"signature_name": "{signature}", "instances": {instances}}}"#)
+}
+
+/// Queues the requests in order while the only thread is busy, and then frees it.
+fn together<const N: usize>(server: &Server, requests: [String; N]) -> [Pending; N] {
+    let _busy = server.begin_post(PREDICT, SPIN);
+    server.await_load(1, 0);
+    let mut queued = 0;
+    requests.map(|request| {
+        let pending = server.begin_post(PREDICT, &request);
+        queued += 1;
+        server.await_load(1, queued);
+        pending
+    })
+}
+
+fn looked_up(batch_size: usize, words: &[&str]) -> String {
+    let rows = words.iter().map(|word| serde_json::json!({"batch_size": batch_size, "word": word}));
+    serde_json::json!({"predictions": rows.collect::<Vec<_>>()}).to_string()
+}
+
+#[test]
+fn waiting_requests_share_a_padded_batch() {
+    let server = batching_server("max_batch_size { value: 4 } allowed_batch_sizes: [2, 4]");
+    let [a, b, c] = together(&server, ["[2]", "[0, 1]", "[1, 1]"].map(|indices| request("lookup", indices)));
+    a.reply().is(&looked_up(4, &["kiln"]));
+    b.reply().is(&looked_up(4, &["clay", "glaze"]));
+    c.reply().is(&looked_up(2, &["glaze", "glaze"]));
+    server.post(PREDICT, &request("lookup", "[0, 0, 0, 0, 0]")).is_error(400, "Task size 5 is larger");
+
+    let pairs = ["a", "b"].map(|text| request("pair", &format!(r#"[{{"text": "{text}", "index": 0}}]"#)));
+    for (pending, encoded) in together(&server, pairs).into_iter().zip(["YQ==", "Yg=="]) {
+        assert_eq!(pending.reply().json()["predictions"][0]["text_bytes"]["b64"], encoded);
+    }
+}
+
+#[test]
+fn a_bad_request_fails_alone() {
+    let server = batching_server("");
+    let [a, bad, b] = together(&server, ["[0]", "[9]", "[2]"].map(|indices| request("lookup", indices)));
+    a.reply().is(&looked_up(1, &["clay"]));
+    bad.reply().is_error(400, "9");
+    b.reply().is(&looked_up(1, &["kiln"]));
+}
+
+#[test]
+fn other_shapes_and_calls_with_effects_are_kept_apart() {
+    let server = batching_server("");
+    let [a, wide, b] = together(&server, ["[[2]]", "[[4, 6]]", "[[8]]"].map(|rows| request("", rows)));
+    a.reply().is(r#"{"predictions":[[3.0]]}"#);
+    wide.reply().is(r#"{"predictions":[[4.0,5.0]]}"#);
+    b.reply().is(r#"{"predictions":[[6.0]]}"#);
+    assert_eq!(server.metric(r#"tensorkiln_batch_rows_count{model_name="m"}"#), 2.0);
+
+    let [first, second] = together(&server, ["[0]", "[0]"].map(|by| request("count", by)));
+    first.reply().is(r#"{"predictions":[1]}"#);
+    second.reply().is(r#"{"predictions":[2]}"#);
+}
+
+#[test]
+fn a_request_waits_until_its_batch_is_full_or_its_time_is_up() {
+    let patient = "max_batch_size { value: 2 } batch_timeout_micros { value: 900000000 }";
+    let server = batching_server(&format!("{patient} max_enqueued_batches {{ value: 1 }}"));
+    let first = server.begin_post(PREDICT, &request("lookup", "[0]"));
+    server.await_load(0, 1);
+    server.post(PREDICT, &request("lookup", "[1, 1]")).is_error(503, "max_enqueued_batches");
+    server.post(PREDICT, &request("lookup", "[1]")).is(&looked_up(2, &["glaze"]));
+    first.reply().is(&looked_up(2, &["clay"]));
+
+    let server = batching_server("batch_timeout_micros { value: 20000 }");
+    server.post(PREDICT, &request("lookup", "[1]")).is(&looked_up(1, &["glaze"]));
+}

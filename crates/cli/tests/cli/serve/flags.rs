@@ -1,0 +1,37 @@
+use super::{PREDICT, Server};
+use crate::{Scratch, fails};
+
+#[test]
+fn flags_are_taken_as_tensorflow_serving_spells_them() {
+    let flags = "--model_name=other --model_name=m --model_config_file= --enable_batching --enable_batching=False \
+        --rest_api_enable_cors_support=1 --file_system_poll_wait_seconds -1 --rest_api_num_threads=48 \
+        --flush_filesystem_caches --ssl_config_file= --prefer_tflite_model=false --saved_model_tags=serve,gpu \
+        --tensorflow_session_parallelism=0 --model_base_path ../fixtures/tf1";
+    let server = Server::start(&flags.split_whitespace().collect::<Vec<_>>());
+    let reply = server.post(PREDICT, r#"{"signature_name": "product", "inputs": [[1, 2, 3]]}"#);
+    reply.is(r#"{"outputs":[[22.0,28.0]]}"#);
+    assert_eq!(server.metric(r#"tensorkiln_batch_rows_count{model_name="m"}"#), 0.0);
+    for reply in [reply, server.send("OPTIONS", PREDICT, "", b"").reply()] {
+        assert!(reply.status == 200 && reply.head.contains("access-control-allow-origin: *"), "{reply:?}");
+    }
+}
+
+#[test]
+fn what_cannot_be_served_ends_the_command() {
+    let scratch = Scratch::new();
+    let config = scratch.write("config", "model_config_list {\n  config { nam: 'm' }\n}");
+    scratch.write("saved_model.pb", "");
+    fails(1, &["serve"], "--model_base_path or --model_config_file");
+    fails(1, &["serve", "--model_base_path=absent"], "cannot read absent");
+    fails(1, &["serve", "--model_config_file", &config], "line 2: field 'nam'");
+    fails(1, &["serve", "--model_base_path=arrays", "--file_system_poll_wait_seconds=0"], "no version");
+    fails(1, &["serve", "--model_base_path=tf2", "--batching_parameters_file=x"], "needs --enable_batching");
+    fails(2, &["serve", "--model_base_path=tf2", "--ssl_config_file=x"], "--ssl_config_file");
+
+    let (status, _, log) = crate::tensorkiln(&["serve", "--model_base_path", &scratch.path("")]);
+    assert!(status == Some(1) && log.contains("error: version 1 of model default: cannot load"), "{log}");
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = format!("--port={}", taken.local_addr().unwrap().port());
+    let (status, _, log) = crate::tensorkiln(&["serve", "--model_base_path=tf2", &port]);
+    assert!(status == Some(1) && log.contains("error: cannot listen for gRPC on 127.0.0.1:"), "{log}");
+}

@@ -1,0 +1,90 @@
+use super::{PREDICT, Server, serving_fixtures};
+
+impl Server {
+    /// The status code and the response.
+    fn grpc(&self, method: &str, timeout: Option<&str>, message: &[u8]) -> (u8, Vec<u8>) {
+        let exchange = async {
+            let stream = tokio::net::TcpStream::connect(("127.0.0.1", self.grpc_port)).await.unwrap();
+            let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
+            tokio::spawn(connection);
+            let head = http::Request::post(format!("http://test/{method}"))
+                .header("content-type", "application/grpc");
+            let head = timeout.into_iter().fold(head, |head, timeout| head.header("grpc-timeout", timeout));
+            let (response, mut body) = client.send_request(head.body(()).unwrap(), false).unwrap();
+            body.send_data([&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into(), true)
+                .unwrap();
+
+            let (head, mut body) = response.await.unwrap().into_parts();
+            let mut frame = Vec::new();
+            while let Some(data) = body.data().await {
+                frame.extend(data.unwrap());
+            }
+            let trailers = body.trailers().await.unwrap().unwrap_or(head.headers);
+            (trailers["grpc-status"].to_str().unwrap().parse().unwrap(), frame.into_iter().skip(5).collect())
+        };
+        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(exchange)
+    }
+}
+
+/// `tools/check_serving_client.py` records these with TensorFlow Serving's own client.
+#[test]
+fn recorded_exchanges_are_answered_byte_for_byte() {
+    let server = Server::start(&["--model_config_file=models.config"]);
+    let recorded = std::fs::read_to_string(serving_fixtures().join("grpc.tsv")).unwrap();
+    let bytes = |hex: &str| {
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    };
+    assert!(recorded.lines().count() > 30);
+    for line in recorded.lines() {
+        let [name, method, request, code, response] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!()
+        };
+        let request: Vec<_> = bytes(request);
+        let answer = server.grpc(&format!("tensorflow.serving.{method}"), None, &request);
+        assert_eq!(answer, (code.parse().unwrap(), bytes(response)), "{name}");
+    }
+}
+
+fn field(number: u8, contents: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2, i8::try_from(contents.len()).unwrap() as u8], contents].concat()
+}
+
+/// A `PredictRequest` with one input, which is the float 1.
+fn predict_request(signature: &str, input: &str) -> Vec<u8> {
+    let spec = [field(1, b"m"), field(3, signature.as_bytes())].concat();
+    let one = [&[0x08, 1][..], &field(4, &1f32.to_le_bytes())].concat();
+    [field(1, &spec), field(2, &[field(1, input.as_bytes()), field(2, &one)].concat())].concat()
+}
+
+fn contains(message: &[u8], part: &[u8]) -> bool {
+    message.windows(part.len()).any(|window| window == part)
+}
+
+const GRPC_PREDICT: &str = "tensorflow.serving.PredictionService/Predict";
+
+#[test]
+fn metadata_health_and_tensor_content() {
+    let server = Server::of("model", &["--enable_serialization_as_tensor_content"]);
+    let request = [field(1, &field(1, b"m")), field(2, b"signature_def")].concat();
+    let (code, metadata) =
+        server.grpc("tensorflow.serving.PredictionService/GetModelMetadata", None, &request);
+    assert!(code == 0 && contains(&metadata, b"/tensorflow.serving.SignatureDefMap"));
+    assert!(contains(&metadata, b"tensorflow/serving/classify"));
+    assert_eq!(server.grpc("grpc.health.v1.Health/Check", None, b""), (0, vec![0x08, 1]));
+    let (code, response) = server.grpc(GRPC_PREDICT, None, &predict_request("", "x"));
+    assert!(code == 0 && contains(&response, &field(4, &3.5f32.to_le_bytes())));
+}
+
+#[test]
+fn bad_and_slow_calls_are_refused() {
+    let flags =
+        ["--max_request_bytes=100", "--grpc_timeout_in_ms=200", "--tensorflow_inter_op_parallelism=1"];
+    let server = Server::of("model", &flags);
+    assert_eq!(server.grpc("tensorflow.serving.SessionService/SessionRun", None, b"").0, 12);
+    assert_eq!(server.grpc(GRPC_PREDICT, None, &[0xff; 100]).0, 3);
+    assert_eq!(server.grpc(GRPC_PREDICT, None, &[0xff; 101]).0, 8);
+    for timeout in [Some("50m"), None] {
+        assert_eq!(server.grpc(GRPC_PREDICT, timeout, &predict_request("spin", "step")).0, 4);
+    }
+    server.post(PREDICT, r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
+}

@@ -1,0 +1,76 @@
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
+
+use super::{PREDICT, SPIN, Server, eventually};
+
+const ONE_THREAD: &str = "--tensorflow_inter_op_parallelism=1";
+const ZERO: &str = r#"{"inputs": 0}"#;
+const THREE: &str = r#"{"outputs":3.0}"#;
+
+#[test]
+fn large_and_deep_requests_are_refused() {
+    let server = Server::of("model", &["--max_request_bytes=1000"]);
+    server.post(PREDICT, &format!("{ZERO:1000}")).is(THREE);
+    server.post(PREDICT, &format!("{ZERO:1001}")).is_error(413, "1000 bytes (--max_request_bytes)");
+    server
+        .post(PREDICT, &format!(r#"{{"inputs": {}"#, "[".repeat(900)))
+        .is_error(400, "nested more than 128");
+    let chunks = format!("3e9\r\n{ZERO:1001}\r\n0\r\n\r\n");
+    server
+        .send("POST", PREDICT, "Transfer-Encoding: chunked\r\n", chunks.as_bytes())
+        .reply()
+        .is_error(413, "1000");
+    let examples = serde_json::json!({"context": {"text": "x".repeat(500)}, "examples": [{}, {}, {}]});
+    server.post("/v1/models/m:regress", &examples.to_string()).is_error(413, "context");
+    // This client reads nothing until it has sent all.
+    server.post(PREDICT, &" ".repeat(20 << 20)).is_error(413, "1000");
+}
+
+#[test]
+fn a_slow_call_or_a_slow_client_times_out() {
+    let server = Server::of("model", &["--rest_api_timeout_in_ms=200", ONE_THREAD]);
+    server.post(PREDICT, SPIN).is_error(504, "200ms");
+    server.send("POST", PREDICT, "Content-Length: 100\r\n", b"{").reply().is_error(504, "200ms");
+    eventually(|| server.post(PREDICT, ZERO).body == THREE);
+}
+
+#[test]
+fn a_call_has_only_so_much_memory() {
+    let server = Server::of("model", &["--max_call_memory_bytes=100000"]);
+    server
+        .post(PREDICT, &serde_json::json!({"inputs": vec![0; 100_000]}).to_string())
+        .is_error(429, "memory");
+    server.post(PREDICT, ZERO).is(THREE);
+}
+
+#[test]
+fn a_full_queue_refuses_and_a_client_that_leaves_frees_its_place() {
+    let server = Server::of("model", &["--max_queued_requests=1", ONE_THREAD]);
+    let busy = server.begin_post(PREDICT, SPIN);
+    server.await_load(1, 0);
+    let leaving = server.begin_post(PREDICT, ZERO);
+    server.await_load(1, 1);
+    server.post(PREDICT, ZERO).is_error(503, "--max_queued_requests");
+    drop(leaving);
+    eventually(|| server.metric("tensorkiln_requests_in_flight") == 1.0);
+    let waiting = server.begin_post(PREDICT, ZERO);
+    server.await_load(1, 1);
+    drop(busy);
+    waiting.reply().is(THREE);
+}
+
+#[test]
+fn sigterm_drains_and_exits_with_zero() {
+    let mut server = Server::of("model", &[]);
+    let _idle = TcpStream::connect(("127.0.0.1", server.grpc_port)).unwrap();
+    let (sent, rest) = ZERO.as_bytes().split_at(5);
+    let mut unfinished = server.send("POST", PREDICT, &format!("Content-Length: {}\r\n", ZERO.len()), sent);
+    server.await_load(1, 0);
+    let signal = format!("kill -TERM {}", server.process.id());
+    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    eventually(|| TcpStream::connect(("127.0.0.1", server.rest_port)).is_err());
+    unfinished.0.write_all(rest).unwrap();
+    unfinished.reply().is(THREE);
+    assert_eq!(server.process.wait().unwrap().code(), Some(0));
+}

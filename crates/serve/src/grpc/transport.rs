@@ -1,0 +1,85 @@
+//! One serialised message each way, in gRPC's framing.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use bytes::{Buf, BufMut, Bytes};
+use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder, Streaming};
+
+use crate::status::{Code, Result, Status, status};
+
+pub async fn receive(request: Request, limit: usize) -> Result<Bytes> {
+    let encoding = match request.headers().get("grpc-encoding").map(|value| value.as_bytes()) {
+        None | Some(b"identity") => None,
+        Some(b"gzip") => Some(CompressionEncoding::Gzip),
+        Some(other) => {
+            return Err(status!(Unimplemented, "grpc-encoding {} is not gzip", other.escape_ascii()));
+        }
+    };
+    let mut messages = Streaming::new_request(Serialised, request.into_body(), encoding, Some(limit));
+    let convert = |error: tonic::Status| match error.code() {
+        Code::OutOfRange | Code::ResourceExhausted => Status::too_large("the request has", limit),
+        code => Status::new(code, error.message()),
+    };
+    match (messages.message().await.map_err(convert)?, messages.message().await.map_err(convert)?) {
+        (Some(message), None) => Ok(message),
+        _ => Err(status!(Unimplemented, "a call takes exactly one request")),
+    }
+}
+
+pub fn respond(outcome: Result<Vec<u8>>) -> Response {
+    match outcome {
+        Ok(message) => {
+            let body = EncodeBody::new_server(
+                Serialised,
+                tokio_stream::once(Ok(message)),
+                None,
+                <_>::default(),
+                None,
+            );
+            ([(header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE)], Body::new(body)).into_response()
+        }
+        Err(error) => tonic::Status::new(error.code, error.message).into_http(),
+    }
+}
+
+/// The time that the client allows, from a header such as `grpc-timeout: 250m`.
+pub fn deadline(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
+/// Passes messages on as they are, so that large ones can be decoded away from the I/O threads.
+struct Serialised;
+
+impl Decoder for Serialised {
+    type Item = Bytes;
+    type Error = tonic::Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf) -> tonic::Result<Option<Bytes>> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
+    }
+}
+
+impl Encoder for Serialised {
+    type Item = Vec<u8>;
+    type Error = tonic::Status;
+
+    fn encode(&mut self, message: Vec<u8>, frame: &mut EncodeBuf) -> tonic::Result<()> {
+        frame.put_slice(&message);
+        Ok(())
+    }
+}

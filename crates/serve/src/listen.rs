@@ -1,0 +1,166 @@
+//! Starts the threads, accepts connections, and drains them on a signal.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tk_error::{Error, ErrorKind, Result, ensure};
+use tk_tensor::MappedFile;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use crate::config::{self, Batching, ModelConfig};
+use crate::flags::cores;
+use crate::metrics::METRICS;
+use crate::models::{Catalog, Keeper};
+use crate::scheduler::Scheduler;
+use crate::server::Server;
+use crate::{Flags, grpc, rest};
+
+/// As much as a main thread has, which is what the limits on a model's nesting assume.
+const STACK_BYTES: usize = 8 << 20;
+
+/// How long a REST connection may go without a request's headers. Load balancers keep theirs for a minute.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+
+/// How long a drain waits, after the last answer, for clients to read it and to hang up.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Serves until SIGTERM or SIGINT, then answers the requests in flight and returns. The process should then end.
+pub fn serve(flags: &Flags) -> Result<()> {
+    ensure!(flags.port != 0 || flags.rest_api_port != 0, "give --port or --rest_api_port");
+    ensure!(flags.port != flags.rest_api_port, "--port and --rest_api_port are both {}", flags.port);
+    let (models, metrics_path) = (ModelConfig::from_flags(flags)?, config::metrics_path(flags)?);
+    let batching = Batching::from_flags(flags)?;
+    MappedFile::copy_from_now_on();
+
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(cores().div_ceil(2)).max_blocking_threads(cores()).thread_name("tensorkiln-io");
+    let runtime = builder.enable_all().build().map_err(cannot("start threads"))?;
+    let outcome = runtime.block_on(run(start(flags, batching)?, models, metrics_path));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start(flags: &Flags, batching: Option<Batching>) -> Result<Arc<Server>> {
+    let thread = |name: &str| std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    let workers =
+        flags.concurrent_calls().min(batching.as_ref().map_or(usize::MAX, |batching| batching.threads));
+    let catalog = Arc::new(Catalog::default());
+    let (keeper, reloads) = Keeper::new(flags.clone(), catalog.clone());
+    let scheduler = Scheduler::new(batching, flags);
+    let server = Arc::new(Server { flags: flags.clone(), catalog, scheduler, reloads });
+    thread("tensorkiln-load").spawn(|| keeper.run()).map_err(cannot("start threads"))?;
+    for server in std::iter::repeat_n(server.clone(), workers) {
+        thread("tensorkiln-call").spawn(move || server.scheduler.work()).map_err(cannot("start threads"))?;
+    }
+    Ok(server)
+}
+
+async fn run(server: Arc<Server>, models: Vec<ModelConfig>, metrics_path: Option<String>) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot("handle SIGTERM"))?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot("handle SIGINT"))?;
+    let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+    // Scripts and probes take an open port to mean that the models are ready.
+    tokio::select! {
+        loaded = server.reloads.apply(models) => loaded.map_err(|error| Error::new(ErrorKind::BadModel, error.message))?,
+        () = stop() => return Ok(()),
+    }
+    let Flags { host, port, rest_api_port, .. } = &server.flags;
+    let ports = [
+        Port::open(Protocol::Grpc, host, *port, grpc::router(server.clone())).await?,
+        Port::open(Protocol::Rest, host, *rest_api_port, rest::router(server.clone(), metrics_path)).await?,
+    ];
+    let connections = GracefulShutdown::new();
+    tokio::select! {
+        () = accept(&ports[0], &connections) => {}
+        () = accept(&ports[1], &connections) => {}
+        () = stop() => {}
+    }
+    drop(ports);
+
+    info!("draining {} requests; a second signal stops at once", METRICS.in_flight.get());
+    tokio::select! {
+        () = connections.shutdown() => {}
+        () = quiet_for(FAREWELL) => {}
+        () = stop() => {}
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Protocol {
+    Grpc,
+    Rest,
+}
+
+struct Port {
+    protocol: Protocol,
+    listener: TcpListener,
+    router: Router,
+}
+
+impl Port {
+    async fn open(protocol: Protocol, host: &str, port: u16, router: Router) -> Result<Option<Self>> {
+        if port == 0 {
+            return Ok(None);
+        }
+        let name = match protocol {
+            Protocol::Grpc => "gRPC",
+            Protocol::Rest => "REST",
+        };
+        let bound = TcpListener::bind((host.trim_matches(['[', ']']), port)).await;
+        let listener = bound.map_err(cannot(&format!("listen for {name} on {host}:{port}")))?;
+        info!("serving {name} on {host}:{port}");
+        Ok(Some(Self { protocol, listener, router }))
+    }
+}
+
+/// Never returns.
+async fn accept(port: &Option<Port>, connections: &GracefulShutdown) {
+    let Some(Port { protocol, listener, router }) = port else { return std::future::pending().await };
+    let (mut rest, mut grpc) = (http1::Builder::new(), http2::Builder::new(TokioExecutor::new()));
+    rest.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    // Tensors are large, and clients send many calls over one connection.
+    grpc.max_frame_size(1 << 20).initial_stream_window_size(4 << 20).initial_connection_window_size(16 << 20);
+    grpc.max_concurrent_streams(4096);
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // The usual cause is the limit on open files, which only time cures.
+                warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        _ = stream.set_nodelay(true);
+        let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        match protocol {
+            Protocol::Grpc => tokio::spawn(connections.watch(grpc.serve_connection(stream, service))),
+            Protocol::Rest => tokio::spawn(connections.watch(rest.serve_connection(stream, service))),
+        };
+    }
+}
+
+/// Returns once no request has been in flight for this long. An idle gRPC client may never hang up by itself.
+async fn quiet_for(time: Duration) {
+    let mut since = Instant::now();
+    while since.elapsed() < time {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        if METRICS.in_flight.get() > 0 {
+            since = Instant::now();
+        }
+    }
+}
+
+fn cannot(action: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::new(ErrorKind::Io, format!("cannot {action}: {error}"))
+}

@@ -1,0 +1,13 @@
+//! The models that are served, from their folders to the table in which requests find them.
+
+mod catalog;
+mod folder;
+mod keeper;
+mod signature;
+mod version;
+mod warmup;
+
+pub use catalog::Catalog;
+pub use keeper::{Keeper, Reloads};
+pub use signature::Signature;
+pub use version::Version;

@@ -1,0 +1,141 @@
+//! The REST API, and the routes for health and metrics.
+
+mod describe;
+mod examples;
+mod predict;
+mod route;
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{self, State};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tk_error::invalid;
+
+use crate::json::{Reader, Scalar};
+use crate::metrics::METRICS;
+use crate::proto::ModelSpec;
+use crate::server::{Request, Server, offload};
+use crate::status::{Result, Status, status};
+use route::Verb;
+
+/// How long the rest of a refused body is read. A client that is still sending would not see the refusal.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub fn router(server: Arc<Server>, metrics_path: Option<String>) -> Router {
+    let other = move |State(server): State<Arc<Server>>, request: extract::Request| {
+        let is_metrics = metrics_path.as_deref() == Some(request.uri().path());
+        async move { if is_metrics { metrics(State(server)).await } else { models(server, request).await } }
+    };
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/monitoring/prometheus/metrics", get(metrics))
+        // These routes ignore case and end in `:verb`, which the router cannot express.
+        .fallback(other)
+        .with_state(server)
+}
+
+async fn readiness(State(server): State<Arc<Server>>) -> Response {
+    match server.catalog.check_ready() {
+        Ok(()) => "ok\n".into_response(),
+        Err(error) => json_response(Err(error)),
+    }
+}
+
+async fn metrics(State(server): State<Arc<Server>>) -> Response {
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], METRICS.page(server.scheduler.waiting()))
+        .into_response()
+}
+
+async fn models(server: Arc<Server>, request: extract::Request) -> Response {
+    let allows_cors = server.flags.rest_api_enable_cors_support;
+    let mut response = match allows_cors && request.method() == Method::OPTIONS {
+        true => StatusCode::OK.into_response(),
+        false => json_response(answer(&server, request).await),
+    };
+    if allows_cors {
+        let allowed = [
+            (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "POST, GET"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "Content-Type"),
+        ];
+        response.headers_mut().extend(allowed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    }
+    response
+}
+
+fn json_response(outcome: Result<Vec<u8>>) -> Response {
+    let (code, body) = match outcome {
+        Ok(body) => (StatusCode::OK, body),
+        Err(error) => (error.http, serde_json::json!({"error": error.message}).to_string().into_bytes()),
+    };
+    (code, [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], Body::from(body))
+        .into_response()
+}
+
+async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u8>> {
+    let (head, body) = request.into_parts();
+    let (spec, verb) = route::parse(&head.method, head.uri.path())?;
+    let request = Request::begin(server, verb.name(), "REST");
+    request.is_for(&spec.name);
+    let body = read_body(body, head.headers.get(header::CONTENT_ENCODING), server.flags.max_request_bytes);
+    let work = async {
+        match verb {
+            Verb::Status => describe::status(&server.catalog, &spec),
+            Verb::Metadata => describe::metadata(&*server.catalog.find(&spec)?),
+            Verb::Predict => predict::answer(server, spec, body.await?).await,
+            Verb::Infer(method) => examples::answer(server, method, spec, body.await?).await,
+        }
+    };
+    request.answer(server.flags.rest_timeout(), work).await
+}
+
+async fn read_body(mut body: Body, encoding: Option<&HeaderValue>, limit: usize) -> Result<Bytes> {
+    let mut whole = Vec::new();
+    while whole.len() as u64 + body.size_hint().lower() <= limit as u64 {
+        let Some(frame) = body.frame().await else {
+            return match encoding.map(HeaderValue::as_bytes) {
+                None | Some(b"identity") => Ok(whole.into()),
+                Some(b"gzip") => offload(usize::MAX, move || gunzip(&whole, limit)).await,
+                Some(other) => {
+                    Err(status!(InvalidArgument, "Content-Encoding {} is not gzip", other.escape_ascii()))
+                }
+            };
+        };
+        let frame = frame.map_err(|error| invalid!("cannot read the request's body: {error}"))?;
+        whole.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    tokio::spawn(tokio::time::timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    Err(Status::too_large("the request's body has", limit))
+}
+
+fn gunzip(packed: &[u8], limit: usize) -> Result<Bytes> {
+    let mut whole = Vec::new();
+    let mut reader = flate2::read::MultiGzDecoder::new(packed).take((limit as u64).saturating_add(1));
+    reader.read_to_end(&mut whole).map_err(|error| invalid!("cannot unpack the request's body: {error}"))?;
+    if whole.len() > limit {
+        Err(Status::too_large("the unpacked body has", limit))
+    } else {
+        Ok(whole.into())
+    }
+}
+
+/// Completes a spec from the route with the body's `signature_name`.
+fn with_signature(spec: ModelSpec, name: Option<Reader>) -> Result<ModelSpec> {
+    match name.map(|mut name| name.scalar()) {
+        None => Ok(spec),
+        Some(Ok(Scalar::Text(name))) => {
+            Ok(ModelSpec { signature_name: String::from_utf8_lossy(&name).into(), ..spec })
+        }
+        Some(_) => Err(status!(InvalidArgument, "'signature_name' key must be a string value.")),
+    }
+}
