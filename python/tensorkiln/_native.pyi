@@ -27,6 +27,7 @@ def load(
     allow_folders: Sequence[str | PathLike[str]] = ...,
     placement: Literal["ignore", "graph"] = "ignore",
     strict: bool = False,
+    tf32: bool = False,
     channel_timeout: float | None = None,
     timeout: float | None = None,
     max_memory: float | None = None,

@@ -13,6 +13,7 @@ mod routine;
 mod trace;
 
 pub use lowering::{Lowering, normalize_axis};
+pub use ops::needs_host_algorithm;
 pub use ops::{channel_end, received_form};
 pub use registry::{Registry, Rule};
 pub use routine::{Control, NodeRef, Primitive, Reach, Routine, Routines, Site, Slot, Source, Step, StepId};

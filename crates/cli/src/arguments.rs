@@ -45,6 +45,10 @@ pub struct LoadArguments {
     #[arg(long, default_value_t)]
     pub device: Device,
 
+    /// On a GPU, let large float32 products and convolutions round their operands to 10 bits
+    #[arg(long)]
+    tf32: bool,
+
     /// How many threads a call may use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -85,7 +89,7 @@ impl LoadArguments {
 
     pub fn load_adjusted(&self, adjust: impl FnOnce(&mut SessionOptions)) -> Result<Model> {
         let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
-        options = options.placement(self.placement).strict(self.strict);
+        options = options.placement(self.placement).strict(self.strict).tf32(self.tf32);
         if let Some(timeout) = self.channel_timeout {
             options = options.channel_timeout(timeout);
         }

@@ -68,22 +68,21 @@ impl CudaDevice {
         Plan::new(self, program)
     }
 
-    /// Copies an array that another library has on this card, after that library's work on the default stream.
-    ///
-    /// # Safety
-    /// `address` holds a dense array of this shape until this returns.
-    #[allow(unsafe_code)]
-    pub unsafe fn import(self: &Arc<Self>, address: u64, shape: &Shape) -> Result<DeviceTensor> {
-        // SAFETY: the caller's promise, and the wait below.
-        let copy =
-            || unsafe { self.gpu.duplicate(address, shape.byte_size()) }.map(|block| self.buffer(block));
-        let tensor = DeviceTensor::new(&(self.clone() as Arc<dyn Device>), shape, copy)?;
-        tensor.wait().map(|()| tensor)
-    }
-
     fn buffer(&self, block: Block) -> Buffer {
         Buffer::new(block).written_by(self.queued_work.clone())
     }
+}
+
+/// Copies an array that another library has on the card, after that library's work on the default stream.
+///
+/// # Safety
+/// `device` stands for [`Gpu::get`], where `address` holds a dense array of this shape until this returns.
+#[allow(unsafe_code)]
+pub unsafe fn import(device: &Arc<dyn Device>, address: u64, shape: &Shape) -> Result<DeviceTensor> {
+    let gpu = Gpu::get()?;
+    // SAFETY: the caller's promise, and the wait below.
+    let copy = || unsafe { gpu.duplicate(address, shape.byte_size()) }.map(Buffer::new);
+    DeviceTensor::new(device, shape, copy).and_then(|tensor| gpu.wait().map(|()| tensor))
 }
 
 /// Where a tensor lies in the card's memory; 0 if it is empty. It is an error if the tensor is elsewhere.

@@ -1,10 +1,10 @@
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
-use tensorkiln::DType;
+use tensorkiln::{DType, internal};
 
 use crate::errors::Result;
-use crate::{from_python, to_python};
+use crate::{dlpack, from_python, to_python};
 
 /// The devices that models can run on here, by the names that `load` takes.
 #[pyfunction]
@@ -26,8 +26,24 @@ pub fn input(
 ) -> Result<tensorkiln::DeviceTensor> {
     match value.cast::<DeviceTensor>() {
         Ok(tensor) => Ok(tensor.get().0.clone()),
-        Err(_) => Ok(model.to_device(from_python::tensor(name, value)?, None)?),
+        Err(_) => copied(model, name, value, None),
     }
+}
+
+/// A value of another library's, on the model's device or the one named.
+pub fn copied(
+    model: &tensorkiln::Model,
+    name: &str,
+    value: &Bound<PyAny>,
+    device: Option<&str>,
+) -> Result<tensorkiln::DeviceTensor> {
+    let target = internal::device(model, device)?;
+    if !target.shares_host_memory() && dlpack::is_on_the_card(value)? {
+        return dlpack::import(value, &target)
+            .map(internal::wrapped)
+            .map_err(|failure| failure.of_input(name));
+    }
+    Ok(model.to_device(from_python::tensor(name, value)?, device)?)
 }
 
 /// A tensor that stays on a device between calls. It never changes.
@@ -84,19 +100,23 @@ impl DeviceTensor {
         py: Python<'py>,
         options: Option<&Bound<'py, PyDict>>,
     ) -> Result<Bound<'py, PyAny>> {
+        let option = |name| options.map(|options| options.get_item(name)).transpose().map(Option::flatten);
+        let pair = |name| option(name)?.map_or(Ok(None), |value| value.extract::<Option<(u32, u32)>>());
+        let (is_versioned, wanted) = (pair("max_version")? >= Some((1, 0)), pair("dl_device")?);
+        if self.__dlpack_device__() == dlpack::CARD && wanted.is_none_or(|device| device == dlpack::CARD) {
+            let copy = option("copy")?.map_or(Ok(None), |value| value.extract())?;
+            return dlpack::export(py, internal::unwrapped(&self.0), is_versioned, copy);
+        }
         if matches!(self.0.dtype(), DType::BF16 | DType::String) {
             return Err(PyBufferError::new_err(format!("{} cannot be exported", self.0.dtype())).into());
         }
-        let version = options.map(|options| options.get_item("max_version")).transpose()?.flatten();
-        let version = version.map(|version| version.extract::<Option<(u32, u32)>>()).transpose()?.flatten();
-        let array = if version >= Some((1, 0)) { self.view(py)? } else { self.numpy(py)? };
+        let array = if is_versioned { self.view(py)? } else { self.numpy(py)? };
         Ok(array.call_method("__dlpack__", (), options)?)
     }
 
     /// DLPack's type and number of the device that an export is on.
     fn __dlpack_device__(&self) -> (u32, u32) {
-        const HOST: u32 = 1;
-        (HOST, 0)
+        if internal::unwrapped(&self.0).device().shares_host_memory() { dlpack::HOST } else { dlpack::CARD }
     }
 
     fn __repr__(&self) -> String {

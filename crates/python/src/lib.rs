@@ -4,6 +4,7 @@
 mod channel;
 mod command;
 mod device;
+mod dlpack;
 mod errors;
 mod from_python;
 mod interrupt;

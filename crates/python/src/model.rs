@@ -39,10 +39,11 @@ macro_rules! partial_load {
 ///
 /// With `placement="graph"` each node runs on the device that it names. With `strict`, a call must compile as one
 /// computation. `channel_timeout` is how many seconds a send or a receive waits for its peer; the default is 30.
+/// With `tf32`, a GPU may round the operands of large float32 products and convolutions to 10 bits.
 ///
 /// `timeout`, in seconds, and `max_memory`, in bytes, bound the loading and then each call.
 #[pyfunction]
-#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, channel_timeout = None, timeout = None, max_memory = None))]
+#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, tf32 = false, channel_timeout = None, timeout = None, max_memory = None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn load(
     py: Python,
@@ -53,6 +54,7 @@ pub fn load(
     allow_folders: Vec<PathBuf>,
     placement: &str,
     strict: bool,
+    tf32: bool,
     channel_timeout: Option<f64>,
     timeout: Option<f64>,
     max_memory: Option<f64>,
@@ -61,13 +63,13 @@ pub fn load(
     let path = tk_graph::graph_file(&path)?;
     let load_again = partial_load!(
         py, std::path::absolute(&path).map_err(PyErr::from)?;
-        device, threads, tags, allow_folders, placement, strict, channel_timeout, timeout, max_memory
+        device, threads, tags, allow_folders, placement, strict, tf32, channel_timeout, timeout, max_memory
     );
     let threads = threads.unwrap_or(0);
     tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
-    let mut options = options.placement(placement.parse()?).strict(strict);
+    let mut options = options.placement(placement.parse()?).strict(strict).tf32(tf32);
     if let Some(seconds) = channel_timeout {
         options = options.channel_timeout(duration(seconds)?);
     }
@@ -161,7 +163,7 @@ impl Model {
     fn to_device(&self, value: &Bound<PyAny>, device: Option<&str>) -> Result<DeviceTensor> {
         Ok(DeviceTensor(match value.cast::<DeviceTensor>() {
             Ok(tensor) => self.model.copy_to_device(&tensor.get().0, device)?,
-            Err(_) => self.model.to_device(from_python::tensor("value", value)?, device)?,
+            Err(_) => device::copied(&self.model, "value", value, device)?,
         }))
     }
 

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tk_bridge::{Primitive, Routine, Routines, Site, Step};
+use tk_bridge::{Primitive, Routine, Routines, Site, Source, Step, needs_host_algorithm};
 use tk_device::DeviceName;
 use tk_error::Result;
 use tk_graph::{Attr, DataType, Graph, Node};
+use tk_tensor::DType;
 
 use crate::channels::named_functions;
 use crate::{HostOps, OpSet, TypeConstraints, Way};
@@ -26,13 +27,21 @@ pub struct Survey {
     constraints: FxHashMap<String, Option<TypeConstraints>>,
     /// The names of the nodes, by their verdict and their op. The op comes with what is wrong, if that is not all.
     pub findings: BTreeMap<Verdict, BTreeMap<String, BTreeSet<String>>>,
+    /// What would travel within a call if the device had memory of its own, in words.
+    pub transfers: BTreeSet<String>,
 }
 
 impl Survey {
     pub fn new(graph: Arc<Graph>, op_set: &OpSet) -> Self {
         let site = Site { device: DeviceName::new(op_set.device_kind, 0), ..Site::default() };
         let routines = Routines::new(graph, Arc::default(), site);
-        Self { routines, op_set: *op_set, constraints: FxHashMap::default(), findings: BTreeMap::new() }
+        Self {
+            routines,
+            op_set: *op_set,
+            constraints: FxHashMap::default(),
+            findings: BTreeMap::new(),
+            transfers: BTreeSet::new(),
+        }
     }
 
     /// Adds a call that is fed some tensors and wants some tensors or nodes.
@@ -54,8 +63,9 @@ impl Survey {
             if !seen.insert(Arc::as_ptr(&routine)) {
                 continue;
             }
+            let verdicts: Vec<_> = routine.steps.iter().map(|step| self.add_step(step)).collect();
+            self.add_transfers(&routine, &verdicts);
             for step in &routine.steps {
-                self.add_step(step);
                 match &step.control {
                     Some(control) => pending.extend(control.routines().into_iter().cloned()),
                     None if step.rule.is_none() || step.fault.is_some() => {}
@@ -71,10 +81,40 @@ impl Survey {
         Ok(())
     }
 
-    fn add_step(&mut self, step: &Step) {
+    fn add_transfers(&mut self, routine: &Routine, verdicts: &[Option<Verdict>]) {
+        // Each step's own, or those of the step whose result it passes on.
+        let mut makers: Vec<Option<(&Step, Verdict)>> = Vec::new();
+        for (step, &verdict) in std::iter::zip(&routine.steps, verdicts) {
+            let made = step.inputs.iter().filter_map(|&slot| match routine.slots[slot] {
+                (DataType::Tensor(dtype), Source::Step(maker)) if dtype != DType::String => {
+                    *makers.get(maker)?
+                }
+                _ => None,
+            });
+            let (made, node): (Vec<_>, _) = (made.collect(), &*step.node);
+            for &(maker, side) in &made {
+                match (side, verdict) {
+                    (Verdict::Compiled, Some(Verdict::OnHost)) => {
+                        self.transfers.insert(format!("to the host: from {} to {node}", *maker.node))
+                    }
+                    (Verdict::OnHost, Some(Verdict::Compiled)) => {
+                        self.transfers.insert(format!("to the device: from {} to {node}", *maker.node))
+                    }
+                    _ => false,
+                };
+            }
+            if verdict == Some(Verdict::Compiled) && needs_host_algorithm(&node.op) {
+                self.transfers.insert(format!("there and back: {node}, which has no kernel"));
+            }
+            makers.push(verdict.map(|side| (step, side)).or(made.first().copied()));
+        }
+    }
+
+    /// Nothing for a step that does no work.
+    fn add_step(&mut self, step: &Step) -> Option<Verdict> {
         let node = &*step.node;
         if step.only_forwards() || node.is_placeholder() {
-            return;
+            return None;
         }
         let is_known = step.rule.is_some()
             || step.control.is_some()
@@ -91,6 +131,7 @@ impl Survey {
             _ => (Verdict::OnHost, node.op.clone()),
         };
         self.findings.entry(verdict).or_default().entry(label).or_default().insert(node.name.clone());
+        Some(verdict)
     }
 
     fn takes_types(&mut self, node: &Node) -> bool {

@@ -3,12 +3,11 @@ use std::fmt;
 use tk_error::Result;
 use tk_runtime::OpSets;
 
-use crate::{DType, Device, Options, Tensor};
+use crate::{DType, Device, Tensor};
 
 /// The devices that models can run on here.
 pub fn devices() -> Vec<Device> {
-    let is_present = |&device: &Device| Options::new().device(device).threads(1).backend().is_ok();
-    Device::ALL.into_iter().filter(is_present).collect()
+    Device::ALL.into_iter().filter(|&device| device != Device::Cuda || tk_cuda::Gpu::get().is_ok()).collect()
 }
 
 /// The sorted names of the ops that compile for `XLA_CPU_JIT` or `XLA_GPU_JIT`. It needs no GPU.

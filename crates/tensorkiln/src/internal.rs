@@ -1,4 +1,4 @@
-//! For Tensorkiln's own command line. This is no part of the API, and any release may change it.
+//! For Tensorkiln's own command line and Python package. This is no part of the API, and any release may change it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use tk_error::Result;
 use tk_graph::MetaGraph;
 use tk_runtime::{Callable, SessionOptions, Unit};
 
-use crate::{Model, Options};
+use crate::{DeviceTensor, Model, Options};
 
 /// As [`Model::load_with`], but `adjust` has the last word on the runtime's options.
 pub fn load(path: &Path, options: &Options, adjust: impl FnOnce(&mut SessionOptions)) -> Result<Model> {
@@ -22,6 +22,21 @@ pub fn start(graph: MetaGraph, options: &Options) -> Result<Model> {
 /// A call that takes tensors of any shape, whatever the model declares.
 pub fn prepare(model: &Model, feeds: &[&str], fetches: &[&str]) -> Result<Arc<Callable>> {
     model.session.prepare(feeds, fetches, &[])
+}
+
+/// The model's device, or the one named.
+pub fn device(model: &Model, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
+    model.device(name)
+}
+
+/// The runtime's form of a tensor.
+pub fn unwrapped(tensor: &DeviceTensor) -> &tk_device::DeviceTensor {
+    &tensor.0
+}
+
+/// The API's form of a tensor.
+pub fn wrapped(tensor: tk_device::DeviceTensor) -> DeviceTensor {
+    DeviceTensor(tensor)
 }
 
 /// What the call that was planned last has become.

@@ -122,7 +122,7 @@ impl Model {
         tensor.0.copy_to(&self.device(device)?).map(DeviceTensor)
     }
 
-    fn device(&self, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
+    pub(crate) fn device(&self, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
         let devices = self.session.runtime.devices();
         match DeviceName::parse(name.unwrap_or_default())? {
             Some(name) => devices.named(&name),

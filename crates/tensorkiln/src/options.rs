@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tk_cpu::CpuBackend;
+use tk_cuda::{CudaDevice, Gpu, Libraries, Settings};
 use tk_device::{Backend, Interpreter};
-use tk_error::{Error, Result, ensure, invalid, unsupported};
+use tk_error::{Error, Result, ensure, invalid};
 use tk_runtime::SessionOptions;
 
 use crate::custom_ops::CustomOps;
@@ -22,7 +23,7 @@ pub enum Device {
     Cpu,
     /// The slow, simple reference that the other devices are tested against.
     Interpreter,
-    /// An NVIDIA GPU.
+    /// The first NVIDIA GPU that the process can see.
     Cuda,
 }
 
@@ -95,12 +96,16 @@ pub struct Options {
     threads: Option<usize>,
     placement: Placement,
     strict: bool,
+    tf32: bool,
     channel_timeout: Option<Duration>,
     pub(crate) limits: Limits,
     pub(crate) tags: Option<Vec<String>>,
     allowed_folders: Vec<PathBuf>,
     custom_ops: CustomOps,
 }
+
+/// What compiles for the host, and the default device if that is another.
+type Backends = (Arc<dyn Backend>, Option<Arc<dyn tk_device::Device>>);
 
 /// Far above any machine's cores, and below what an operating system refuses.
 const MAX_THREADS: usize = 1024;
@@ -169,6 +174,12 @@ impl Options {
         Self { strict, ..self }
     }
 
+    /// Whether a GPU may round the operands of large `f32` products and convolutions to 10 bits, which its tensor
+    /// cores multiply several times faster. Off by default; other devices ignore it.
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
     /// How long a send or a receive waits for its peer. The default is 30 seconds.
     pub fn channel_timeout(self, timeout: Duration) -> Self {
         Self { channel_timeout: Some(timeout), ..self }
@@ -181,9 +192,10 @@ impl Options {
     }
 
     pub(crate) fn for_runtime(&self) -> Result<SessionOptions> {
-        let defaults = SessionOptions::default();
+        let (defaults, (backend, accelerator)) = (SessionOptions::default(), self.backends()?);
         Ok(SessionOptions {
-            backend: self.backend()?,
+            backend,
+            accelerator,
             allowed_dirs: self.allowed_folders.clone(),
             host_ops: self.custom_ops.registry(),
             follows_graph: self.placement == Placement::Graph,
@@ -193,13 +205,17 @@ impl Options {
         })
     }
 
-    pub(crate) fn backend(&self) -> Result<Arc<dyn Backend>> {
+    fn backends(&self) -> Result<Backends> {
         let threads = self.threads.unwrap_or(0);
         ensure!(threads <= MAX_THREADS, "cannot use {threads} threads; the limit is {MAX_THREADS}");
-        match self.device {
-            Device::Interpreter => Ok(Arc::new(Interpreter)),
-            Device::Cpu => Ok(Arc::new(CpuBackend::new(self.threads))),
-            Device::Cuda => Err(unsupported!("device {} is not available in this build", self.device)),
-        }
+        let cpu = || Arc::new(CpuBackend::new(self.threads));
+        Ok(match self.device {
+            Device::Interpreter => (Arc::new(Interpreter), None),
+            Device::Cpu => (cpu(), None),
+            Device::Cuda => {
+                let settings = Settings { tf32: self.tf32, libraries: Libraries::from_environment()? };
+                (cpu(), Some(Arc::new(CudaDevice::new(Gpu::get()?, settings, cpu()))))
+            }
+        })
     }
 }

@@ -59,6 +59,10 @@ impl Check {
                 lines.push(format!("  {:>6} {op}{example}", nodes.len()));
             }
         }
+        if op_set.device_kind != OpSet::CPU.device_kind {
+            lines.push(format!("transfers: {}", survey.transfers.len()));
+            lines.extend(survey.transfers.iter().map(|transfer| format!("  {transfer}")));
+        }
         print_lines(lines)?;
         match &survey.findings[&Verdict::Missing] {
             missing if missing.is_empty() => Ok(()),

@@ -3,6 +3,7 @@ use std::thread::available_parallelism;
 
 use clap::Args;
 use tensorkiln::{Device, Result};
+use tk_cuda::Gpu;
 
 use crate::print::print_lines;
 
@@ -13,11 +14,15 @@ pub struct Devices {}
 impl Devices {
     pub fn execute(&self) -> Result<()> {
         let cores = available_parallelism().map_or(1, NonZero::get);
-        let line = |device| match device {
-            Device::Cpu => format!("{device:<12} /device:CPU:0  {}, {cores} cores", std::env::consts::ARCH),
-            Device::Interpreter => format!("{device:<12} /device:CPU:0  the slow reference"),
-            _ => format!("{device:<12} /device:GPU:0"),
-        };
-        print_lines(tensorkiln::devices().into_iter().map(line))
+        let gpu = Gpu::get().inspect_err(|error| eprintln!("note: {}", error.message()));
+        let lines = [
+            format!("{:<12} /device:CPU:0  {}, {cores} cores", Device::Cpu, std::env::consts::ARCH),
+            format!("{:<12} /device:CPU:0  the slow reference", Device::Interpreter),
+        ];
+        print_lines(
+            lines
+                .into_iter()
+                .chain(gpu.map(|gpu| format!("{:<12} /device:GPU:0  {}", Device::Cuda, gpu.card()))),
+        )
     }
 }

@@ -3,7 +3,7 @@
 use tensorkiln_cuda::{Libraries, Settings};
 
 use crate::kernels::{CONTROL, ON_THE_HOST};
-use crate::support::{device_on, gpu, program};
+use crate::support::{device, device_on, gpu, program};
 
 /// Without the numbers of blocks, which depend on the card.
 #[track_caller]
@@ -36,8 +36,11 @@ fn independent_and_light_steps_share_a_kernel() {
 
 #[test]
 fn a_loop_is_one_kernel_unless_it_needs_the_host() {
-    assert_plan(CONTROL, false, &[]);
-    assert_plan(ON_THE_HOST, false, &[]);
+    let plan = |text| device(Libraries::Never).plan(program(text)).unwrap().to_string();
+    let (whole, driven) = (plan(CONTROL), plan(ON_THE_HOST));
+    let has_all = |line: &str| line.matches("while").count() == 2 && line.contains("case");
+    assert!(whole.lines().any(has_all), "{whole}");
+    assert!(driven.contains("\nwhile\n") && driven.contains("\n    on the host: special\n"), "{driven}");
 }
 
 #[test]

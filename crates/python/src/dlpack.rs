@@ -1,0 +1,202 @@
+//! DLPack for arrays on the GPU. NumPy does it for those on the host.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::iter::zip;
+use std::ptr::null_mut;
+use std::slice;
+use std::sync::Arc;
+
+use pyo3::exceptions::PyBufferError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
+use tk_device::{Device, DeviceTensor};
+use tk_error::{ensure, invalid};
+use tk_tensor::{DType, MAX_RANK, Shape, row_major_strides};
+
+use crate::errors::Result;
+
+/// A device's type and number.
+pub const HOST: (u32, u32) = (1, 0);
+pub const CARD: (u32, u32) = (2, 0);
+
+const DEFAULT_STREAM: u32 = 1;
+const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
+
+/// `DLTensor`.
+#[repr(C)]
+struct Array {
+    data: u64,
+    device: [u32; 2],
+    rank: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    dims: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensor`.
+#[repr(C)]
+struct Managed {
+    array: Array,
+    context: *mut c_void,
+    deleter: unsafe extern "C" fn(*mut Self),
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: unsafe extern "C" fn(*mut Self),
+    flags: u64,
+    array: Array,
+}
+
+trait Header {
+    /// Of its capsule, until a consumer takes it over.
+    const NAME: &CStr;
+}
+
+impl Header for Managed {
+    const NAME: &CStr = c"dltensor";
+}
+
+impl Header for Versioned {
+    const NAME: &CStr = c"dltensor_versioned";
+}
+
+/// A header, and behind it all that it points to.
+#[repr(C)]
+struct Export<H> {
+    header: H,
+    _owned: (DeviceTensor, Vec<i64>),
+}
+
+/// `DLDataTypeCode`.
+fn code_of(dtype: DType) -> u8 {
+    match dtype {
+        DType::Bool => 6,
+        DType::BF16 => 4,
+        _ if dtype.is_complex() => 5,
+        _ if dtype.is_float() => 2,
+        _ => dtype.is_unsigned_integer().into(),
+    }
+}
+
+/// The memory is shared only with a consumer that can be told not to write it. The array is complete by then, so the
+/// consumer's stream does not matter.
+pub fn export<'py>(
+    py: Python<'py>,
+    tensor: &DeviceTensor,
+    is_versioned: bool,
+    copy: Option<bool>,
+) -> Result<Bound<'py, PyAny>> {
+    if !is_versioned && copy == Some(false) {
+        return Err(
+            PyBufferError::new_err("before DLPack 1.0, a tensor that never changes must be copied").into()
+        );
+    }
+    let is_copied = copy.unwrap_or(!is_versioned);
+    let tensor = if is_copied { tensor.copy_to(tensor.device())? } else { tensor.clone() };
+    py.detach(|| tensor.wait())?;
+    let shape = tensor.shape();
+    let layout: Vec<_> =
+        shape.dims().iter().chain(&row_major_strides(shape.dims())).map(|&it| it as i64).collect();
+    let array = Array {
+        data: tk_cuda::address_of(&tensor)?,
+        device: CARD.into(),
+        rank: shape.rank() as i32,
+        code: code_of(shape.dtype()),
+        bits: 8 * shape.dtype().size() as u8,
+        lanes: 1,
+        dims: layout.as_ptr(),
+        strides: layout[shape.rank()..].as_ptr(),
+        byte_offset: 0,
+    };
+    let (flags, context, _owned) =
+        (if is_copied { IS_COPIED } else { READ_ONLY }, null_mut(), (tensor, layout));
+    match is_versioned {
+        true => capsule(
+            py,
+            Export { header: Versioned { version: [1, 0], context, deleter: delete, flags, array }, _owned },
+        ),
+        false => capsule(py, Export { header: Managed { array, context, deleter: delete }, _owned }),
+    }
+}
+
+fn capsule<H: Header>(py: Python<'_>, export: Export<H>) -> Result<Bound<'_, PyAny>> {
+    unsafe extern "C" fn delete_if_unused<H: Header>(capsule: *mut ffi::PyObject) {
+        // SAFETY: while the capsule has its first name, it owns the export.
+        unsafe {
+            if ffi::PyCapsule_IsValid(capsule, H::NAME.as_ptr()) == 1 {
+                delete::<H>(ffi::PyCapsule_GetPointer(capsule, H::NAME.as_ptr()).cast());
+            }
+        }
+    }
+    let export = Box::into_raw(Box::new(export)).cast();
+    // SAFETY: the name is static, and the result is a new reference or null.
+    Ok(unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyCapsule_New(export, H::NAME.as_ptr(), Some(delete_if_unused::<H>)),
+        )
+    }?)
+}
+
+/// # Safety
+/// `header` is that of an export which [`capsule`] made, and is deleted once.
+unsafe extern "C" fn delete<H>(header: *mut H) {
+    // SAFETY: the caller's promise; the header is the export's first field.
+    drop(unsafe { Box::from_raw(header.cast::<Export<H>>()) });
+}
+
+pub fn is_on_the_card(value: &Bound<PyAny>) -> PyResult<bool> {
+    let device =
+        value.getattr_opt("__dlpack_device__")?.map(|method| method.call0()?.extract()).transpose()?;
+    Ok(device == Some(CARD))
+}
+
+/// Copies the array within the card, since its owner may change it. `device` is the GPU.
+pub fn import(value: &Bound<PyAny>, device: &Arc<dyn Device>) -> Result<DeviceTensor> {
+    let py = value.py();
+    let capsule =
+        value.call_method("__dlpack__", (), Some(&[("stream", DEFAULT_STREAM)].into_py_dict(py)?))?;
+    // SAFETY: a capsule of this name holds such a header, which it keeps alive, since it is not renamed.
+    let managed = unsafe {
+        ffi::PyCapsule_GetPointer(capsule.as_ptr(), Managed::NAME.as_ptr()).cast::<Managed>().as_ref()
+    };
+    let array = &managed.ok_or_else(|| PyErr::fetch(py))?.array;
+    let rank = array.rank as usize;
+    ensure!(
+        rank <= MAX_RANK && array.device == <[u32; 2]>::from(CARD),
+        "DLPack gave {rank} axes on device {:?}",
+        array.device
+    );
+    let is_it = |dtype: &DType| {
+        (code_of(*dtype), 8 * dtype.size(), 1) == (array.code, array.bits.into(), array.lanes)
+    };
+    let dtype = DType::ALL.iter().copied().filter(|&it| it != DType::String).find(is_it);
+    let dtype = dtype
+        .ok_or_else(|| invalid!("DLPack's type {} of {} bits is no tensor type", array.code, array.bits))?;
+    // SAFETY: each that is not null has an entry for every axis.
+    let entries = |list: *const i64| {
+        if list.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(list, rank) } }
+    };
+    let shape =
+        Shape::new(dtype, &entries(array.dims).iter().map(|&size| size as usize).collect::<Vec<_>>())?;
+    let strides = entries(array.strides);
+    let is_dense = zip(zip(shape.dims(), row_major_strides(shape.dims())), strides)
+        .all(|((&size, dense), &stride)| size == 1 || stride == dense as i64);
+    ensure!(
+        is_dense || shape.is_empty(),
+        "{shape} has strides {strides:?} on the GPU; make it contiguous first"
+    );
+    let address = array.data + array.byte_offset;
+    // SAFETY: the capsule keeps the array, which is dense and on the card, until after the copy.
+    Ok(py.detach(|| unsafe { tk_cuda::import(device, address, &shape) })?)
+}
