@@ -176,7 +176,10 @@ def zoo(args: argparse.Namespace, timings: list[list[str]]) -> Iterator[tuple[st
             command = [sys.executable, __file__, "--entry", folder, "--calls", args.calls, *flags]
             is_fine, output = run(command, args.seconds)
             if not is_fine:
-                yield " ".join([folder.name, *flags]), verdict(False, output.strip().splitlines()[-1][:80] if output else "")
+                yield (
+                    " ".join([folder.name, *flags]),
+                    verdict(False, output.strip().splitlines()[-1][:80] if output else ""),
+                )
                 break
             found = json.loads(output.splitlines()[0])
             detail = f"{found['error']:.1e} from {found['against']}"
@@ -246,7 +249,15 @@ def main() -> int:
     for name, (status, detail) in checks(args, timings):
         print_row([name, status, detail])
         has_failed |= status == "FAILED"
-    columns = ["Call, ms", "With TF32", "Compiling, s", "XLA's call", "XLA's compiling", "Call ratio", "Compiling ratio"]
+    columns = [
+        "Call, ms",
+        "With TF32",
+        "Compiling, s",
+        "XLA's call",
+        "XLA's compiling",
+        "Call ratio",
+        "Compiling ratio",
+    ]
     print_heading("Model", *columns)
     for row in timings:
         print_row(row)

@@ -14,6 +14,7 @@ use std::ffi::{c_char, c_int};
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -66,6 +67,9 @@ pub struct Gpu {
     /// Graphs are recorded on a stream of their own, which nothing runs on.
     capture_stream: Handle,
     queue: Mutex<()>,
+    /// How often work has been queued, and how much of that is known to be done.
+    submitted: AtomicU64,
+    finished: AtomicU64,
     idle_events: Mutex<Vec<Handle>>,
     pool: Mutex<memory::Pool>,
     staging: Mutex<transfers::Staging>,
@@ -96,6 +100,12 @@ pub(crate) struct Queue {
     gpu: &'static Gpu,
     _current: Current<'static>,
     _turn: MutexGuard<'static, ()>,
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.gpu.note_work();
+    }
 }
 
 impl Gpu {
@@ -131,6 +141,8 @@ impl Gpu {
             stream,
             capture_stream,
             queue: Mutex::default(),
+            submitted: 0.into(),
+            finished: 0.into(),
             idle_events: Mutex::default(),
             pool: Mutex::default(),
             staging: Mutex::default(),
@@ -203,8 +215,17 @@ impl Gpu {
         })
     }
 
-    /// Gives `wait` an event that follows all the work that is queued.
+    /// To be called after anything is put on the stream.
+    fn note_work(&self) {
+        self.submitted.fetch_add(1, SeqCst);
+    }
+
+    /// Gives `wait` an event that follows all the work that is queued, unless that has been waited for already.
     fn with_event(&self, wait: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+        let submitted = self.submitted.load(SeqCst);
+        if self.finished.load(SeqCst) >= submitted {
+            return Ok(());
+        }
         let _current = self.enter()?;
         let idle = self.idle_events.lock().pop();
         let event = idle.map_or_else(|| self.new_event(), Ok)?;
@@ -212,7 +233,7 @@ impl Gpu {
         let outcome =
             unsafe { call!(self.driver, cuEventRecord(event, self.stream)) }.and_then(|()| wait(event));
         self.idle_events.lock().push(event);
-        outcome
+        outcome.map(|()| _ = self.finished.fetch_max(submitted, SeqCst))
     }
 
     /// The context must be current.

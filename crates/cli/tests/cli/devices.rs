@@ -3,8 +3,13 @@ use serde_json::{Value, json};
 use crate::{Scratch, fails, succeeds, tensorkiln};
 
 #[test]
-fn devices_lists_the_cpu() {
-    assert!(succeeds(&["devices"]).starts_with("cpu          /device:CPU:0"));
+fn devices_lists_the_cpu_and_says_why_there_is_no_gpu() {
+    let (status, list, note) = tensorkiln(&["devices"]);
+    assert!(status == Some(0) && list.starts_with("cpu          /device:CPU:0"));
+    assert_ne!(list.contains("/device:GPU:0"), note.starts_with("note: device cuda "), "{list}{note}");
+    if !note.is_empty() {
+        fails(1, &["run", "tf2", "--device", "cuda"], note["note: ".len()..].trim_end());
+    }
 }
 
 #[test]

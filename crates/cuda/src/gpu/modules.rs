@@ -10,7 +10,7 @@ use std::thread;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tk_error::{Result, internal};
+use tk_error::{Error, ErrorKind, Result, internal};
 
 use super::{Gpu, Queue};
 use crate::ffi::{DevicePointer, Handle, call};
@@ -19,6 +19,9 @@ use crate::plan::kernels::{kernel_name, module_source};
 
 /// Less source than this is compiled sooner than NVRTC gets ready for another module.
 const MODULE_BYTES: usize = 2 << 10;
+
+/// NVRTC recurses deeply on a large kernel.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// More blocks than this on each multiprocessor only make a grid's barriers slower.
 const COOPERATING_BLOCKS: usize = 4;
@@ -71,7 +74,15 @@ impl Gpu {
             )
         };
         let images: Vec<_> = thread::scope(|scope| {
-            let compilers = modules.iter().map(|members| scope.spawn(|| compile(members))).collect_vec();
+            let start = |members| {
+                let started = thread::Builder::new()
+                    .stack_size(COMPILER_STACK_BYTES)
+                    .spawn_scoped(scope, move || compile(members));
+                started.map_err(|error| {
+                    Error::new(ErrorKind::ResourceExhausted, format!("cannot start a thread: {error}"))
+                })
+            };
+            let compilers: Vec<_> = modules.iter().map(Vec::as_slice).map(start).try_collect()?;
             compilers
                 .into_iter()
                 .map(|it| it.join().map_err(|_| internal!("compiling a kernel panicked"))?)

@@ -82,6 +82,7 @@ impl Gpu {
                 staged.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
                 call!(self.driver, cuMemcpyHtoDAsync_v2(to, staged.cast(), chunk.len(), self.stream))?;
             }
+            self.note_work();
             taken.record()?;
         }
         Ok(())
@@ -131,7 +132,8 @@ impl Gpu {
     pub(crate) unsafe fn duplicate(&'static self, from: DevicePointer, bytes: usize) -> Result<Block> {
         let (block, _current) = (self.allocate(bytes)?, self.enter()?);
         // SAFETY: the caller's promise.
-        unsafe { call!(self.driver, cuMemcpyDtoDAsync_v2(block.address, from, bytes, self.stream)) }
-            .map(|()| block)
+        unsafe { call!(self.driver, cuMemcpyDtoDAsync_v2(block.address, from, bytes, self.stream)) }?;
+        self.note_work();
+        Ok(block)
     }
 }

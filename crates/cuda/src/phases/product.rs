@@ -104,7 +104,9 @@ impl Product {
             terms: self.terms,
             sum_bytes: dtype.size(),
         };
-        let tiling = Tiling::best(problem, capacity);
+        // A light product is best done by one block, which can then go on to the next step.
+        let is_light = self.work() <= Capacity::LIGHT_WORK;
+        let tiling = Tiling::best(problem, if is_light { Capacity { multiprocessors: 1 } } else { capacity });
         if tiling.splits == 1 {
             return Ok(vec![self.tiles(problem, tiling, destination)?]);
         }
@@ -130,13 +132,19 @@ impl Product {
         Ok(vec![self.tiles(problem, tiling, &partial)?, joining])
     }
 
+    /// As the elements of a loop that takes as long. Either the multiply-adds or the loads set the pace.
+    fn work(&self) -> usize {
+        let of_term = (self.rows * self.columns / VECTOR).max(self.rows + self.columns);
+        (self.batch * of_term).saturating_mul(self.terms)
+    }
+
     fn tiles(&self, problem: Problem, tiling: Tiling, destination: &Destination) -> Result<Phase> {
         let (&Self { batch, rows, columns, terms, .. }, output) = (self, &destination.output);
         let ([down, across], sizes) = (tiling.tiles(problem), tiling.sizes());
         let grid = [tiling.splits, batch, down, across];
         let mut phase = Phase::new("product", grid.iter().product(), output.len());
         phase.counts_to(terms);
-        phase.work = output.len().saturating_mul(terms) / VECTOR;
+        phase.work = self.work();
         phase.need_shared(tiling.shared_bytes(problem));
         let [split, batch_index, y, x] =
             <[_; 4]>::try_from(digits("(U)unit", &grid)).expect("one for each axis");

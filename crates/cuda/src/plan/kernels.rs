@@ -62,7 +62,7 @@ impl Writer {
         while let Some(stage) = stages.next() {
             let mut launches = Vec::new();
             match stage {
-                first if is_light(&first) => {
+                first if is_light(&first) && stages.peek().is_some_and(is_light) => {
                     let (mut size, mut run) = (Size::of(&first), vec![first]);
                     while let Some(next) =
                         stages.next_if(|it| is_light(it) && size.plus(Size::of(it)).fits(MAX_LIGHT_PHASES))

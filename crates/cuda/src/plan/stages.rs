@@ -13,7 +13,7 @@ pub(super) const MAX_POINTERS: usize = 480;
 const MAX_PHASES: usize = 16;
 
 /// One block does so many units in turn sooner than another kernel could start.
-const LIGHT_UNITS: usize = 8;
+const LIGHT_UNITS: usize = 6;
 
 pub(super) enum Stage {
     Together(Together),
