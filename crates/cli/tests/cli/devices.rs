@@ -84,3 +84,26 @@ fn run_is_strict_times_out_and_saves_when_asked() {
     ]);
     assert!(std::fs::exists(scratch.path("saved.index")).unwrap());
 }
+
+#[test]
+fn check_lists_what_would_travel_between_a_gpu_and_the_host() {
+    let node = |name, op, input| format!("node {{ name: '{name}' op: '{op}' {input} }}\n");
+    let typed = |input| format!("input: '{input}' attr {{ key: 'T' value {{ type: DT_FLOAT }} }}");
+    let nodes = [
+        node("x", "Placeholder", "attr { key: 'dtype' value { type: DT_FLOAT } }".to_owned()),
+        node("a", "Square", typed("x")),
+        node("b", "Identity", typed("a")),
+        node("c", "Unique", typed("b")),
+        node("d", "Digamma", typed("c")),
+    ];
+    let scratch = Scratch::new();
+    let graph = scratch.write("g.pbtxt", &nodes.concat());
+    let expected = "transfers: 3
+  there and back: d (Digamma), which has no kernel
+  to the device: from c (Unique) to d (Digamma)
+  to the host: from a (Square) to c (Unique)
+";
+    let report = succeeds(&["check", &graph, "--device", "cuda"]);
+    assert!(report.ends_with(expected), "{report}");
+    assert!(!succeeds(&["check", &graph]).contains("transfers"));
+}
