@@ -35,9 +35,11 @@ def of_keras(model: Any, sample: NDArray[Any]) -> Network:
     return lambda x: model(x, training=False), model, sample
 
 
-def application(name: str, size: int) -> Callable[[], Network]:
+def application(name: str, size: int, last_layer: str | None = None) -> Callable[[], Network]:
     def make() -> Network:
         model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(size, size, 3))
+        if last_layer:
+            model = keras.Model(model.input, model.get_layer(last_layer).output)
         return of_keras(model, normal(1, size, size, 3))
 
     return make
@@ -95,7 +97,8 @@ def t5_encoder() -> Network:
 
 NETWORKS = {
     "densenet121": application("DenseNet121", 224),
-    "inception_v3": application("InceptionV3", 299),
+    # With random weights, its later layers amplify rounding until no runtime agrees with TensorFlow.
+    "inception_v3": application("InceptionV3", 299, "mixed5"),
     "mobilenet_v3": application("MobileNetV3Small", 224),
     "unet": unet,
     "temporal": temporal,

@@ -16,7 +16,7 @@ use crate::CpuBackend;
 use crate::compiler::Compiler;
 use crate::float_mode::FlushToZero;
 use crate::frame::{Address, Frame, Kernel};
-use crate::memory::Block;
+use crate::memory::{Block, prefer_huge_pages};
 use crate::pool::Pool;
 
 /// Keeps one thread's scratch memory out of the pages that another's prefetcher walks.
@@ -86,7 +86,9 @@ impl Executable for CpuExecutable {
         let mut outputs = Vec::with_capacity(self.outputs.len());
         for shape in &self.outputs {
             // SAFETY: there are no strings here, and an output is only returned once the steps have written it.
-            outputs.push(unsafe { Tensor::uninitialized(shape.clone()) }?);
+            let output = unsafe { Tensor::uninitialized(shape.clone()) }?;
+            prefer_huge_pages(output.as_ptr(), shape.byte_size());
+            outputs.push(output);
         }
         let bytes = self.arena_bytes.saturating_add(self.scratch_stride.saturating_mul(self.pool.threads()));
         self.arenas.with(bytes, |arena| {

@@ -23,12 +23,7 @@ impl Block {
             |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {bytes} bytes"));
         let charge = Charge::new(bytes)?;
         let mapping = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?;
-        #[cfg(target_os = "linux")]
-        {
-            // Only whole huge pages, so that none is half used. Without them the block still works.
-            let start = mapping.as_ptr().align_offset(HUGE_PAGE);
-            let _ = mapping.advise_range(memmap2::Advice::HugePage, start, bytes / HUGE_PAGE * HUGE_PAGE);
-        }
+        prefer_huge_pages(mapping.as_ptr().map_addr(|at| at.next_multiple_of(HUGE_PAGE)), bytes);
         Ok(Self::Large(mapping, charge))
     }
 
@@ -39,5 +34,18 @@ impl Block {
                 mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE))
             }
         }
+    }
+}
+
+/// Asks for the huge pages that lie wholly in a range, so that none is half used. Without them the memory still works.
+pub(crate) fn prefer_huge_pages(start: *const u8, bytes: usize) {
+    let skipped = start.align_offset(HUGE_PAGE);
+    let whole = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes neither the contents of memory nor who may reach it.
+        unsafe {
+            libc::madvise(start.wrapping_add(skipped).cast_mut().cast(), whole, libc::MADV_HUGEPAGE)
+        };
     }
 }

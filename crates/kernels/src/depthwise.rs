@@ -102,6 +102,9 @@ unsafe fn tile<S: Simd, const P: usize>(
     count: usize,
 ) {
     let outputs: [_; P] = array::from_fn(|p| output.wrapping_add(p * block.output_steps[0]));
+    for line in (first..first + count).step_by(16) {
+        block.finish.prefetch(outputs.map(|output| output.wrapping_add(block.output_steps[1] + line)));
+    }
     for channel in overlapping_blocks(count, S::f32s::LEN).map(|start| first + start) {
         let mut sums = [[S::f32s::splat(simd, 0.0)]; P];
         // SAFETY: the caller's promise.

@@ -1,9 +1,9 @@
 //! A batch of matrix products, a block at a time.
 
+use std::iter::zip;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use smallvec::SmallVec;
 use tk_codegen::{Strided, Walk, parts};
 use tk_error::Result;
 use tk_hlo::Environment;
@@ -154,14 +154,14 @@ impl Gemm {
             };
             self.weights.get(frame, self.rhs.packed_start(product, columns.start), frame.scratch(), pack)
         };
-        let (mut starts, first_row, last_row) = (RowStarts::new(), rows.start, rows.end);
+        let (mut starts, first_row, last_row) = ([std::ptr::null(); MAX_ROWS], rows.start, rows.end);
         // SAFETY: the blocks lie within this task's part of the output.
         unsafe {
             if self.weights.is_packed() {
                 for rows in row_blocks.clone() {
                     let below = self.find_rows(frame, product, &rows, &mut starts);
                     if self.grid.copies_rows {
-                        self.copy_rows(frame, &mut starts);
+                        self.copy_rows(frame, &mut starts[..rows.len()]);
                     }
                     for block in 0..column_blocks {
                         let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
@@ -198,17 +198,20 @@ impl Gemm {
     #[inline]
     fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) -> Below {
         let matrix = frame.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
-        starts.clear();
-        starts.extend(
-            self.lhs_rows.offsets(rows.start).take(rows.len()).map(|row| matrix.wrapping_offset(row)),
-        );
+        let starts = &mut starts[..rows.len()];
+        match self.lhs_rows.stride() {
+            Some(stride) => zip(&mut *starts, rows.clone())
+                .for_each(|(start, row)| *start = matrix.wrapping_offset(row as isize * stride)),
+            None => zip(&mut *starts, self.lhs_rows.offsets(rows.start))
+                .for_each(|(start, row)| *start = matrix.wrapping_offset(row)),
+        }
         let (first, last) = (starts[0], starts[starts.len() - 1]);
         (last.wrapping_offset(self.lhs_row_end), last.addr().saturating_sub(first.addr()))
     }
 
     /// # Safety
     /// The rows are those of one block.
-    unsafe fn copy_rows(&self, frame: &Frame, starts: &mut RowStarts) {
+    unsafe fn copy_rows(&self, frame: &Frame, starts: &mut [*const f32]) {
         let len = self.lhs_depth.len();
         for (row, start) in starts.iter_mut().enumerate() {
             let copy = frame.scratch::<f32>().wrapping_add(row * (len + SKEW));
@@ -236,7 +239,7 @@ impl Gemm {
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
         let block = Block {
-            rows: starts,
+            rows: &starts[..rows.len()],
             depth: &self.lhs_depth,
             panels: panels[0],
             columns: columns.len(),
@@ -259,7 +262,7 @@ impl Gemm {
 
 /// An address, and a number of bytes.
 type Below = (*const f32, usize);
-type RowStarts = SmallVec<[*const f32; MAX_ROWS]>;
+type RowStarts = [*const f32; MAX_ROWS];
 
 impl Kernel for Gemm {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
