@@ -19,6 +19,8 @@ const MIN_LINK_BYTES: usize = 96 << 10;
 const MAX_CHAIN: usize = 16;
 /// A product reads all its weights for each band, which fewer rows than this do not pay for.
 const MIN_PRODUCT_ROWS: usize = 48;
+/// Weights that come from memory for every band deserve longer ones, even if the windows then leave the cache.
+const HEAVY_WEIGHT_BYTES: usize = 4 << 20;
 const MIN_LOOP_ITERATIONS: usize = 1 << 10;
 /// Neighbouring tasks both compute the rows that their windows share: at most one in so many.
 const ROWS_PER_REPEAT: usize = 6;
@@ -214,7 +216,15 @@ impl Former<'_> {
         }
         let passed_on: usize =
             chain[..chain.len() - 1].iter().map(|member| self.buffers.bytes(member.output)).sum();
-        let band = (self.target.window_bytes().saturating_mul(last.units) / passed_on).max(least);
+        let fitting = self.target.window_bytes().saturating_mul(last.units) / passed_on;
+        let has_heavy_weights = |member: &Member| match &member.step.action {
+            Action::MatMul(product) => {
+                self.buffers.bytes(product.rhs.buffer) > HEAVY_WEIGHT_BYTES && member.min_units > 1
+            }
+            Action::Conv(conv) => self.buffers.bytes(conv.filter.buffer) > HEAVY_WEIGHT_BYTES,
+            _ => false,
+        };
+        let band = fitting.max(if chain.iter().any(has_heavy_weights) { 3 * least } else { least });
         let plan_tasks = |count: usize| {
             let task = |units: Range<usize>| {
                 let (mut done, bands) = (vec![0; chain.len()], (units.len() / band).max(1));
