@@ -2,7 +2,6 @@
 //!
 //! A request is read on an I/O thread (`rest`, `grpc`), becomes a `Call`, waits in the `scheduler`, and runs on one
 //! of its workers, perhaps in a `batch`. One more thread watches the models' folders and loads versions (`models`).
-#![forbid(unsafe_code)]
 
 mod batch;
 mod call;

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod folder;
+mod heap;
 mod keeper;
 mod signature;
 mod version;

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::catalog::{State, Versions};
 use super::folder::{self, Stamp};
-use super::{Catalog, Version, warmup};
+use super::{Catalog, Version, heap, warmup};
 use crate::Flags;
 use crate::config::{ModelConfig, Policy};
 use crate::metrics::METRICS;
@@ -175,6 +175,7 @@ impl Keeper {
         self.catalog.set_state(name, number, State::Loading, None);
         let start = Instant::now();
         let outcome = self.load_and_warm(name, number, &key.1, &files);
+        heap::release_free_pages();
         METRICS.load_ended(name, outcome.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
         match outcome {
             Ok(version) => {
@@ -213,6 +214,7 @@ impl Keeper {
         for version in self.loaded.extract_if(.., |version| Arc::strong_count(version) == 1) {
             let (name, number) = (version.name.clone(), version.number);
             drop(version);
+            heap::release_free_pages();
             self.catalog.set_state(&name, number, State::End, None);
             info!("unloaded version {number} of model {name}");
         }
