@@ -2,6 +2,7 @@
 
 use tk_codegen::{Action, Array, Buffer, Location, Schedule, Step};
 use tk_error::Result;
+use tk_hlo::Op;
 use tk_kernels::Isa;
 use tk_tensor::Tensor;
 
@@ -41,6 +42,12 @@ impl<'a> Compiler<'a> {
             Action::Pipeline(pipeline) => Box::new(Pipeline::new(self, pipeline)?),
             Action::MatMul(product) => products::matmul(self, product)?,
             Action::Conv(conv) => products::conv(self, conv)?,
+            Action::Op { op: Op::Dot, operands, results }
+                if let Some(product) =
+                    products::Dense::new(self, &operands[0], &operands[1], &results[0]) =>
+            {
+                Box::new(product)
+            }
             Action::Op { op, operands, results } => match indexing::kernel(self, op, operands, results) {
                 Some(kernel) => kernel,
                 None => opaque::kernel(self, op, operands, results, &step.origins.first().cloned()),

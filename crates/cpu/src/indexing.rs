@@ -84,11 +84,13 @@ pub(crate) fn kernel(
 /// As for `copy_nonoverlapping`.
 #[inline]
 unsafe fn copy_run(from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller's promise. A single element is too short to be worth a call.
+    // SAFETY: the caller's promise. A few elements, such as those of a pixel, are not worth a call.
     unsafe {
         match bytes {
             4 => to.copy_from_nonoverlapping(from, 4),
             8 => to.copy_from_nonoverlapping(from, 8),
+            12 => to.copy_from_nonoverlapping(from, 12),
+            16 => to.copy_from_nonoverlapping(from, 16),
             _ => to.copy_from_nonoverlapping(from, bytes),
         }
     }

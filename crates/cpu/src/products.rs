@@ -1,5 +1,6 @@
-//! Matrix products and convolutions in `f32`.
+//! Matrix products and convolutions.
 
+mod dense;
 mod depthwise;
 mod epilogue;
 mod gemm;
@@ -16,6 +17,7 @@ use tk_error::Result;
 use tk_hlo::{Convolution, Window};
 use tk_kernels::Isa;
 
+pub(crate) use dense::Dense;
 pub(crate) use windows::Windows;
 
 use crate::compiler::Compiler;

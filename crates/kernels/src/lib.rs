@@ -1,8 +1,9 @@
-//! Precompiled `f32` kernels, each written once and built for every SIMD instruction set. Internal to Tensorkiln.
+//! Precompiled kernels, each written once and built for every SIMD instruction set. Internal to Tensorkiln.
 //!
 //! A kernel does one block of work on one thread, through raw pointers. The CPU back end chooses the blocks.
 #![allow(unsafe_code)]
 
+pub mod dense;
 mod depth;
 pub mod depthwise;
 mod finish;
@@ -10,6 +11,7 @@ pub mod gemm;
 pub mod lanes;
 pub mod math;
 pub mod pack;
+pub mod wide_math;
 pub mod window_max;
 pub mod winograd;
 

@@ -1,7 +1,7 @@
-//! Long reductions, in stages.
+//! Long reductions and large windows, in stages.
 
 use tk_error::Result;
-use tk_hlo::{Builder, Reduction, Value};
+use tk_hlo::{Builder, Reduction, Value, Window};
 use tk_tensor::Dims;
 
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
@@ -48,4 +48,28 @@ pub(super) fn reduce_in_stages(
     let rest = ir.slice_axis(x, outer, blocks * block..dims[outer])?;
     let rest = ir.reduce(reduction, rest, axes)?;
     ir.binary(reduction.combiner(), total, rest)
+}
+
+/// Windows that overlap share the results of their first axis, if that saves more than storing them costs.
+pub(super) fn reduce_window_by_axes(
+    ir: &mut Builder,
+    reduction: Reduction,
+    x: Value,
+    mut windows: Vec<Window>,
+) -> Result<Value> {
+    const STORE_COST: f64 = 4.0;
+    let Some(axis) = windows.iter().position(|window| window.size > 1) else {
+        return ir.reduce_window(reduction, x, windows);
+    };
+    let others = || windows.iter().zip(ir.dims(x)).skip(axis + 1);
+    let (first, rest) =
+        (windows[axis].size as f64, others().map(|(window, _)| window.size as f64).product::<f64>());
+    let shrinking: f64 = others().map(|(window, size)| size as f64 / window.positions(size) as f64).product();
+    if (first + STORE_COST) * shrinking + rest >= first * rest {
+        return ir.reduce_window(reduction, x, windows);
+    }
+    let mut along_first = vec![Window::UNIT; windows.len()];
+    along_first[..=axis].swap_with_slice(&mut windows[..=axis]);
+    let partial = ir.reduce_window(reduction, x, along_first)?;
+    reduce_window_by_axes(ir, reduction, partial, windows)
 }

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tk_codegen::Expr;
 use tk_error::Result;
-use tk_hlo::{Op, Reduction, elementwise};
-use tk_kernels::Isa;
+use tk_hlo::{BinaryOp, Op, Reduction, UnaryOp, elementwise};
+use tk_kernels::{Isa, wide_math};
 use tk_tensor::{DType, Shape, Tensor};
 
 use super::lane_program::math_function;
@@ -64,16 +64,11 @@ impl TileEvaluator {
                 Expr::Constant(_) => {}
                 // SAFETY: the patch is one that the kernel reads, and fits a tile.
                 Expr::Load(stream) => unsafe { patch(*stream).exchange::<false>(tile) },
-                Expr::Apply(op, operands) => match math_function(op).filter(|_| node.dtype == DType::F32) {
-                    Some(function) => {
-                        function.map(self.isa, &earlier[operands[0]].as_slice()?[..len], tile.as_mut_slice()?)
-                    }
-                    None => {
-                        let operands: SmallVec<[&Tensor; 3]> =
-                            operands.iter().map(|&operand| &earlier[operand]).collect();
-                        elementwise::apply(op, &operands, tile, len)?;
-                    }
-                },
+                Expr::Apply(op, operands) => {
+                    let operands: SmallVec<[&Tensor; 3]> =
+                        operands.iter().map(|&operand| &earlier[operand]).collect();
+                    apply(self.isa, op, &operands, tile, len)?;
+                }
             }
         }
         let (nodes, spare) = tiles.split_at_mut(self.inner.body.len());
@@ -117,6 +112,23 @@ impl Rows for TileEvaluator {
         }
         self.idle.lock().push(tiles);
     }
+}
+
+/// Computes the first `len` elements of a tile, with vector code for the functions that have some.
+fn apply(isa: Isa, op: &Op, operands: &[&Tensor], tile: &mut Tensor, len: usize) -> Result<()> {
+    let operand = |index: usize| operands[index].as_slice::<f32>().map(|elements| &elements[..len]);
+    match (op, math_function(op), tile.dtype()) {
+        (_, Some(function), DType::F32) => function.map(isa, operand(0)?, tile.as_mut_slice()?),
+        (_, Some(function), DType::F64)
+            if wide_math::apply(isa, function, &operands[0].as_slice()?[..len], tile.as_mut_slice()?) => {}
+        (Op::Unary(UnaryOp::Sin), _, DType::F32) => wide_math::sin(isa, operand(0)?, tile.as_mut_slice()?),
+        (Op::Unary(UnaryOp::Cos), _, DType::F32) => wide_math::cos(isa, operand(0)?, tile.as_mut_slice()?),
+        (Op::Binary(BinaryOp::Pow), _, DType::F32) => {
+            wide_math::pow(isa, operand(0)?, operand(1)?, tile.as_mut_slice()?)
+        }
+        _ => elementwise::apply(op, operands, tile, len)?,
+    }
+    Ok(())
 }
 
 /// Combines each row of `values` into the element of `store` for that row, by folding the rows in half.

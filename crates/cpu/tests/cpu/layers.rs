@@ -4,7 +4,7 @@ use tensorkiln_cpu::CpuBackend;
 use tk_device::{Backend, Program};
 use tk_error::Result;
 use tk_hlo::{Builder, Isolated, Padding, Reduction, Value, Window, interpret};
-use tk_tensor::Tensor;
+use tk_tensor::{DType, Tensor};
 
 /// Small multiples of a quarter, so that direct sums are exact in any order.
 fn sample(dims: &[usize]) -> Tensor {
@@ -161,6 +161,41 @@ fn products_of_every_aspect_are_exact() {
             ir.abs(sum)
         });
         check(&[sample(&[m, k]), sample(&[k, n])], 0.0, |ir, arguments| ir.dot(arguments[0], arguments[1]));
+    }
+}
+
+#[test]
+fn products_of_other_types_are_exact() {
+    for dtype in [DType::F64, DType::I32, DType::I64, DType::C64, DType::C128] {
+        check(&[sample(&[3, 45, 61]), sample(&[3, 61, 37])], 0.0, |ir, arguments| {
+            let [x, y] = [arguments[0], arguments[1]].map(|operand| {
+                let (mut whole, other) = (ir.mul(operand, 4.0)?, ir.reverse(operand, &[1])?);
+                if dtype.is_complex() {
+                    whole = ir.complex(whole, other)?;
+                }
+                ir.convert(whole, dtype)
+            });
+            let mut product = ir.dot(x?, y?)?;
+            if dtype.is_complex() {
+                let (real, imag) = (ir.real(product)?, ir.imag(product)?);
+                product = ir.sub(real, imag)?;
+            }
+            ir.convert(product, DType::F32)
+        });
+    }
+}
+
+#[test]
+fn large_windows_go_axis_by_axis() {
+    for (reduction, stride) in [(Reduction::Max, 1), (Reduction::Sum, 1), (Reduction::Sum, 2)] {
+        check(&[sample(&[2, 20, 23, 9])], 0.0, |ir, arguments| {
+            let wide = window(9, stride, Padding::edges(4, 3));
+            ir.reduce_window(
+                reduction,
+                arguments[0],
+                vec![window(1, 2, Padding::NONE), wide, wide, Window::UNIT],
+            )
+        });
     }
 }
 

@@ -84,6 +84,21 @@ impl Sampling {
         Ok(([a, b, c, d], [down, across]))
     }
 
+    /// Resizes one axis linearly, to `f32`.
+    fn interpolate(&self, ir: &mut Builder, images: Value, axis: usize) -> Result<Value> {
+        let distances = self.distances(ir, axis)?;
+        let [before, after, share] = formulas(ir, [distances], |[at]| {
+            let at = if self.half_pixel_centers { at - 0.5 } else { at }.reshape(&[self.resized[axis]]);
+            let share = (at - at.floor()).reshape(&[self.resized[axis], 1, 1][..3 - axis]);
+            [self.index(at.floor(), axis), self.index(at.ceil(), axis), share]
+        })?;
+        let (before, after) = (ir.take(images, before, axis + 1)?, ir.take(images, after, axis + 1)?);
+        formula(ir, [before, after, share], |terms| {
+            let [before, after, share] = terms.map(|term| term.cast(DType::F32));
+            before + (after - before) * share
+        })
+    }
+
     fn gather(&self, ir: &mut Builder, images: Value, pixels: Value) -> Result<Value> {
         let dims = ir.dims(images);
         let flat = ir.reshape(images, &[dims[0], dims[1] * dims[2], dims[3]])?;
@@ -117,6 +132,12 @@ fn bilinear(cx: &mut Lowering) -> Result<()> {
     if sampling.original == sampling.resized {
         let same = cx.ir.convert(images, DType::F32)?;
         return cx.output(same);
+    }
+    // Unless most rows are skipped, neighbouring results share the work across the rows of the original.
+    if sampling.original[0] <= 2 * sampling.resized[0] {
+        let widened = sampling.interpolate(cx.ir, images, 1)?;
+        let resized = sampling.interpolate(cx.ir, widened, 0)?;
+        return cx.output(resized);
     }
     let (pixels, [down, across]) = sampling.corners(cx.ir)?;
     let [a, b, c, d] = pixels.map(|pixels| sampling.gather(cx.ir, images, pixels));
