@@ -163,7 +163,7 @@ impl Lanes {
         let wanted = (threads / results.next_power_of_two()).max(1).next_power_of_two();
         let count = match along_memory {
             true => wanted
-                .min((items / 4).next_power_of_two())
+                .min((items / 8).next_power_of_two())
                 .clamp(items.next_power_of_two().min(WARP), THREADS),
             false => wanted
                 .min((items / 2).next_power_of_two())

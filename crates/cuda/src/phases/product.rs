@@ -58,7 +58,10 @@ impl Destination {
     pub(super) fn define_finish(&self, phase: &mut Phase) -> Result<()> {
         let sum = type_name(sum_type(self.output.dtype()));
         code!(phase, "const auto finish = [&](I i0, I i1, {sum} sum) -> {sum} {{");
-        let Some(nest) = &self.epilogue else { return Ok(code!(phase, "return sum;\n}};")) };
+        let Some(nest) = &self.epilogue else {
+            code!(phase, "return sum;\n}};");
+            return Ok(());
+        };
         let loads = nest.loads.iter().map(|load| match *load == nest.store {
             true => "sum".into(),
             false => load.element(&phase.read(load.region(&nest.extents))),

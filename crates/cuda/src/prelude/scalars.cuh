@@ -158,7 +158,7 @@ template <class T> INLINE u64 clamped(T index, u64 highest) {
 // Ascends in the order of a sort: the zeros are equal, and a NaN lies beyond the infinity of its sign.
 template <class T> INLINE u64 sort_rank(T x) {
   constexpr u64 MIDDLE = 1ull << 63;
-  u64 bits, infinity;
+  u64 bits = 0, infinity = 0;
   if constexpr (IS(T, f16)) bits = x.bits, infinity = 0x7c00;
   else if constexpr (IS(T, bf16)) bits = x.bits, infinity = 0x7f80;
   else if constexpr (IS(T, f32)) bits = bitcast<u32>(x), infinity = 0x7f800000;
