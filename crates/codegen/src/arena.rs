@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::buffers::{ALIGNMENT, Buffers, Home};
-use crate::{Action, Buffer, Location, Step, Temporary};
+use crate::{Action, Buffer, Location, Schedule, Step, Temporary};
 
 /// The location of every buffer, what is in the arena, and its size.
 pub(crate) fn plan(
@@ -48,6 +48,20 @@ pub(crate) fn plan(
         }
     };
     (buffers.all().map(locate).collect(), temporaries, arena.end)
+}
+
+impl Schedule {
+    /// Gives every temporary memory of its own, at the offset that `place` returns for its size in bytes.
+    pub fn spread_temporaries(&mut self, mut place: impl FnMut(usize) -> usize) {
+        let mut starts = FxHashMap::default();
+        for buffer in self.buffers.all() {
+            let (storage, within) = self.buffers.resolve(buffer);
+            if let Location::Arena { offset } = &mut self.locations[buffer.index()] {
+                *offset =
+                    *starts.entry(storage).or_insert_with(|| place(self.buffers.bytes(storage))) + within;
+            }
+        }
+    }
 }
 
 struct Lifetimes<'a> {

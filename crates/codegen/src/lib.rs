@@ -116,6 +116,7 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
         steps,
         parameters,
         outputs,
+        buffers,
         locations,
         temporaries,
         arena_bytes,

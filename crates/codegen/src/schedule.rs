@@ -12,6 +12,7 @@ pub struct Schedule {
     pub steps: Vec<Step>,
     pub parameters: Vec<Shape>,
     pub outputs: Vec<Shape>,
+    pub(crate) buffers: crate::Buffers,
     pub(crate) locations: Vec<Location>,
     pub temporaries: Vec<Temporary>,
     pub arena_bytes: usize,

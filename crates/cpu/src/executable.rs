@@ -9,6 +9,7 @@ use tk_codegen::{Precomputed, Schedule};
 use tk_device::Executable;
 use tk_error::{Result, internal};
 use tk_hlo::Environment;
+use tk_tensor::guard::GuardedLayout;
 use tk_tensor::limits::{self, Charge};
 use tk_tensor::{Shape, Tensor};
 
@@ -40,39 +41,58 @@ pub(crate) struct CpuExecutable {
 /// Arenas that no call is using. The executables of one back end share them, so that memory grows with the number
 /// of concurrent calls and not with the number of shapes.
 #[derive(Default)]
-pub(crate) struct Arenas(Mutex<Vec<(usize, Block)>>);
+pub(crate) struct Arenas {
+    idle: Mutex<Vec<(usize, Block)>>,
+    /// Only in tests, where each executable has arenas of its own.
+    guarded: Option<GuardedLayout>,
+}
 
 impl Arenas {
     fn with<T>(&self, bytes: usize, work: impl FnOnce(&Block) -> T) -> Result<T> {
         // An arena counts against the call that is using it, whichever call made it.
         let _charge = Charge::new(bytes)?;
-        let idle = self.0.lock().pop().filter(|(size, _)| *size >= bytes);
-        let arena = match idle {
-            Some(arena) => arena,
-            None => (bytes, limits::uncounted(|| Block::new(bytes))?),
+        let idle = self.idle.lock().pop().filter(|(size, _)| *size >= bytes);
+        let arena = match (idle, &self.guarded) {
+            (Some(arena), _) => arena,
+            (None, Some(layout)) => (bytes, Block::Guarded(layout.allocate()?)),
+            (None, None) => (bytes, limits::uncounted(|| Block::new(bytes))?),
         };
         let outcome = work(&arena.1);
-        self.0.lock().push(arena);
+        self.idle.lock().push(arena);
         Ok(outcome)
     }
 }
 
 impl CpuExecutable {
-    pub fn new(backend: &CpuBackend, schedule: &Schedule, updated: Vec<usize>) -> Result<Self> {
+    pub fn new(backend: &CpuBackend, schedule: &mut Schedule, updated: Vec<usize>) -> Result<Self> {
+        let mut guarded = GuardedLayout::if_wanted();
+        if let Some(layout) = &mut guarded {
+            schedule.spread_temporaries(|bytes| layout.place(bytes));
+        }
         let mut compiler = Compiler::new(backend, schedule);
         let kernels = compiler.steps(&schedule.steps)?;
-        Ok(Self {
+        let scratch_bytes = compiler.scratch_bytes;
+        let executable = Self {
             kernels,
             parameters: schedule.parameters.clone(),
             outputs: schedule.outputs.clone(),
             updated,
             pool: backend.pool.clone(),
             arena_bytes: schedule.arena_bytes,
-            scratch_stride: compiler.scratch_bytes.next_multiple_of(SCRATCH_ALIGNMENT),
+            scratch_stride: scratch_bytes.next_multiple_of(SCRATCH_ALIGNMENT),
             _constants: compiler.constants,
             _precomputed: schedule.precomputed.clone(),
             arenas: backend.arenas.clone(),
-        })
+        };
+        Ok(guarded.into_iter().fold(executable, |it, layout| it.with_guards(layout, scratch_bytes)))
+    }
+
+    /// `layout` has the temporaries, and gets each thread's scratch memory.
+    fn with_guards(self, mut layout: GuardedLayout, scratch_bytes: usize) -> Self {
+        let mut place = || layout.place(scratch_bytes.next_multiple_of(align_of::<f64>()));
+        let starts: Vec<_> = (0..self.pool.threads().max(2)).map(|_| place()).collect();
+        let arenas = Arc::new(Arenas { guarded: Some(layout), ..Arenas::default() });
+        Self { arena_bytes: starts[0], scratch_stride: starts[1] - starts[0], arenas, ..self }
     }
 }
 

@@ -77,8 +77,8 @@ impl CpuBackend {
             // Strings are reference-counted, so they cannot live in an arena.
             return Ok((Interpreter.compile(Program { computation, updated })?, None));
         }
-        let schedule = tk_codegen::schedule(&computation, &updated, self)?;
-        Ok((Box::new(CpuExecutable::new(self, &schedule, updated)?), Some(schedule)))
+        let mut schedule = tk_codegen::schedule(&computation, &updated, self)?;
+        Ok((Box::new(CpuExecutable::new(self, &mut schedule, updated)?), Some(schedule)))
     }
 }
 
@@ -115,7 +115,7 @@ impl Target for CpuBackend {
         static KNOWN: WeakCache<u64, Precomputed> = WeakCache::new();
         let compute = || {
             let executable =
-                CpuExecutable::new(self, &tk_codegen::schedule(&recipe, &[], self)?, Vec::new())?;
+                CpuExecutable::new(self, &mut tk_codegen::schedule(&recipe, &[], self)?, Vec::new())?;
             Ok(Precomputed { value: executable.run(&mut [], &Isolated)?.remove(0), recipe: recipe.clone() })
         };
         let known = KNOWN.get_or_make(FxBuildHasher.hash_one(&recipe), |_| compute())?;

@@ -3,6 +3,7 @@
 use memmap2::MmapMut;
 use tk_error::{Error, ErrorKind, Result};
 use tk_tensor::AlignedBytes;
+use tk_tensor::guard::GuardedLayout;
 use tk_tensor::limits::Charge;
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -12,11 +13,12 @@ pub(crate) enum Block {
     Small(AlignedBytes),
     /// Huge pages are several times quicker to touch for the first time, and spare the TLB ever after.
     Large(MmapMut, #[expect(dead_code, reason = "held for its drop")] Charge),
+    Guarded(MmapMut),
 }
 
 impl Block {
     pub fn new(bytes: usize) -> Result<Self> {
-        if bytes < HUGE_PAGE {
+        if bytes < HUGE_PAGE || GuardedLayout::if_wanted().is_some() {
             return AlignedBytes::uninitialized(bytes).map(Self::Small);
         }
         let exhausted =
@@ -30,6 +32,7 @@ impl Block {
     pub fn as_ptr(&self) -> *mut u8 {
         match self {
             Self::Small(bytes) => bytes.as_ptr(),
+            Self::Guarded(mapping) => mapping.as_ptr().cast_mut(),
             Self::Large(mapping, _) => {
                 mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE))
             }

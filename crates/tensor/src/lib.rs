@@ -4,6 +4,7 @@ mod byte_string;
 mod display;
 mod dtype;
 mod element;
+pub mod guard;
 pub mod limits;
 mod numbers;
 mod shape;

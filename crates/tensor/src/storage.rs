@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use memmap2::{Mmap, MmapMut};
 use tk_error::{Error, ErrorKind, Result};
 
+use crate::guard::GuardedLayout;
 use crate::limits::Charge;
 
 const CACHE_LINE: usize = 64;
@@ -21,11 +22,16 @@ const CACHE_LINE: usize = 64;
 /// What `malloc` gives anyway. Asking for more makes zeroed memory eager and small blocks slow.
 const ALLOCATOR_ALIGNMENT: usize = 16;
 
-/// An owned block of memory that starts on a cache line.
+/// An owned block of memory that starts on a cache line, unless it is [guarded](crate::guard).
 pub struct AlignedBytes {
-    block: NonNull<u8>,
-    layout: Layout,
+    start: *mut u8,
+    block: Block,
     _charge: Charge,
+}
+
+enum Block {
+    Heap(NonNull<u8>, Layout),
+    Guarded(#[expect(dead_code, reason = "held for its drop")] MmapMut),
 }
 
 // SAFETY: the block is plain memory that this value alone owns.
@@ -48,20 +54,29 @@ impl AlignedBytes {
         let layout = Layout::from_size_align(len.saturating_add(CACHE_LINE), ALLOCATOR_ALIGNMENT)
             .map_err(|_| exhausted())?;
         let _charge = Charge::new(len)?;
+        if let Some(mut guarded) = GuardedLayout::if_wanted() {
+            let offset = guarded.place(len);
+            let mut pages = guarded.allocate()?;
+            let start = pages.as_mut_ptr().wrapping_add(offset);
+            return Ok(Self { start, block: Block::Guarded(pages), _charge });
+        }
         // SAFETY: the layout is never empty.
         let block = NonNull::new(unsafe { allocator(layout) }).ok_or_else(exhausted)?;
-        Ok(Self { block, layout, _charge })
+        let start = block.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
+        Ok(Self { start, block: Block::Heap(block, layout), _charge })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
-        self.block.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+        self.start
     }
 }
 
 impl Drop for AlignedBytes {
     fn drop(&mut self) {
-        // SAFETY: the block came from the global allocator with this layout.
-        unsafe { alloc::dealloc(self.block.as_ptr(), self.layout) }
+        if let Block::Heap(block, layout) = self.block {
+            // SAFETY: the block came from the global allocator with this layout.
+            unsafe { alloc::dealloc(block.as_ptr(), layout) }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tk_error::{Result, bad_model, ensure, invalid};
 
+use crate::guard::GuardedLayout;
 use crate::limits::{Charge, with_room};
 use crate::storage::Owner;
 use crate::{AlignedBytes, ByteString, DType, Element, MappedFile, Shape};
@@ -43,7 +44,13 @@ impl Tensor {
 
     fn adopt<T: Element>(shape: Shape, mut elements: Vec<T>) -> Self {
         let (data, charge) = (elements.as_mut_ptr().cast(), Charge::in_arrears(size_of_val(&elements[..])));
-        Self { shape, data, owner: Arc::new(Owner::Vector(Box::new((elements, charge)))) }
+        let tensor = Self { shape, data, owner: Arc::new(Owner::Vector(Box::new((elements, charge)))) };
+        match GuardedLayout::if_wanted()
+            .and_then(|_| Self::copy_of(tensor.shape.clone(), tensor.as_bytes().ok()?).ok())
+        {
+            Some(guarded) => guarded,
+            None => tensor,
+        }
     }
 
     fn aligned(shape: Shape, memory: AlignedBytes) -> Self {
@@ -79,6 +86,11 @@ impl Tensor {
         if shape.dtype() == DType::Bool {
             return Ok(Self::adopt(shape, bytes.iter().map(|&byte| byte != 0).collect()));
         }
+        Self::copy_of(shape, bytes)
+    }
+
+    /// The bytes are valid elements, and as many as the shape has.
+    fn copy_of(shape: Shape, bytes: &[u8]) -> Result<Self> {
         let memory = AlignedBytes::uninitialized(bytes.len())?;
         // SAFETY: the block is new and as long as `bytes`.
         unsafe { memory.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

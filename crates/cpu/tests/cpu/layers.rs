@@ -4,6 +4,7 @@ use tensorkiln_cpu::CpuBackend;
 use tk_device::{Backend, Program};
 use tk_error::Result;
 use tk_hlo::{Builder, Isolated, Padding, Reduction, Value, Window, interpret};
+use tk_tensor::guard::{Edge, with_guards};
 use tk_tensor::{DType, Tensor};
 
 /// Small multiples of a quarter, so that direct sums are exact in any order.
@@ -12,7 +13,8 @@ fn sample(dims: &[usize]) -> Tensor {
     Tensor::from_vec(dims, (0..dims.iter().product()).map(element).collect()).unwrap()
 }
 
-/// Runs twice, since some kernels alternate their order. `tolerance` is relative to the largest finite result.
+/// Runs with and without guard pages, and twice, since some kernels alternate their order.
+/// `tolerance` is relative to the largest finite result.
 #[track_caller]
 fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Value]) -> Result<Value>) {
     let mut ir = Builder::new();
@@ -25,10 +27,14 @@ fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Va
     let allowed =
         tolerance * expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f32, x| most.max(x.abs()));
     for backend in [CpuBackend::new(Some(1)), CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))] {
-        let executable =
-            backend.compile(Program { computation: computation.clone(), updated: vec![] }).unwrap();
-        for _ in 0..2 {
-            let actual = executable.run(&mut arguments.to_vec(), &Isolated).unwrap().remove(0);
+        let run_twice = || {
+            let executable =
+                backend.compile(Program { computation: computation.clone(), updated: vec![] }).unwrap();
+            let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.copied().unwrap()).collect();
+            [(); 2].map(|()| executable.run(&mut arguments, &Isolated).unwrap().remove(0))
+        };
+        let guarded = [Edge::Start, Edge::End].into_iter().filter(|_| cfg!(unix));
+        for actual in guarded.flat_map(|edge| with_guards(edge, run_twice)).chain(run_twice()) {
             for (position, (got, want)) in actual.as_slice::<f32>().unwrap().iter().zip(expected).enumerate()
             {
                 let agrees = got == want || (got - want).abs() <= allowed || got.is_nan() && want.is_nan();

@@ -1,5 +1,6 @@
 //! The CPU back end against the interpreter.
 
 mod batched;
+mod guards;
 mod layers;
 mod random_programs;

@@ -4,6 +4,7 @@ use tensorkiln_cpu::CpuBackend;
 use tk_device::{Backend, Program};
 use tk_hlo::testing::random_program;
 use tk_hlo::{Builder, Isolated};
+use tk_tensor::guard::{Edge, with_guards};
 
 /// `TENSORKILN_SEEDS=1000..50000` searches further.
 fn seeds() -> Range<u64> {
@@ -12,7 +13,7 @@ fn seeds() -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-fn agrees_with_the_interpreter(backend: &CpuBackend) {
+fn agrees_with_the_interpreter(backend: &CpuBackend, seeds: impl Iterator<Item = u64>) {
     let difference = |seed| {
         let program = random_program(seed);
         let executable =
@@ -20,18 +21,28 @@ fn agrees_with_the_interpreter(backend: &CpuBackend) {
         let results = executable.unwrap().run(&mut program.arguments.clone(), &Isolated);
         program.difference(&results).map(|difference| format!("seed {seed}: {difference}"))
     };
-    let differences: Vec<_> = seeds().filter_map(difference).take(10).collect();
+    let differences: Vec<_> = seeds.filter_map(difference).take(10).collect();
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[test]
 fn generated_code_agrees_with_the_interpreter() {
-    agrees_with_the_interpreter(&CpuBackend::new(Some(2)));
+    agrees_with_the_interpreter(&CpuBackend::new(Some(2)), seeds());
 }
 
 #[test]
 fn the_portable_path_agrees_with_the_interpreter() {
-    agrees_with_the_interpreter(&CpuBackend::portable(Some(3)));
+    agrees_with_the_interpreter(&CpuBackend::portable(Some(3)), seeds());
+}
+
+#[cfg(unix)]
+#[test]
+fn no_kernel_leaves_its_buffers() {
+    for backend in [CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))] {
+        for (first, edge) in [Edge::Start, Edge::End].into_iter().enumerate() {
+            with_guards(edge, || agrees_with_the_interpreter(&backend, seeds().skip(first).step_by(2)));
+        }
+    }
 }
 
 /// Every result that has the shape of a parameter is also made that parameter's new value.
