@@ -4,6 +4,7 @@ use tk_hlo::{Computation, Instruction, Op, Value};
 use tk_tensor::DType;
 
 use crate::kernel::op_cost;
+use crate::kernel_builder::MAX_VALUES;
 use crate::view::{Footprint, layout};
 
 /// Reductions up to these lengths are written out as elementwise ops, which frees them to fuse into their users.
@@ -92,6 +93,7 @@ pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
     let recomputable = recomputable_values(computation);
     let mut stored = vec![true; computation.values().len()];
     let mut demands = vec![Demand::default(); stored.len()];
+    let mut kernel_sizes = vec![0; stored.len()];
     computation.results().iter().for_each(|result| demands[result.index()].add(DENSE));
 
     for instruction in computation.instructions().iter().rev() {
@@ -119,7 +121,13 @@ pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
                 let value = instruction.result();
                 let demand = demands[value.index()];
                 let shared = demand.kernels == Users::Several && !recomputable[value.index()];
-                stored[value.index()] = demand.dense || demand.strided || demand.repeated || shared;
+                // Left to the kernel's builder, each piece of a long chain would compute again what they share.
+                let is_full = matches!(demand.kernels, Users::One(root) if {
+                    kernel_sizes[root.index()] += 1;
+                    kernel_sizes[root.index()] > MAX_VALUES
+                });
+                stored[value.index()] =
+                    demand.dense || demand.strided || demand.repeated || shared || is_full;
                 let demand = if stored[value.index()] { Demand::by_kernel(value) } else { demand };
                 Demand { repeated: overlaps(instruction), ..demand }
             }

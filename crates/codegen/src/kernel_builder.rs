@@ -12,7 +12,7 @@ use crate::view::{Footprint, Obstacle, View, layout};
 use crate::{Access, Body, Buffer, Expr, LoopKernel, Node};
 
 /// Past this many values a kernel loads the rest, which bounds its code and the depth of the walk.
-const MAX_VALUES: usize = 160;
+pub(crate) const MAX_VALUES: usize = 160;
 
 /// What a kernel is to do: visit `source` through `view`, and write each element to `store`.
 pub(crate) struct Request {
