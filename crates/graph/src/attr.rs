@@ -240,6 +240,9 @@ const SKIPPED: [&str; 2] = ["_output_shapes", "_input_shapes"];
 
 const MAX_NESTING: usize = 32;
 
+/// In the value of a placeholder inside a function attr, which could otherwise double at each call.
+const MAX_BOUND_FUNCTIONS: usize = 256;
+
 impl<'a> AttrDecoder<'a> {
     pub fn new(bindings: &'a Attrs) -> Self {
         Self { bindings, depth: 0 }
@@ -265,7 +268,14 @@ impl<'a> AttrDecoder<'a> {
             Some(Value::Func(x)) => self.function(x)?,
             Some(Value::Placeholder(name)) => {
                 let bound = self.bindings.find(&name).cloned();
-                bound.ok_or_else(|| bad_model!("nothing gives a value to the attr placeholder `{name}`"))?
+                let bound = bound
+                    .ok_or_else(|| bad_model!("nothing gives a value to the attr placeholder `{name}`"))?;
+                if self.depth > 0 && count_functions(&bound) > MAX_BOUND_FUNCTIONS {
+                    return Err(bad_model!(
+                        "attr placeholder `{name}` names more than {MAX_BOUND_FUNCTIONS} functions"
+                    ));
+                }
+                bound
             }
         })
     }
@@ -291,5 +301,16 @@ impl<'a> AttrDecoder<'a> {
         }
         let attrs = Self { depth: self.depth + 1, ..self }.attrs(function.attr)?;
         Ok(FuncRef { name: function.name, attrs }.into())
+    }
+}
+
+fn count_functions(attr: &Attr) -> usize {
+    match attr {
+        Attr::Func(function) => {
+            1 + function.attrs.iter().map(|(_, attr)| count_functions(attr)).sum::<usize>()
+        }
+        // Functions come last in a list.
+        Attr::List(items) => items.iter().rev().map(count_functions).take_while(|&count| count > 0).sum(),
+        _ => 0,
     }
 }

@@ -56,7 +56,10 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io:
         let mut writer = BufWriter::new(temporary.as_file());
         write(&mut writer)?;
         writer.into_inner()?.sync_data()?;
-        temporary.persist(path).map(drop).map_err(io::Error::from)
+        temporary.persist(&path)?;
+        // So that renames reach the disk in order. Not every system can open or sync a folder.
+        let _ = File::open(Path::new(".").join(folder)).and_then(|folder| folder.sync_all());
+        Ok(())
     };
     attempt().map_err(|error| Error::new(ErrorKind::Io, format!("cannot write {}: {error}", path.display())))
 }

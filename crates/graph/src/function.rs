@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tk_error::{Result, bad_model};
 
+use crate::budget::Budget;
 use crate::proto::{self, decode};
 use crate::{Attrs, Body, DataType, FuncRef, NodeId, OpDef, Port, import};
 
@@ -36,6 +37,7 @@ pub struct Library {
     /// The producer's `OpList`, for ops that TensorFlow itself does not define.
     producer_ops: Bytes,
     custom_ops: OnceLock<FxHashMap<String, Bytes>>,
+    pub(crate) budget: Budget,
 }
 
 struct Entry {
@@ -55,7 +57,7 @@ impl Library {
         let gradients =
             library.gradient.into_iter().map(|def| (def.function_name, def.gradient_func)).collect();
         let functions = library.function.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(Self { functions, gradients, producer_ops, custom_ops: OnceLock::new() })
+        Ok(Self { functions, gradients, producer_ops, ..Self::default() })
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -86,7 +88,8 @@ impl Library {
         if let Some(function) = instances.get(&bindings) {
             return Ok(function.clone());
         }
-        let function = import::function(&entry.encoded, &signature, &bindings, self);
+        let function =
+            self.budget.spend(|size| import::function(&entry.encoded, &signature, &bindings, self, size));
         let function = Arc::new(function.map_err(|error| error.note("function", name))?);
         instances.insert(bindings, function.clone());
         Ok(function)

@@ -12,7 +12,8 @@ use crate::attr::AttrDecoder;
 use crate::op_def::{MAX_PORTS, flat_types, ranges};
 use crate::proto::{self, decode};
 use crate::{
-    Attrs, Body, FuncRef, Function, Graph, Library, Node, NodeId, OpDef, PartialShape, Port, TensorName,
+    Attr, Attrs, Body, FuncRef, Function, Graph, Library, Node, NodeId, OpDef, PartialShape, Port, Size,
+    TensorName,
 };
 
 /// Up to this version of the format, a placeholder's empty shape meant any shape.
@@ -21,8 +22,14 @@ const LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
 pub(crate) fn graph(graph_def: &Bytes, producer_ops: &Bytes) -> Result<Graph> {
     let def: proto::GraphDef = decode(graph_def, "the graph")?;
     let library = Library::new(def.library.unwrap_or_default(), producer_ops.clone())?;
-    let (mut nodes, edges) = read_nodes(&def.node, &Attrs::new(), &library)?;
-    if def.versions.unwrap_or_default().producer <= LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS {
+    let producer = def.versions.unwrap_or_default().producer;
+    let body = library.budget.spend(|size| graph_body(&def.node, producer, &library, size))?;
+    Ok(Graph { body, library: Arc::new(library) })
+}
+
+fn graph_body(encoded: &[Bytes], producer: i32, library: &Library, size: &mut Size) -> Result<Body> {
+    let (mut nodes, edges) = read_nodes(encoded, &Attrs::new(), library, size)?;
+    if producer <= LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS {
         for node in nodes.iter_mut().filter(|node| node.op == "Placeholder") {
             if node.attr("shape") == Ok(PartialShape::known(&[])) {
                 node.attrs.set("shape", PartialShape::UNKNOWN);
@@ -35,7 +42,7 @@ pub(crate) fn graph(graph_def: &Bytes, producer_ops: &Bytes) -> Result<Graph> {
             connect(&mut body, id, input).map_err(|error| error.note("node", &body[id]))?;
         }
     }
-    Ok(Graph { body, library: Arc::new(library) })
+    Ok(body)
 }
 
 pub(crate) fn function(
@@ -43,10 +50,12 @@ pub(crate) fn function(
     signature: &OpDef,
     bindings: &Attrs,
     library: &Library,
+    size: &mut Size,
 ) -> Result<Function> {
     let def: proto::FunctionBody = decode(encoded, "a function")?;
     let arg_types = flat_types(&signature.inputs, bindings)?;
     let result_types = flat_types(&signature.outputs, bindings)?;
+    size.grow(arg_types.len(), result_types.len())?;
     let mut scope = FunctionScope::default();
 
     let mut nodes = Vec::new();
@@ -60,7 +69,7 @@ pub(crate) fn function(
         }
         scope.args.insert(&arg.name, range);
     }
-    let (inner, edges) = read_nodes(&def.node_def, bindings, library)?;
+    let (inner, edges) = read_nodes(&def.node_def, bindings, library, size)?;
     nodes.extend(inner);
     let mut body = Body::unconnected(nodes)?;
     for (id, edges) in (arg_types.len()..).zip(&edges) {
@@ -74,7 +83,8 @@ pub(crate) fn function(
     }
     for (id, edges) in (arg_types.len()..).zip(&edges) {
         for input in &edges.inputs {
-            scope.connect(&mut body, id, input).map_err(|error| error.note("node", &body[id]))?;
+            let added = scope.connect(&mut body, id, input).map_err(|error| error.note("node", &body[id]))?;
+            size.grow(0, added)?;
         }
     }
 
@@ -84,7 +94,9 @@ pub(crate) fn function(
         let source = returned
             .get(arg.name.as_str())
             .ok_or_else(|| bad_model!("result {:?} has no value", arg.name))?;
-        results.extend(scope.ports(&mut body, &String::from_utf8_lossy(source))?);
+        let ports = scope.ports(&mut body, &String::from_utf8_lossy(source))?;
+        size.grow(0, ports.len())?;
+        results.extend(ports);
     }
     if results.len() != result_types.len() {
         return Err(bad_model!(
@@ -115,7 +127,13 @@ struct Edges {
     callee: Option<Arc<OpDef>>,
 }
 
-fn read_nodes(encoded: &[Bytes], bindings: &Attrs, library: &Library) -> Result<(Vec<Node>, Vec<Edges>)> {
+fn read_nodes(
+    encoded: &[Bytes],
+    bindings: &Attrs,
+    library: &Library,
+    size: &mut Size,
+) -> Result<(Vec<Node>, Vec<Edges>)> {
+    size.grow(encoded.len(), 0)?;
     let read = |encoded| {
         let def: proto::NodeDef = decode(encoded, "a node")?;
         let located = |error: tk_error::Error| error.note("node", format_args!("{} ({})", def.name, def.op));
@@ -128,6 +146,9 @@ fn read_nodes(encoded: &[Bytes], bindings: &Attrs, library: &Library) -> Result<
                 Node::with_def(def.name, def.op, op_def, attrs)
             }
         };
+        let declared_inputs =
+            callee.as_ref().and_then(|_| node.attr::<&[Attr]>("Tin").ok()).map_or(0, <[_]>::len);
+        size.grow(0, node.output_count + declared_inputs)?;
         node.device = def.device;
         Ok((node, Edges { inputs: def.input, callee }))
     };
@@ -184,18 +205,20 @@ struct FunctionScope<'a> {
 }
 
 impl FunctionScope<'_> {
-    fn connect(&self, body: &mut Body, id: NodeId, input: &str) -> Result<()> {
+    /// Gives the number of edges that `input` stands for.
+    fn connect(&self, body: &mut Body, id: NodeId, input: &str) -> Result<usize> {
         if let Some(name) = input.strip_prefix('^') {
             let sources = match self.args.get(name) {
                 Some(args) => args.clone(),
                 None => find(body, name).map(|source| source..source + 1)?,
             };
-            body.node_mut(id).control_inputs.extend(sources);
+            body.node_mut(id).control_inputs.extend(sources.clone());
+            Ok(sources.len())
         } else {
             let ports = self.ports(body, input)?;
-            body.node_mut(id).inputs.extend(ports);
+            body.node_mut(id).inputs.extend(&ports);
+            Ok(ports.len())
         }
-        Ok(())
     }
 
     fn ports(&self, body: &mut Body, input: &str) -> Result<Vec<Port>> {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod attr;
+mod budget;
 mod checkpoint;
 mod files;
 mod function;
@@ -22,6 +23,7 @@ mod text;
 mod types;
 
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
+pub use budget::Size;
 pub use checkpoint::{Checkpoint, checksum, join_slices, write_checkpoint};
 pub use files::{read_error, write_whole};
 pub use function::{Function, Library};

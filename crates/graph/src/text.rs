@@ -27,10 +27,7 @@ pub fn message_type(name: &str) -> MessageDescriptor {
 }
 
 pub fn text_to_binary(file: &[u8], descriptor: MessageDescriptor) -> Result<Bytes> {
-    let text =
-        str::from_utf8(file).map_err(|error| bad_model!("it is neither binary nor UTF-8 text ({error})"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    check_nesting(text)?;
+    let text = &normalize(file)?;
     let parsed = DynamicMessage::parse_text_format(descriptor.clone(), text).map_err(|error| {
         let offset =
             error.labels().and_then(|mut labels| labels.next()).map_or(text.len(), |label| label.offset());
@@ -40,26 +37,48 @@ pub fn text_to_binary(file: &[u8], descriptor: MessageDescriptor) -> Result<Byte
     Ok(parsed.encode_to_vec().into())
 }
 
-fn check_nesting(text: &str) -> Result<()> {
-    let mut depth = 0usize;
-    let mut bytes = text.bytes();
+/// Checks the nesting, and rewrites what TensorFlow's parser takes but this one does not: a list of messages with no
+/// colon before it, and bytes that are not UTF-8 in comments and strings. Lines keep their numbers.
+fn normalize(file: &[u8]) -> Result<String> {
+    let (mut text, mut depth) = (Vec::with_capacity(file.len()), 0usize);
+    // Where a `[` came right after a field's name, if only spaces have followed.
+    let mut bare_list = None;
+    let mut last = b' ';
+    let mut bytes = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).iter().copied();
     while let Some(byte) = bytes.next() {
+        if byte == b'#' || byte.is_ascii_whitespace() {
+            text.extend(if byte == b'#' { bytes.find(|&byte| byte == b'\n') } else { Some(byte) });
+            continue;
+        }
+        if let (Some(bracket), b'{' | b'<' | b']') = (bare_list.take(), byte) {
+            text.insert(bracket, b':');
+        }
+        text.push(byte);
         match byte {
             b'{' | b'<' if depth == MAX_NESTING => {
                 return Err(bad_model!("it is nested more than {MAX_NESTING} deep"));
             }
             b'{' | b'<' => depth += 1,
             b'}' | b'>' => depth = depth.saturating_sub(1),
-            b'#' => drop(bytes.find(|&byte| byte == b'\n')),
-            quote @ (b'"' | b'\'') => {
-                while let Some(inner) = bytes.next().filter(|&inner| inner != quote) {
-                    if inner == b'\\' {
-                        bytes.next();
-                    }
-                }
-            }
+            b'[' if last.is_ascii_alphanumeric() => bare_list = Some(text.len() - 1),
+            b'"' | b'\'' => copy_string(&mut bytes, byte, &mut text),
             _ => {}
         }
+        last = byte;
     }
-    Ok(())
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+/// Copies up to and with the closing quote.
+fn copy_string(bytes: &mut impl Iterator<Item = u8>, quote: u8, text: &mut Vec<u8>) {
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => text.extend([byte].into_iter().chain(bytes.next())),
+            0x80.. => text.extend(format!("\\{byte:o}").bytes()),
+            _ => text.push(byte),
+        }
+        if byte == quote {
+            return;
+        }
+    }
 }

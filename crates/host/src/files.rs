@@ -29,6 +29,7 @@ impl Files {
     /// The contents of a file that a graph names.
     pub fn read(&self, path: &[u8]) -> Result<Vec<u8>> {
         let path = self.resolve(path)?;
+        tk_tensor::limits::admit(path.metadata().map_or(0, |file| file.len() as usize))?;
         std::fs::read(&path)
             .map_err(|error| Error::new(ErrorKind::Io, format!("cannot read {path:?}: {error}")))
     }

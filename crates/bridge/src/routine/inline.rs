@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use tk_error::{Error, ErrorKind, Result, bad_model, ensure, invalid};
-use tk_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port};
+use tk_error::{Result, bad_model, ensure, invalid};
+use tk_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port, Size};
+use tk_tensor::limits;
 use tk_value::{ResourceName, Variable};
 
 use super::instance::{Added, Instance};
@@ -16,7 +17,6 @@ use super::structure::structure;
 use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
 
 const MAX_CALL_DEPTH: usize = 100;
-const MAX_NODES: usize = 1 << 22;
 
 /// The type of what an op with no usable definition gives.
 const UNKNOWN: DataType = DataType::Other(0);
@@ -83,7 +83,7 @@ struct Inliner<'a> {
     references: FxHashSet<Slot>,
     callers: &'a mut Vec<Arc<Function>>,
     temporaries: FxHashSet<String>,
-    node_count: usize,
+    size: Size,
     /// Whether any step is of TF1's control flow.
     has_primitives: bool,
     /// Of the node that is being added.
@@ -108,7 +108,7 @@ impl<'a> Inliner<'a> {
             references: FxHashSet::default(),
             callers,
             temporaries: FxHashSet::default(),
-            node_count: 0,
+            size: Size::default(),
             has_primitives: false,
             site: site.clone(),
             device_indices: FxHashMap::default(),
@@ -164,14 +164,12 @@ impl<'a> Inliner<'a> {
         roots: Vec<NodeId>,
         refer: &dyn Fn(NodeId) -> NodeRef,
     ) -> Result<()> {
-        self.node_count += instance.added.len();
-        if self.node_count > MAX_NODES {
-            let message = format!("with its functions inlined the graph has more than {MAX_NODES} nodes");
-            return Err(Error::new(ErrorKind::ResourceExhausted, message));
-        }
+        self.size.grow(instance.added.len(), 0)?;
         let order = instance.order(roots)?;
         for &id in &order {
             let node = &instance.body[id];
+            self.size.grow(0, node.inputs.len() + node.control_inputs.len() + node.output_count)?;
+            limits::poll()?;
             let added = self
                 .site
                 .of(node)

@@ -21,12 +21,14 @@ fn memory_is_limited_in_any_unit() {
     fails(2, &ramp("size=1", "plenty"), "--max-memory");
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 #[test]
 fn ctrl_c_ends_a_call() {
     use std::os::unix::process::ExitStatusExt;
 
-    let mut child = Command::new(env!("CARGO_BIN_EXE_tensorkiln"))
+    // Tests that a shell runs in the background would pass on its order to ignore the signal.
+    let mut child = Command::new("env")
+        .args(["--default-signal=INT", env!("CARGO_BIN_EXE_tensorkiln")])
         .args(["run", GREEDY, "--fetch", "total", "--input", "step=0", "--verbose", "--timeout", "60"])
         .current_dir(fixtures())
         .stderr(Stdio::piped())

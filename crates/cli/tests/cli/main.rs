@@ -1,5 +1,6 @@
 mod commands;
 mod devices;
+mod files;
 mod inputs;
 mod limits;
 mod recompiling;

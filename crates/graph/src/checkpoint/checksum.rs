@@ -9,6 +9,11 @@ pub fn checksum(parts: &[&[u8]]) -> u32 {
     (digest.finalize() as u32).rotate_right(15).wrapping_add(0xa282_ead8)
 }
 
+/// A fuzzer would never get past a checksum, though a file's author can.
+pub(super) fn has_checksum(parts: &[&[u8]], stored: u32) -> bool {
+    cfg!(fuzzing) || checksum(parts) == stored
+}
+
 /// The form in which the lengths of strings are summed, which is not the form in which they are stored.
 pub(super) fn summed_lengths(lengths: impl Iterator<Item = usize>) -> Vec<u8> {
     let width = |length| if length > u32::MAX as usize { 8 } else { 4 };

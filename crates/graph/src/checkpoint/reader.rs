@@ -2,13 +2,14 @@ use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tk_error::{Error, Result, bad_model, invalid, unsupported};
-use tk_tensor::{DType, MappedFile, Shape, Tensor};
+use tk_error::{Error, ErrorKind, Result, bad_model, invalid, unsupported};
+use tk_tensor::{DType, MappedFile, Shape, Tensor, limits};
 
-use super::checksum::{checksum, summed_lengths};
-use super::slice::{Region, copy_overlap, slice_key};
+use super::checksum::{has_checksum, summed_lengths};
+use super::slice::{Mosaic, Region, slice_key};
 use super::{VERSION, index_path, shard_path, table};
 use crate::files;
 use crate::literal::{read_lengths, split_strings};
@@ -86,32 +87,34 @@ impl Checkpoint {
         let entry = self.entry(name)?;
         let full = stored_shape(entry.dtype, entry.shape.as_ref())?;
         let wanted = Region::parse(spec, full.dims())?;
-        let mut pieces = Vec::new();
+        let mut stored = Vec::new();
         if entry.slices.is_empty() {
-            pieces.push((Region::whole(full.dims()), self.load(&entry, full.clone())?));
+            stored.push((Region::whole(full.dims()), name.to_vec()));
         }
         for slice in &entry.slices {
-            let region = Region::from_proto(slice, full.dims())?;
-            if region.intersect(&wanted).len() > 0 {
-                let shape = Shape::new(full.dtype(), &region.dims())?;
-                pieces.push((region, self.load(&self.entry(&slice_key(name, slice))?, shape)?));
-            }
+            stored.push((Region::from_proto(slice, full.dims())?, slice_key(name, slice)));
         }
-        if let [(region, tensor)] = &pieces[..]
-            && *region == wanted
-        {
-            return Ok(tensor.clone());
+        let load = |(region, key): &(Region, Vec<u8>)| {
+            limits::poll()?;
+            self.load(&self.entry(key)?, Shape::new(full.dtype(), &region.dims())?)
+        };
+        if let Some(exact) = stored.iter().find(|(region, _)| *region == wanted) {
+            return load(exact);
         }
-        let covered: usize = pieces.iter().map(|(region, _)| region.intersect(&wanted).len()).sum();
+        stored.retain(|(region, _)| region.intersect(&wanted).len() > 0);
+        let covered =
+            stored.iter().map(|(region, _)| region.intersect(&wanted).len()).fold(0, usize::saturating_add);
         if covered != wanted.len() {
             return Err(bad_model!("its slices hold {covered} of the {} elements asked for", wanted.len()));
         }
-        let mut whole = Tensor::zeros(Shape::new(full.dtype(), &wanted.dims())?)?;
-        for (region, piece) in pieces.iter().filter(|_| covered > 0) {
-            copy_overlap(piece, region, &mut whole, &wanted)?;
+        // Loading first shows that the shards do hold that much.
+        let pieces: Vec<_> = stored.iter().map(load).try_collect()?;
+        let mut whole = Mosaic::new(full.dtype(), wanted)?;
+        for ((region, _), piece) in stored.iter().zip(pieces) {
+            whole.add(&piece, region).map_err(|error| error.with_kind(ErrorKind::BadModel))?;
             piece.release_pages();
         }
-        Ok(whole)
+        Ok(whole.tensor)
     }
 
     fn load(&self, entry: &BundleEntry, shape: Shape) -> Result<Tensor> {
@@ -125,7 +128,7 @@ impl Checkpoint {
                 range.end
             ));
         };
-        let verify = |parts: &[&[u8]]| match checksum(parts) == entry.crc32c {
+        let verify = |parts: &[&[u8]]| match has_checksum(parts, entry.crc32c) {
             true => Ok(()),
             false => Err(bad_model!(
                 "it fails its checksum: {} is damaged",
@@ -183,6 +186,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
+    use crate::checkpoint::checksum::checksum;
     use crate::types::shape_to_proto;
 
     #[test]

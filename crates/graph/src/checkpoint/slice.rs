@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 
 use tk_error::{Result, bad_model, ensure, invalid};
-use tk_tensor::{Shape, Tensor, row_major_strides, unravel, with_element};
+use tk_tensor::{DType, Shape, Tensor, row_major_strides, unravel, with_element};
 
 use crate::proto::{Extent, TensorSlice};
 
@@ -77,18 +77,40 @@ impl Region {
     }
 }
 
-/// Copies the elements that two regions share, from the tensor that holds one to the tensor that holds the other.
-pub(super) fn copy_overlap(source: &Tensor, from: &Region, target: &mut Tensor, to: &Region) -> Result<()> {
-    let overlap = from.intersect(to);
-    let rows: Vec<_> = zip(from.row_starts(&overlap), to.row_starts(&overlap)).collect();
-    let len = overlap.row_len();
-    with_element!(source.dtype(), T => {
-        let (source, target) = (source.as_slice::<T>()?, target.as_mut_slice::<T>()?);
-        for &(read, write) in &rows {
-            target[write..][..len].clone_from_slice(&source[read..][..len]);
+/// A region's elements, put together from slices.
+pub(super) struct Mosaic {
+    pub tensor: Tensor,
+    region: Region,
+    is_set: Tensor,
+}
+
+impl Mosaic {
+    pub fn new(dtype: DType, region: Region) -> Result<Self> {
+        let shape = Shape::new(dtype, &region.dims())?;
+        Ok(Self {
+            is_set: Tensor::zeros(shape.with_dtype(DType::Bool))?,
+            tensor: Tensor::zeros(shape)?,
+            region,
+        })
+    }
+
+    /// Copies what it shares with `slice`, which holds `region`: at least one element, and none that it has already.
+    pub fn add(&mut self, slice: &Tensor, region: &Region) -> Result<()> {
+        let shared = region.intersect(&self.region);
+        let rows: Vec<_> = zip(region.row_starts(&shared), self.region.row_starts(&shared)).collect();
+        let (len, is_set) = (shared.row_len(), self.is_set.as_mut_slice::<bool>()?);
+        for &(_, write) in &rows {
+            ensure!(!is_set[write..][..len].contains(&true), "its slices overlap");
+            is_set[write..][..len].fill(true);
         }
-    });
-    Ok(())
+        with_element!(slice.dtype(), T => {
+            let (source, target) = (slice.as_slice::<T>()?, self.tensor.as_mut_slice::<T>()?);
+            for &(read, write) in &rows {
+                target[write..][..len].clone_from_slice(&source[read..][..len]);
+            }
+        });
+        Ok(())
+    }
 }
 
 /// The tensor that `SaveV2` is given in parts, each with its entry of `shape_and_slices`.
@@ -102,13 +124,13 @@ pub fn join_slices(slices: &[(String, Tensor)]) -> Result<Tensor> {
     let shape = Shape::new(first.dtype(), &dims.map_err(|_| invalid!("{first_spec:?} is no slice"))?)?;
     let covered: usize = slices.iter().map(|(_, slice)| slice.len()).sum();
     ensure!(covered == shape.len(), "its slices hold {covered} of the elements of {shape}");
-    let (all, mut whole) = (Region::whole(shape.dims()), Tensor::zeros(shape)?);
+    let mut whole = Mosaic::new(shape.dtype(), Region::whole(shape.dims()))?;
     for (spec, slice) in slices.iter().filter(|(_, slice)| !slice.is_empty()) {
-        let region = Region::parse(spec, whole.dims())?;
+        let region = Region::parse(spec, shape.dims())?;
         ensure!(region.dims() == slice.dims(), "{} is not the slice {spec:?}", slice.shape());
-        copy_overlap(slice, &region, &mut whole, &all)?;
+        whole.add(slice, &region)?;
     }
-    Ok(whole)
+    Ok(whole.tensor)
 }
 
 /// The key of a slice's own entry, in TensorFlow's OrderedCode.

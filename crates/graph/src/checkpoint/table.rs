@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
 use tk_error::{Error, Result, bad_model};
 
-use super::checksum::checksum;
+use super::checksum::{checksum, has_checksum};
 
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_HANDLES_BYTES: usize = 40;
@@ -109,7 +109,7 @@ fn unpack_block(file: &Bytes, handle: Handle) -> Result<Bytes> {
     take(&mut rest, handle.offset)?;
     let (stored, mut trailer) = (take(&mut rest, handle.size)?, take(&mut rest, TRAILER_BYTES)?);
     let compression = trailer.get_u8();
-    if trailer.get_u32_le() != checksum(&[&stored, &[compression]]) {
+    if !has_checksum(&[&stored, &[compression]], trailer.get_u32_le()) {
         return Err(bad_model!("a block fails its checksum"));
     }
     match compression {

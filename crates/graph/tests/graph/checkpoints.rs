@@ -3,7 +3,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
-use tensorkiln_graph::{Checkpoint, write_checkpoint};
+use tensorkiln_graph::{Checkpoint, join_slices, write_checkpoint};
 use tk_tensor::{ByteString, Tensor, f16};
 
 use crate::{assert_fails, fixture};
@@ -98,4 +98,12 @@ fn no_damage_to_the_index_gives_wrong_values() {
         fs::write(&path, &index[..position]).unwrap();
         assert_fails(Checkpoint::open(&prefix), "truncated");
     }
+}
+
+#[test]
+fn slices_may_not_overlap() {
+    let joined =
+        |specs: [&str; 2]| join_slices(&specs.map(|spec| (spec.to_owned(), Tensor::vector(vec![1, 2]))));
+    assert_eq!(joined(["4 2,2", "4 0,2"]), Ok(Tensor::vector(vec![1, 2, 1, 2])));
+    assert_fails(joined(["4 1,2", "4 0,2"]), "its slices overlap");
 }

@@ -55,3 +55,44 @@ fn a_broken_function_fails_only_when_asked_for() {
     assert_fails(library.function(&FuncRef::new("Broken")), "does not exist\n  function: Broken");
     assert_fails(library.function(&FuncRef::new("Absent")), "no function \"Absent\"");
 }
+
+#[test]
+fn a_list_argument_counts_each_time_that_it_is_used() {
+    let graph = parse(&format!(
+        "node {{ name: 'n' op: 'NoOp' }}
+         library {{ function {{
+             signature {{
+                 name: 'f' input_arg {{ name: 'x' type: DT_FLOAT number_attr: 'N' }}
+                 attr {{ name: 'N' type: 'int' default_value {{ i: 10000 }} }}
+             }}
+             node_def {{ name: 'n' op: 'NoOp' {} }}
+         }} }}",
+        "input: '^x' ".repeat(2000)
+    ));
+    assert_fails(
+        graph.unwrap().library.function(&FuncRef::new("f")),
+        "more than 16777216 inputs and outputs",
+    );
+}
+
+#[test]
+fn an_attr_cannot_double_without_end() {
+    let graph = parse(
+        "node { name: 'n' op: 'NoOp' }
+         library { function {
+             signature { name: 'f' attr { name: 'g' type: 'func' } }
+             node_def { name: 'n' op: 'NoOp' attr { key: 'next' value { func {
+                 name: 'f'
+                 attr { key: 'g' value { func {
+                     name: 'pair' attr { key: 'a' value { placeholder: 'g' } } attr { key: 'b' value { placeholder: 'g' } }
+                 } } }
+             } } } }
+         } }",
+    );
+    let (library, first) = (&graph.unwrap().library, Attrs::new().with("g", FuncRef::new("leaf")));
+    let next = |reference, _| library.function(&reference)?.body[0].attr::<&FuncRef>("next").cloned();
+    assert_fails(
+        (0..20).try_fold(FuncRef { name: "f".into(), attrs: first }, next),
+        "more than 256 functions",
+    );
+}

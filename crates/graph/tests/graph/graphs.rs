@@ -1,4 +1,4 @@
-use tensorkiln_graph::{Attrs, DataType, Graph, Node, PartialShape, Port};
+use tensorkiln_graph::{Attrs, DataType, Graph, MetaGraph, Node, PartialShape, Port};
 use tk_error::ErrorKind;
 use tk_tensor::DType;
 
@@ -99,4 +99,30 @@ fn deep_nesting_is_refused() {
 #[test]
 fn a_mistake_in_text_is_located() {
     assert_fails(parse(&format!("{X}\n\nnode {{ nam: 'y' }}\n{X}")), "line 3: field 'nam' not found");
+}
+
+#[test]
+fn a_list_of_messages_needs_no_colon() {
+    let attr = "{ key: 'shape' value { shape { dim [ # two axes\n { size: 2 }, <size: 3> ] } } }";
+    let graph =
+        parse(&format!("node [{{ name: 'a[{{' op: 'Placeholder' attr[{attr}] }}, {{ name: 'b' attr [] }}]"));
+    let body = &graph.unwrap().body;
+    assert_eq!((body[0].name.as_str(), body[1].name.as_str()), ("a[{", "b"));
+    assert_eq!(body[0].attr("shape"), Ok(PartialShape::known(&[2, 3])));
+}
+
+#[test]
+fn comments_and_strings_may_hold_any_bytes() {
+    let text = b"# caf\xe9\nnode { name: '\xc3\xa9\\'' attr { key: 's' value { s: '\xe91' } } }";
+    let graph = MetaGraph::from_graph_def(text[..].into()).unwrap().graph;
+    assert_eq!((graph.body[0].name.as_str(), graph.body[0].attr("s")), ("\u{e9}'", Ok(&b"\xe91"[..])));
+}
+
+#[test]
+fn long_lists_are_limited_in_all() {
+    let unpack = |index| {
+        format!("node {{ name: 'u{index}' op: 'Unpack' attr {{ key: 'num' value {{ i: 1000000 }} }} }}")
+    };
+    assert!(parse(&String::from_iter((0..16).map(unpack))).is_ok());
+    assert_fails(parse(&String::from_iter((0..17).map(unpack))), "more than 16777216 inputs and outputs");
 }

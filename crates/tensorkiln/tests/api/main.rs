@@ -5,6 +5,7 @@ mod devices;
 mod host;
 mod limits;
 mod loading;
+mod scale;
 mod training;
 
 use std::path::{Path, PathBuf};
