@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tk_error::{Result, bad_model, ensure, unsupported};
 use tk_hlo::{Builder, Computation, Value};
+use tk_tensor::{Dims, Shape};
 
 use crate::context::Cx;
 use crate::module::{Id, Module, Operation, Region, Type};
@@ -54,6 +55,17 @@ impl Module {
         let mut lowerer = Lowerer { module: self, call, depth: 0, work: 0 };
         let results = lowerer.region(&mut ir, &mut Frame::default(), main, &arguments)?;
         Ok(ir.finish(&results))
+    }
+
+    /// Shapes that `main` declares for its arguments, with `size` for each that it leaves open.
+    pub fn argument_shapes(&self, size: usize) -> Result<Vec<Shape>> {
+        let shape = |ty: &Type| match ty {
+            Type::Tensor(dtype, dims) => {
+                Shape::new(*dtype, &Dims::from_iter(dims.iter().map(|it| it.unwrap_or(size))))
+            }
+            _ => Err(unsupported!("`main` takes {ty}, which is no array")),
+        };
+        self.types[self.function("main")?.arguments.clone()].iter().map(shape).collect()
     }
 
     pub(crate) fn function(&self, name: &str) -> Result<&Region> {
