@@ -72,7 +72,7 @@ def random_programs(args: argparse.Namespace) -> Verdict:
 
     with ThreadPoolExecutor(args.jobs) as threads:
         is_fine = all(status == "ok" for status, _ in threads.map(share, range(args.jobs)))
-    return verdict(is_fine, f"{args.jobs * SEEDS_PER_JOB} programs")
+    return verdict(is_fine, f"{args.jobs * SEEDS_PER_JOB} seeds")
 
 
 def sanitize(args: argparse.Namespace, tool: str) -> Verdict:

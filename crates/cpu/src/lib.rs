@@ -30,11 +30,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 use tk_codegen::{Conv, Precomputed, Schedule, Target};
-use tk_device::{Backend, Executable, Interpreter, Program};
+use tk_device::{Backend, Executable, Interpreter, Program, has_strings};
 use tk_error::Result;
 use tk_hlo::{Computation, Convolution, Isolated};
 use tk_kernels::Isa;
-use tk_tensor::{DType, Shape};
+use tk_tensor::Shape;
 
 use executable::{Arenas, CpuExecutable};
 pub use limits::Limits;
@@ -74,7 +74,6 @@ impl CpuBackend {
         let Program { computation, updated } = program;
         let computation = tk_hlo::optimize(computation)?;
         if has_strings(&computation) {
-            // Strings are reference-counted, so they cannot live in an arena.
             return Ok((Interpreter.compile(Program { computation, updated })?, None));
         }
         let mut schedule = tk_codegen::schedule(&computation, &updated, self)?;
@@ -86,11 +85,6 @@ impl Backend for CpuBackend {
     fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
         Ok(self.compile_with_schedule(program)?.0)
     }
-}
-
-fn has_strings(computation: &Computation) -> bool {
-    computation.values().any(|value| computation.dtype(value) == DType::String)
-        || computation.instructions().iter().flat_map(|it| it.op.regions()).any(|region| has_strings(region))
 }
 
 impl Target for CpuBackend {

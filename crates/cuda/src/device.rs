@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use tk_codegen::Target;
-use tk_device::{Buffer, Compiled, Device, DeviceName, DeviceTensor, Download, Event, Program};
+use tk_device::{
+    Backend, Buffer, Compiled, Device, DeviceName, DeviceTensor, Download, Event, Interpreter, Program,
+    has_strings,
+};
 use tk_error::{Result, invalid};
 use tk_tensor::{Shape, Tensor};
 
@@ -63,7 +66,7 @@ impl CudaDevice {
         Self { name: DeviceName::new("GPU", 0), gpu, settings, host, queued_work: Arc::new(QueuedWork(gpu)) }
     }
 
-    /// What [`Device::compile`] would load.
+    /// What [`Device::compile`] would load, for a program without strings.
     pub fn plan(&self, program: Program) -> Result<Plan> {
         Plan::new(self, program)
     }
@@ -125,6 +128,9 @@ impl Device for CudaDevice {
     }
 
     fn compile(self: Arc<Self>, program: Program) -> Result<Compiled> {
+        if has_strings(&program.computation) {
+            return Interpreter.compile(program).map(Compiled::OnHost);
+        }
         let plan = self.plan(program)?;
         tracing::debug!("launching on {}:\n{}", self.name, plan.to_string().trim_end());
         Ok(Compiled::OnDevice(Box::new(CudaExecutable::new(self, plan)?)))

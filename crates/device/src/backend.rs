@@ -2,7 +2,7 @@ use std::any::Any;
 
 use tk_error::Result;
 use tk_hlo::{Computation, Environment};
-use tk_tensor::Tensor;
+use tk_tensor::{DType, Tensor};
 
 /// A computation, and which of its parameters it updates.
 #[derive(Clone, Debug)]
@@ -11,6 +11,12 @@ pub struct Program {
     /// Distinct parameter numbers. The computation's last results are their new values, in this order and with
     /// the same shapes; the results before those are the outputs.
     pub updated: Vec<usize>,
+}
+
+/// Strings are reference-counted, so they cannot live in an arena or on a card: only the interpreter runs them.
+pub fn has_strings(computation: &Computation) -> bool {
+    computation.values().any(|value| computation.dtype(value) == DType::String)
+        || computation.instructions().iter().flat_map(|it| it.op.regions()).any(|region| has_strings(region))
 }
 
 /// Turns programs into executables.

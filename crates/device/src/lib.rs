@@ -13,7 +13,7 @@ mod name;
 mod shaped_buffer;
 mod tensor;
 
-pub use backend::{Backend, Executable, Program};
+pub use backend::{Backend, Executable, Program, has_strings};
 pub use channel::{ChannelEnd, Channels, Side};
 pub use device::{Buffer, Compiled, Device, DeviceExecutable, Download, Event};
 pub use host::HostDevice;

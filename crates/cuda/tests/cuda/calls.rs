@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tensorkiln_cuda::Libraries;
-use tk_device::{DeviceTensor, Program};
+use tk_device::{Compiled, Device, DeviceTensor, Program};
 use tk_error::{ErrorKind, Result};
 use tk_hlo::{ChannelName, Environment, Isolated, interpret};
 use tk_tensor::limits::Limits;
@@ -90,6 +90,12 @@ fn running_out_of_memory_is_an_error_after_which_all_works() {
     drop(held);
     let more = Shape::new(DType::U8, &[most.len() / 11 * 14]).unwrap();
     loaded.device.allocate(&more).expect("the idle block is given back to make room");
+}
+
+#[test]
+fn strings_are_left_to_the_host() {
+    let joining = program("fn(x: string[2]) { y = add x x; return y }");
+    assert!(matches!(device(Libraries::Never).compile(joining), Ok(Compiled::OnHost(_))));
 }
 
 #[test]

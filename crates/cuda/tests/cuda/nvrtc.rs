@@ -2,10 +2,9 @@
 
 use tensorkiln_cuda::{Libraries, Nvrtc, Search};
 use tk_device::Program;
-use tk_hlo::testing::random_program;
 
 use crate::kernels::all_programs;
-use crate::random_programs::seeds;
+use crate::random_programs::{programs, seeds};
 use crate::support::{device, program};
 
 fn nvrtc() -> Nvrtc {
@@ -14,8 +13,7 @@ fn nvrtc() -> Nvrtc {
 
 #[test]
 fn every_kind_of_kernel_compiles_for_hopper() {
-    let random =
-        seeds(0..6).map(|seed| Program { computation: random_program(seed).computation, updated: vec![] });
+    let random = programs(seeds(0..6)).map(|it| Program { computation: it.computation, updated: vec![] });
     let (nvrtc, device) = (nvrtc(), device(Libraries::Never));
     for program in all_programs().into_iter().chain(random) {
         let image = nvrtc.compile(&device.plan(program).unwrap().source(), 90);
