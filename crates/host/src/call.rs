@@ -114,6 +114,8 @@ impl<'a> Call<'a> {
         let mut values = values.into_iter();
         self.outputs.fill_with(|| values.next().map(Into::into));
         ensure!(values.next().is_none(), "the attrs declare only {} outputs", self.outputs.len());
+        let given = self.outputs.iter().flatten().count();
+        ensure!(given == self.outputs.len(), "the attrs declare {} outputs, not {given}", self.outputs.len());
         Ok(())
     }
 
