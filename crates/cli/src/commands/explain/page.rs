@@ -211,7 +211,7 @@ impl Plan<'_> {
         let times = self.call.map(|_| listing.rows.iter().map(|row| self.time(row)).collect_vec());
         let amount = |amount: usize, unit| html! { td.number { @if amount > 0 { (scaled(amount, unit)) } } };
         html! {
-            (charts::work(listing, anchor, times.as_deref()))
+            @if listing.rows.len() > 1 { (charts::work(listing, anchor, times.as_deref())) }
             (charts::memory(listing, anchor))
             table {
                 thead { tr {

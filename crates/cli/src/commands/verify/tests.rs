@@ -6,7 +6,7 @@ use clap::Parser;
 use tensorkiln::Result;
 use tk_cpu::CpuBackend;
 use tk_device::{Backend, Executable, Program};
-use tk_hlo::{BinaryOp, Builder, Computation, Isolated, Op, Value, text};
+use tk_hlo::{BinaryOp, Builder, Computation, Isolated, Op, text};
 use tk_tensor::Tensor;
 
 use super::compare::{Comparison, compare};
@@ -21,22 +21,21 @@ struct Wrong {
 
 impl Wrong {
     fn spoil(&self, computation: &Computation) -> Result<Computation> {
-        let (mut ir, mut copies) = (Builder::new(), Vec::<Value>::new());
-        for instruction in computation.instructions() {
+        let mut ir = Builder::new();
+        let results = ir.translate(computation, |ir, instruction, operands| {
             let mut op = instruction.op.clone();
             for region in op.regions_mut() {
                 *region = Arc::new(self.spoil(region)?);
             }
-            let operands: Vec<_> = instruction.operands.iter().map(|x| copies[x.index()]).collect();
-            let mut results = ir.push_many(op, &operands)?;
+            let mut results = ir.push_many(op, operands)?;
             if instruction.op.name() == self.op && instruction.origin.iter().any(|it| it.contains(self.node))
             {
                 let error = ir.full(ir.dtype(results[0]), &ir.dims(results[0]), self.error)?;
                 results[0] = ir.push(Op::Binary(BinaryOp::Add), &[results[0], error])?;
             }
-            copies.extend(results);
-        }
-        Ok(ir.finish(&computation.results().iter().map(|x| copies[x.index()]).collect::<Vec<_>>()))
+            Ok(results)
+        })?;
+        Ok(ir.finish(&results))
     }
 }
 
