@@ -97,7 +97,7 @@ fn check_lists_what_would_travel_between_a_gpu_and_the_host() {
         node("d", "Digamma", typed("c")),
     ];
     let scratch = Scratch::new();
-    let graph = scratch.write("g.pbtxt", &nodes.concat());
+    let graph = scratch.write("g.pbtxt", nodes.concat());
     let expected = "transfers: 3
   there and back: d (Digamma), which has no kernel
   to the device: from c (Unique) to d (Digamma)
