@@ -14,7 +14,7 @@ use tk_tensor::{DType, Dims, Shape, Tensor};
 use crate::Target;
 use crate::precompute::is_view_of_constant;
 use convolutions::{conv_by_phase, has_phases, is_depth_multiplier};
-use products::{depth_parts, dot_as_reduction, is_matrix_vector, product_in_parts};
+use products::{complex_dot, depth_parts, dot_as_reduction, is_matrix_vector, product_in_parts};
 use reductions::{reduce_in_stages, reduce_window_by_axes};
 
 pub(crate) fn legalize(computation: &Computation, target: &dyn Target) -> Result<Computation> {
@@ -95,6 +95,7 @@ fn rewrite(
             let padded = ir.pad(operands[0], identity, take_padding(&mut windows))?;
             reduce_window_by_axes(ir, reduction, padded, windows)
         }
+        Op::Dot if dtype.is_complex() => complex_dot(ir, [operands[0], operands[1]], result, target),
         Op::Dot if dtype == DType::F32 && is_matrix_vector(ir, operands[1], result) => {
             dot_as_reduction(ir, operands[0], operands[1])
         }

@@ -1,10 +1,10 @@
-//! Products of dense matrices of types other than `f32`, in loops that the compiler vectorises.
+//! Products of dense matrices of types other than `f32`.
 
 use std::array;
-use std::ops::{Add, Mul, Sub};
+
 use std::slice;
 
-use fearless_simd::dispatch;
+use fearless_simd::{dispatch, f64x8, i32x16, prelude::*};
 
 use crate::Isa;
 
@@ -18,8 +18,6 @@ pub enum Number {
     /// Integers wrap around, so these serve for unsigned ones too.
     I32,
     I64,
-    C64,
-    C128,
 }
 
 /// `[rows, depth]` times `[depth, columns]`. None of them is zero.
@@ -35,33 +33,35 @@ pub struct Product {
     pub scratch: *mut u8,
 }
 
+macro_rules! add_scaled {
+    ($simd:ident, $vector:ident, $sums:expr, $x:ident, $row:ident) => {
+        ($vector::load_array($simd, $sums) + $vector::load_array($simd, $row) * $x).to_array()
+    };
+}
+
 /// # Safety
 /// The operands can be read, and the output and the scratch memory written. All are aligned for the type.
 pub unsafe fn multiply(isa: Isa, product: &Product) {
     // SAFETY: the caller's promise.
-    dispatch!(isa.0, _ => unsafe {
+    unsafe {
         match product.number {
-            Number::F64 => by_panel::<f64, 8>(product, |sum, x, y| sum + x * y),
-            Number::I32 => by_panel::<i32, 16>(product, |sum, x, y| sum.wrapping_add(x.wrapping_mul(y))),
-            Number::I64 => by_panel::<i64, 8>(product, |sum, x, y| sum.wrapping_add(x.wrapping_mul(y))),
-            Number::C64 => by_panel::<[f32; 2], 8>(product, add_complex_product),
-            Number::C128 => by_panel::<[f64; 2], 4>(product, add_complex_product),
+            Number::F64 => {
+                dispatch!(isa.0, simd => by_panel(product, #[inline(always)] |sums, x, row| *sums = add_scaled!(simd, f64x8, *sums, x, row)))
+            }
+            Number::I32 => {
+                dispatch!(isa.0, simd => by_panel(product, #[inline(always)] |sums, x, row| *sums = add_scaled!(simd, i32x16, *sums, x, row)))
+            }
+            Number::I64 => dispatch!(isa.0, _ => by_panel::<i64, 8>(product, |sums, x, row| {
+                *sums = array::from_fn(|at| sums[at].wrapping_add(x.wrapping_mul(row[at])));
+            })),
         }
-    });
-}
-
-#[inline(always)]
-fn add_complex_product<T>([real, imag]: [T; 2], [a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2]
-where
-    T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
-{
-    [real + (a * c - b * d), imag + (a * d + b * c)]
+    }
 }
 
 #[inline(always)]
 unsafe fn by_panel<T: Copy + Default, const WIDTH: usize>(
     product: &Product,
-    add_product: impl Fn(T, T, T) -> T,
+    add_scaled: impl Fn(&mut [T; WIDTH], T, [T; WIDTH]),
 ) {
     const { assert!(size_of::<[T; WIDTH]>() == PANEL_ROW_BYTES) };
     let Product { rows, depth, columns, .. } = *product;
@@ -87,7 +87,7 @@ unsafe fn by_panel<T: Copy + Default, const WIDTH: usize>(
             let mut sums = [[T::default(); WIDTH]; TILE_ROWS];
             for (k, weights) in panel.iter().enumerate() {
                 for (sums, factors) in sums.iter_mut().zip(factors) {
-                    *sums = array::from_fn(|at| add_product(sums[at], factors[k], weights[at]));
+                    add_scaled(sums, factors[k], *weights);
                 }
             }
             for (row, sums) in tile.into_iter().zip(sums) {

@@ -24,10 +24,14 @@ const fn split(rounded: f64, error: f64) -> [f64; 2] {
 /// Applies `usual` to every element, and then `exact` to those that are not `is_usual`.
 macro_rules! map {
     ($isa:expr, $outputs:expr, |$x:pat_param| in $inputs:expr, if $is_usual:expr => $usual:expr, else $exact:expr) => {{
-        let mut are_all_usual = true;
-        dispatch!($isa.0, _ => for (y, $x) in zip(&mut *$outputs, $inputs) {
-            are_all_usual &= $is_usual;
-            *y = $usual;
+        let are_all_usual = dispatch!($isa.0, _ => {
+            let mut unusual = 0u32;
+            for (y, $x) in zip(&mut *$outputs, $inputs) {
+                let is_usual = $is_usual;
+                unusual |= u32::from(!is_usual);
+                *y = $usual;
+            }
+            unusual == 0
         });
         if !are_all_usual {
             for (y, $x) in zip($outputs, $inputs) {

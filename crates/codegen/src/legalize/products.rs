@@ -1,4 +1,4 @@
-//! Products that are too narrow or too deep for a product kernel.
+//! Products that are too narrow, too deep or of the wrong type for a product kernel.
 
 use tk_error::Result;
 use tk_hlo::{Builder, Op, Reduction, Value};
@@ -29,6 +29,21 @@ pub(super) fn dot_as_reduction(ir: &mut Builder, lhs: Value, rhs: Value) -> Resu
     let (lhs, rhs) = (ir.expand_dims(lhs, rank)?, ir.expand_dims(rhs, rank - 2)?);
     let products = ir.mul(lhs, rhs)?;
     reduce_in_stages(ir, Reduction::Sum, products, &[rank - 1])
+}
+
+/// Four real products.
+pub(super) fn complex_dot(
+    ir: &mut Builder,
+    [lhs, rhs]: [Value; 2],
+    result: &Shape,
+    target: &dyn Target,
+) -> Result<Value> {
+    let (a, b, c, d) = (ir.real(lhs)?, ir.imag(lhs)?, ir.real(rhs)?, ir.imag(rhs)?);
+    let part = result.with_dtype(result.dtype().real());
+    let [ac, bd, ad, bc] =
+        [[a, c], [b, d], [a, d], [b, c]].map(|operands| rewrite(ir, Op::Dot, &operands, &part, target));
+    let (real, imag) = (ir.sub(ac?, bd?)?, ir.add(ad?, bc?)?);
+    ir.complex(real, imag)
 }
 
 /// A product kernel keeps one running sum, which drifts over too many terms.

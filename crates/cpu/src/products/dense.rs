@@ -32,8 +32,6 @@ impl Dense {
             DType::F64 => Number::F64,
             DType::I32 | DType::U32 => Number::I32,
             DType::I64 | DType::U64 => Number::I64,
-            DType::C64 => Number::C64,
-            DType::C128 => Number::C128,
             _ => return None,
         };
         let (&[.., rows, depth], &[.., columns]) = (lhs.shape.dims(), rhs.shape.dims()) else { return None };
