@@ -183,8 +183,8 @@ pub fn import(value: &Bound<PyAny>, device: &Arc<dyn Device>) -> Result<DeviceTe
     let dtype = DType::ALL.iter().copied().filter(|&it| it != DType::String).find(is_it);
     let dtype = dtype
         .ok_or_else(|| invalid!("DLPack's type {} of {} bits is no tensor type", array.code, array.bits))?;
-    // SAFETY: each that is not null has an entry for every axis.
     let entries = |list: *const i64| {
+        // SAFETY: each that is not null has an entry for every axis.
         if list.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(list, rank) } }
     };
     let shape =

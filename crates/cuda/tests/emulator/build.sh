@@ -12,7 +12,9 @@ mkdir -p "$folder/kernels"
 cat "$here"/{threads,driver,nvrtc,cublas,cudnn}.cpp |
   g++ -std=c++17 -O1 -shared -fPIC -pthread -Wall -Werror -Wno-deprecated-declarations -I "$here" "$@" \
     -DSOURCES="\"$here\"" -DKERNELS="\"$(cd "$folder" && pwd)/kernels\"" -x c++ - -ldl -o "$folder/emulator.$$"
-mv "$folder/emulator.$$" "$folder/emulator.so"
+# A running process that loaded its next library from a new file would have two emulators.
+cmp -s "$folder/emulator.$$" "$folder/emulator.so" || mv "$folder/emulator.$$" "$folder/emulator.so"
+rm -f "$folder/emulator.$$"
 for name in libcuda.so.1 libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9; do
   ln -sf emulator.so "$folder/$name"
 done
