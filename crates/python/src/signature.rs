@@ -91,8 +91,9 @@ impl Signature {
         by_name(py, self.signature.outputs())
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (&Py<PyAny>, &str))> {
-        Ok((py.import("tensorkiln._signatures")?.getattr("load_signature")?, (&self.load_model, self.name())))
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let load = py.import("tensorkiln._signatures")?.getattr("load_signature")?;
+        (load, (&self.load_model, self.name())).into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {
