@@ -10,6 +10,7 @@ use tracing::Level;
 /// Runs `work` beside a spinner and a clock.
 pub fn during<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
     let _spinner = start("{spinner} {msg} {elapsed}", activity).inspect(|spinner| {
+        spinner.tick();
         spinner.enable_steady_tick(Duration::from_millis(100));
     });
     work()
