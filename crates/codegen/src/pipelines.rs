@@ -102,6 +102,9 @@ impl Former<'_> {
         let of_array = |output: &Array, units: usize, min_units: usize| {
             Some((self.buffers.storage(output.buffer), units, min_units))
         };
+        let fills = |kernel: &LoopKernel, storage: Buffer| {
+            kernel.footprint(&kernel.store) * kernel.store.dtype.size() == self.buffers.bytes(storage)
+        };
         match action {
             Action::MatMul(product) => match product.output.shape.dims().iter().rev().skip(2).product() {
                 1 if is_constant(&product.rhs) => of_array(
@@ -118,10 +121,9 @@ impl Former<'_> {
             }
             Action::Loop(kernel) => {
                 let (output, slabs) = (self.buffers.storage(kernel.store.buffer), kernel.extents[0]);
-                let fills_it =
-                    kernel.footprint(&kernel.store) * kernel.store.dtype.size() == self.buffers.bytes(output);
+
                 let min_slabs = MIN_LOOP_ITERATIONS.div_ceil(kernel.iterations() / slabs);
-                (fills_it && is_by_slab(kernel, &kernel.store, self.buffers))
+                (fills(kernel, output) && is_by_slab(kernel, &kernel.store, self.buffers))
                     .then_some((output, slabs, min_slabs))
             }
             Action::Bands(bands) => {
@@ -132,8 +134,7 @@ impl Former<'_> {
                     .ok()?;
                 // Kernels that fill parts of an array, as those of a concatenation do, may have others elsewhere.
                 let last = bands.kernels.last()?;
-                (last.footprint(&last.store) * last.store.dtype.size() == self.buffers.bytes(output))
-                    .then_some((output, bands.slabs, 1))
+                fills(last, output).then_some((output, bands.slabs, 1))
             }
             _ => None,
         }

@@ -10,7 +10,7 @@ use tk_kernels::depthwise::{Block, MAX_RUN, Run, TILE_PIXELS, convolve};
 use tk_kernels::{Isa, prefetch_range};
 
 use super::epilogue::Output;
-use super::grid::{MIN_ROWS, panels_part};
+use super::grid::{MIN_ROWS, whole_panels_part};
 use super::weights::{Layout, Packing, Weights};
 use super::windows::{Stretch, as_two_axes, stretches};
 use crate::compiler::Compiler;
@@ -265,13 +265,7 @@ impl Kernel for Depthwise {
         let (all, spans) = (self.output.columns, self.spans.len());
         frame.parallel(self.row_parts * spans * self.channel_parts, |frame, task| {
             let (cell, channel_part) = (task / self.channel_parts, task % self.channel_parts);
-            let mut channels = panels_part(
-                all / CHANNEL_GRAIN * CHANNEL_GRAIN,
-                CHANNEL_GRAIN,
-                self.channel_parts,
-                channel_part,
-            );
-            channels.end = if channel_part + 1 == self.channel_parts { all } else { channels.end };
+            let channels = whole_panels_part(all, CHANNEL_GRAIN, self.channel_parts, channel_part);
             let rows = part(self.rows, self.row_parts, cell / spans);
             // SAFETY: the caller's promise; each task writes its own part of the output.
             unsafe { self.convolve_part(frame, rows, &self.spans[cell % spans], channels) }

@@ -138,3 +138,14 @@ pub(super) fn panels_part(columns: usize, panel_width: usize, parts: usize, inde
     let panels = part(columns.div_ceil(panel_width), parts, index);
     panels.start * panel_width..columns.min(panels.end * panel_width)
 }
+
+/// As [`panels_part`], but an incomplete last panel never makes a part of its own: it joins the last whole one.
+pub(super) fn whole_panels_part(
+    columns: usize,
+    panel_width: usize,
+    parts: usize,
+    index: usize,
+) -> Range<usize> {
+    let whole = panels_part(columns / panel_width * panel_width, panel_width, parts, index);
+    whole.start..if index + 1 == parts { columns } else { whole.end }
+}

@@ -16,7 +16,7 @@ use tk_kernels::winograd::{
 use tk_kernels::{Depth, Finish, Isa};
 
 use super::epilogue::Output;
-use super::grid::panels_part;
+use super::grid::{panels_part, whole_panels_part};
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
@@ -304,10 +304,7 @@ impl Kernel for Winograd {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         frame.parallel(self.blocks * self.column_parts, |frame, task| {
             let (features, width) = (self.output.columns, panel_width(self.filter.isa));
-            // The part with the last, incomplete panel also gets a whole one.
-            let mut columns =
-                panels_part(features / width * width, width, self.column_parts, task / self.blocks);
-            columns.end = if features - columns.end < width { features } else { columns.end };
+            let columns = whole_panels_part(features, width, self.column_parts, task / self.blocks);
             // SAFETY: the caller's promise; each task writes its own tiles and columns.
             unsafe { self.task(frame, part(self.tiles, self.blocks, task % self.blocks), columns) };
         });
