@@ -4,6 +4,7 @@ mod inline;
 mod instance;
 mod prune;
 mod reach;
+mod repeats;
 mod site;
 mod structure;
 

@@ -12,6 +12,7 @@ use tk_value::{ResourceName, Variable};
 
 use super::instance::{Added, Instance};
 use super::prune::{prune, prune_branches};
+use super::repeats::merge_repeats;
 use super::site::{Site, call_of_branch, index_constant};
 use super::structure::structure;
 use super::{Control, NodeRef, Primitive, Routine, Routines, Slot, Source, Step, StepId};
@@ -117,6 +118,9 @@ impl<'a> Inliner<'a> {
 
     fn finish(mut self, results: Vec<Slot>) -> Result<Routine> {
         self.routine.results = results;
+        if !self.has_primitives {
+            merge_repeats(&mut self.routine);
+        }
         let routine = prune(self.routine, self.required);
         let is_structured =
             !self.has_primitives || routine.steps.iter().all(|step| Primitive::of(&step.node).is_none());

@@ -152,3 +152,17 @@ fn a_join_holds_back_no_work() {
     assert_eq!(model.fetch(&[(word, text("0.0625"))], y), ones(&[16, 16]));
     assert_eq!(model.programs().len(), 1);
 }
+
+#[test]
+fn repeated_nodes_run_once_but_not_those_with_state() {
+    let mut g = Nodes::default();
+    let x = g.input(I32);
+    let [first, again, other] = [7, 7, 8].map(|factor| g.with_int("Mul", x, factor));
+    let shape = g.constant(ints([16]));
+    let noise = [(); 2].map(|()| g.op_with("RandomUniform", &[shape], attrs!(dtype = F32)));
+    let model = g.load();
+    assert_eq!(model.run(&[(x, int(2))], &[first, again, other], &[]).unwrap(), [14, 14, 16].map(int));
+    assert_eq!(model.programs()[0].computation.results().len(), 2);
+    let noise = model.run(&[], &noise, &[]).unwrap();
+    assert_ne!(noise[0], noise[1]);
+}
