@@ -12,15 +12,14 @@ pub struct Interpreter;
 
 impl Backend for Interpreter {
     fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Interpreted(program)))
+        Ok(Box::new(program))
     }
 }
 
-struct Interpreted(Program);
-
-impl Executable for Interpreted {
+/// A program that is run as it stands is interpreted.
+impl Executable for Program {
     fn run(&self, arguments: &mut [Tensor], environment: &dyn Environment) -> Result<Vec<Tensor>> {
-        let Program { computation, updated } = &self.0;
+        let Program { computation, updated } = self;
         let mut outputs = tk_hlo::interpret(computation, arguments, environment)?;
         let new_values = outputs.split_off(outputs.len() - updated.len());
         for (&parameter, value) in zip(updated, new_values) {

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::num::NonZero;
 use std::ops::{Bound, Deref, RangeBounds};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use tk_error::Result;
 
 use crate::limits::Charge;
 
-const MAX_INLINE: usize = 30;
+const MAX_INLINE: usize = 24;
 
 /// Any bytes. Short ones, as most words are, lie inline and cost no more to copy than numbers. Longer ones share
 /// their text.
@@ -20,11 +21,8 @@ pub struct ByteString(Form);
 
 #[derive(Clone)]
 enum Form {
-    /// Every string that fits has this form, with zeros after its end.
-    Inline {
-        len: u8,
-        bytes: [u8; MAX_INLINE],
-    },
+    /// Every string that fits has this form.
+    Inline(Inline),
     Shared {
         text: Arc<(Vec<u8>, Charge)>,
         start: usize,
@@ -32,9 +30,19 @@ enum Form {
     },
 }
 
+/// Whole words, which are copied four times as fast as fields of odd sizes.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+struct Inline {
+    /// With zeros after the end.
+    bytes: [u8; MAX_INLINE],
+    /// Zero is left to tell the other form.
+    len_plus_one: NonZero<usize>,
+}
+
 impl ByteString {
     pub const fn new() -> Self {
-        Self(Form::Inline { len: 0, bytes: [0; MAX_INLINE] })
+        Self(Form::Inline(Inline { bytes: [0; MAX_INLINE], len_plus_one: NonZero::<usize>::MIN }))
     }
 
     /// Text that counts against the call's memory for as long as any string shares it.
@@ -53,13 +61,16 @@ impl ByteString {
     fn inline(text: &[u8]) -> Option<Self> {
         let mut bytes = [0; MAX_INLINE];
         bytes.get_mut(..text.len())?.copy_from_slice(text);
-        Some(Self(Form::Inline { len: text.len() as u8, bytes }))
+        Some(Self(Form::Inline(Inline {
+            bytes,
+            len_plus_one: NonZero::<usize>::MIN.saturating_add(text.len()),
+        })))
     }
 
     #[inline]
     pub fn len(&self) -> usize {
         match self.0 {
-            Form::Inline { len, .. } => len.into(),
+            Form::Inline(inline) => inline.len_plus_one.get() - 1,
             Form::Shared { start, end, .. } => end - start,
         }
     }
@@ -97,7 +108,7 @@ impl Deref for ByteString {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Form::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Form::Inline(inline) => &inline.bytes[..self.len()],
             Form::Shared { text, start, end } => &text.0[*start..*end],
         }
     }
@@ -151,9 +162,7 @@ impl PartialEq for ByteString {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Form::Inline { len, bytes }, Form::Inline { len: other_len, bytes: others }) => {
-                len == other_len && bytes == others
-            }
+            (Form::Inline(own), Form::Inline(other)) => own == other,
             _ => self[..] == other[..],
         }
     }

@@ -185,6 +185,8 @@ pub(super) fn work(ir: &Computation, start: usize) -> usize {
                 windows.iter().fold(produced, |work, window| work.saturating_mul(window.size))
             }
             Op::Reduce { .. } => operand(0).len(),
+            // Whole runs are copied at once.
+            Op::Gather { .. } => operand(1).len() + produced / 8,
             Op::While { .. } => nested().saturating_mul(ITERATIONS_ASSUMED).max(1 << 20),
             _ => produced.saturating_add(nested()),
         }

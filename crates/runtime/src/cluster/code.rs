@@ -61,7 +61,7 @@ impl Code {
             Self::OnDevice(_) => return Err(internal!("a device's code was run on the host")),
         };
         if !trial.compiled.is_made() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
-            return Ok(run(&*Interpreter.compile(trial.program.clone())?));
+            return Ok(run(&trial.program));
         }
         let compiled = trial.compiled.get_or_make(|| compile(trial.program.clone(), shared))?;
         Ok(run(&**compiled))
