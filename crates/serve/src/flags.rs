@@ -88,6 +88,10 @@ pub struct Flags {
     #[arg(long, value_name = "BYTES", default_value_t = 128 << 20)]
     pub(crate) max_request_bytes: usize,
 
+    /// The bytes of all requests in flight together; at least twice the largest request
+    #[arg(long, value_name = "BYTES", default_value_t = 2 << 30)]
+    pub(crate) max_in_flight_bytes: usize,
+
     /// The memory that one call may hold [default: no limit]
     #[arg(long, value_name = "BYTES")]
     pub(crate) max_call_memory_bytes: Option<usize>,

@@ -51,7 +51,8 @@ pub fn router(server: Arc<Server>) -> Router {
             let request = Request::begin(&server, name, "GRPC");
             let limit = transport::deadline(http.headers()).or(server.flags.grpc_timeout());
             let work = async {
-                let message = transport::receive(http, server.flags.max_request_bytes).await?;
+                let share = Arc::new(server.backlog.share());
+                let message = transport::receive(http, server.flags.max_request_bytes, share.clone()).await?;
                 Exchange { server: &server, request: &request, message }.answer(rpc).await
             };
             transport::respond(request.answer(limit, work).await)

@@ -3,6 +3,7 @@
 //! A request is read on an I/O thread (`rest`, `grpc`), becomes a `Call`, waits in the `scheduler`, and runs on one
 //! of its workers, perhaps in a `batch`. One more thread watches the models' folders and loads versions (`models`).
 
+mod backlog;
 mod batch;
 mod call;
 mod config;

@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
+use crate::backlog::Backlog;
 use crate::config::{self, Batching, ModelConfig};
 use crate::flags::cores;
 use crate::metrics::METRICS;
@@ -55,7 +56,8 @@ fn start(flags: &Flags, batching: Option<Batching>) -> Result<Arc<Server>> {
     let catalog = Arc::new(Catalog::default());
     let (keeper, reloads) = Keeper::new(flags.clone(), catalog.clone());
     let scheduler = Scheduler::new(batching, flags);
-    let server = Arc::new(Server { flags: flags.clone(), catalog, scheduler, reloads });
+    let server =
+        Arc::new(Server { flags: flags.clone(), catalog, backlog: Backlog::new(flags), scheduler, reloads });
     thread("tensorkiln-load").spawn(|| keeper.run()).map_err(cannot("start threads"))?;
     for server in std::iter::repeat_n(server.clone(), workers) {
         thread("tensorkiln-call").spawn(move || server.scheduler.work()).map_err(cannot("start threads"))?;

@@ -19,6 +19,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use tk_error::invalid;
 
+use crate::backlog::Share;
 use crate::json::{Reader, Scalar};
 use crate::metrics::METRICS;
 use crate::proto::ModelSpec;
@@ -87,7 +88,8 @@ async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u
     let (spec, verb) = route::parse(&head.method, head.uri.path())?;
     let request = Request::begin(server, verb.name(), "REST");
     request.is_for(&spec.name);
-    let body = read_body(body, head.headers.get(header::CONTENT_ENCODING), server.flags.max_request_bytes);
+    let (encoding, share) = (head.headers.get(header::CONTENT_ENCODING), server.backlog.share());
+    let body = read_body(body, encoding, server.flags.max_request_bytes, &share);
     let work = async {
         match verb {
             Verb::Status => describe::status(&server.catalog, &spec),
@@ -99,22 +101,34 @@ async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u
     request.answer(server.flags.rest_timeout(), work).await
 }
 
-async fn read_body(mut body: Body, encoding: Option<&HeaderValue>, limit: usize) -> Result<Bytes> {
+async fn read_body(
+    mut body: Body,
+    encoding: Option<&HeaderValue>,
+    limit: usize,
+    share: &Share,
+) -> Result<Bytes> {
+    let whole = collect(&mut body, limit, share).await.inspect_err(|_| {
+        tokio::spawn(tokio::time::timeout(
+            LINGER,
+            async move { while let Some(Ok(_)) = body.frame().await {} },
+        ));
+    })?;
+    match encoding.map(HeaderValue::as_bytes) {
+        None | Some(b"identity") => Ok(whole.into()),
+        Some(b"gzip") => offload(usize::MAX, move || gunzip(&whole, limit)).await,
+        Some(other) => Err(status!(InvalidArgument, "Content-Encoding {} is not gzip", other.escape_ascii())),
+    }
+}
+
+async fn collect(body: &mut Body, limit: usize, share: &Share) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
     while whole.len() as u64 + body.size_hint().lower() <= limit as u64 {
-        let Some(frame) = body.frame().await else {
-            return match encoding.map(HeaderValue::as_bytes) {
-                None | Some(b"identity") => Ok(whole.into()),
-                Some(b"gzip") => offload(usize::MAX, move || gunzip(&whole, limit)).await,
-                Some(other) => {
-                    Err(status!(InvalidArgument, "Content-Encoding {} is not gzip", other.escape_ascii()))
-                }
-            };
-        };
+        let Some(frame) = body.frame().await else { return Ok(whole) };
         let frame = frame.map_err(|error| invalid!("cannot read the request's body: {error}"))?;
-        whole.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        let data = frame.into_data().unwrap_or_default();
+        share.grow(data.len())?;
+        whole.extend_from_slice(&data);
     }
-    tokio::spawn(tokio::time::timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
     Err(Status::too_large("the request's body has", limit))
 }
 

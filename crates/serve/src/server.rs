@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tk_tensor::Tensor;
 
 use crate::Flags;
+use crate::backlog::Backlog;
 use crate::examples::Method;
 use crate::metrics::METRICS;
 use crate::models::{Catalog, Reloads, Version};
@@ -19,6 +20,7 @@ const MAX_BYTES_ON_IO_THREAD: usize = 32 << 10;
 pub struct Server {
     pub flags: Flags,
     pub catalog: Arc<Catalog>,
+    pub backlog: Arc<Backlog>,
     pub scheduler: Scheduler,
     pub reloads: Reloads,
 }

@@ -81,6 +81,12 @@ impl From<Error> for Status {
     }
 }
 
+impl From<Status> for tonic::Status {
+    fn from(status: Status) -> Self {
+        Self::new(status.code, status.message)
+    }
+}
+
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.message)

@@ -1,5 +1,6 @@
 //! One serialised message each way, in gRPC's framing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -7,11 +8,13 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use bytes::{Buf, BufMut, Bytes};
+use tokio_stream::StreamExt;
 use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder, Streaming};
 
+use crate::backlog::Share;
 use crate::status::{Code, Result, Status, status};
 
-pub async fn receive(request: Request, limit: usize) -> Result<Bytes> {
+pub async fn receive(request: Request, limit: usize, share: Arc<Share>) -> Result<Bytes> {
     let encoding = match request.headers().get("grpc-encoding").map(|value| value.as_bytes()) {
         None | Some(b"identity") => None,
         Some(b"gzip") => Some(CompressionEncoding::Gzip),
@@ -19,7 +22,12 @@ pub async fn receive(request: Request, limit: usize) -> Result<Bytes> {
             return Err(status!(Unimplemented, "grpc-encoding {} is not gzip", other.escape_ascii()));
         }
     };
-    let mut messages = Streaming::new_request(Serialised, request.into_body(), encoding, Some(limit));
+    let counted = request.into_body().into_data_stream().map(move |data| -> tonic::Result<Bytes> {
+        let data = data.map_err(|error| tonic::Status::from_error(error.into_inner()))?;
+        share.grow(data.len())?;
+        Ok(data)
+    });
+    let mut messages = Streaming::new_request(Serialised, Body::from_stream(counted), encoding, Some(limit));
     let convert = |error: tonic::Status| match error.code() {
         Code::OutOfRange | Code::ResourceExhausted => Status::too_large("the request has", limit),
         code => Status::new(code, error.message()),
@@ -42,7 +50,7 @@ pub fn respond(outcome: Result<Vec<u8>>) -> Response {
             );
             ([(header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE)], Body::new(body)).into_response()
         }
-        Err(error) => tonic::Status::new(error.code, error.message).into_http(),
+        Err(error) => tonic::Status::from(error).into_http(),
     }
 }
 

@@ -2,7 +2,7 @@ use super::{PREDICT, Server, serving_fixtures};
 
 impl Server {
     /// The status code and the response.
-    fn grpc(&self, method: &str, timeout: Option<&str>, message: &[u8]) -> (u8, Vec<u8>) {
+    pub fn grpc(&self, method: &str, timeout: Option<&str>, message: &[u8]) -> (u8, Vec<u8>) {
         let exchange = async {
             let stream = tokio::net::TcpStream::connect(("127.0.0.1", self.grpc_port)).await.unwrap();
             let (mut client, connection) = h2::client::handshake(stream).await.unwrap();

@@ -61,6 +61,21 @@ fn a_full_queue_refuses_and_a_client_that_leaves_frees_its_place() {
 }
 
 #[test]
+fn requests_in_flight_have_only_so_many_bytes_together() {
+    let server = Server::of("model", &["--max_request_bytes=1000", "--max_in_flight_bytes=2500", ONE_THREAD]);
+    let large = format!("{ZERO:1000}");
+    let busy = server.begin_post(PREDICT, &format!("{SPIN:1000}"));
+    server.await_load(1, 0);
+    let waiting = server.begin_post(PREDICT, &large);
+    server.await_load(1, 1);
+    server.post(PREDICT, &large).is_error(503, "--max_in_flight_bytes");
+    assert_eq!(server.grpc("tensorflow.serving.PredictionService/Predict", None, &[0; 900]).0, 14);
+    drop(busy);
+    waiting.reply().is(THREE);
+    (0..3).for_each(|_| server.post(PREDICT, &large).is(THREE));
+}
+
+#[test]
 fn sigterm_drains_and_exits_with_zero() {
     let mut server = Server::of("model", &[]);
     let _idle = TcpStream::connect(("127.0.0.1", server.grpc_port)).unwrap();
