@@ -31,7 +31,7 @@ fn reaches(action: &Action) -> Vec<Reach> {
         Action::Loop(kernel) => of_kernel(kernel).collect(),
         Action::Bands(bands) => bands.kernels.iter().flat_map(of_kernel).collect(),
         Action::Pipeline(pipeline) => {
-            pipeline.stages.iter().flat_map(|stage| reaches(&stage.step.action)).collect()
+            pipeline.stages.iter().flat_map(|stage| reaches(&stage.action)).collect()
         }
         Action::MatMul(it) => of_product([&it.lhs, &it.rhs], &it.output, &it.epilogue),
         Action::Conv(it) => of_product([&it.input, &it.filter], &it.output, &it.epilogue),

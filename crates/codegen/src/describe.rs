@@ -16,7 +16,7 @@ impl fmt::Display for Action {
                 return write!(
                     f,
                     "pipeline of {}",
-                    it.stages.iter().map(|stage| &stage.step.action).format(" | ")
+                    it.stages.iter().map(|stage| &stage.action).format(" | ")
                 );
             }
             Action::Op { op, .. } => return f.write_str(op.name()),
@@ -62,7 +62,7 @@ impl Action {
         match self {
             Action::Loop(kernel) => of_loop(kernel),
             Action::Bands(bands) => bands.kernels.iter().map(of_loop).sum(),
-            Action::Pipeline(it) => it.stages.iter().map(|stage| stage.step.action.flops()).sum(),
+            Action::Pipeline(it) => it.stages.iter().map(|stage| stage.action.flops()).sum(),
             Action::MatMul(product) => {
                 2 * product.output.shape.len() * product.lhs.dims().last().unwrap_or(&1)
             }
@@ -100,22 +100,9 @@ impl Action {
                 operands[1..].iter().map(|operand| 2 * operand.shape.byte_size()).sum()
             }
             Action::Op { results, .. } => results.iter().map(|result| 2 * result.shape.byte_size()).sum(),
-            Action::Pipeline(Pipeline { stages, tasks }) => {
-                let units = |index: usize| {
-                    tasks
-                        .iter()
-                        .flatten()
-                        .filter_map(|band| band[index].as_ref())
-                        .map(|it| it.computed.end)
-                        .max()
-                };
-                let passed_on = (0..stages.len() - 1)
-                    .map(|index| 2 * stages[index].unit_bytes * units(index).unwrap_or(0));
-                stages
-                    .iter()
-                    .map(|stage| stage.step.action.bytes())
-                    .sum::<usize>()
-                    .saturating_sub(passed_on.sum())
+            Action::Pipeline(Pipeline { stages, course, .. }) => {
+                let passed_on = course.stages.iter().rev().skip(1).map(|it| 2 * it.unit_bytes * it.units);
+                stages.iter().map(|stage| stage.action.bytes()).sum::<usize>().saturating_sub(passed_on.sum())
             }
             Action::Copy { from, .. } => 2 * from.shape.byte_size(),
             Action::While { .. } | Action::Case { .. } => 0,

@@ -33,6 +33,7 @@ mod walk;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
+pub use pipelines::{Advance, Band, Course, Division};
 pub use precompute::Precomputed;
 pub use schedule::*;
 pub use walk::{Walk, part, parts};

@@ -2,16 +2,16 @@
 //! pointwise and a depthwise convolution, two dense layers, or the three steps of attention. What passes between
 //! them then lives in a small window that slides along, in one core's cache.
 
-use std::ops::Range;
+mod course;
 
+use course::Reach;
+pub use course::{Advance, Band, Course, Division};
 use itertools::Itertools;
 use tk_hlo::Window;
 
 use crate::bands::is_by_slab;
 use crate::buffers::{Buffers, Home, Uses};
-use crate::{
-    Action, Advance, Array, Band, Buffer, LoopKernel, Pipeline, Stage, Step, Strided, Target, Walk, parts,
-};
+use crate::{Action, Array, Buffer, LoopKernel, Pipeline, Step, Strided, Target, Walk};
 
 /// A smaller array stays in cache without help.
 const MIN_LINK_BYTES: usize = 96 << 10;
@@ -36,36 +36,13 @@ struct Former<'a> {
     target: &'a dyn Target,
 }
 
-/// A step whose output divides into equal, consecutive units that can be computed apart.
+/// A step that could be a stage.
 struct Member {
     step: Step,
     output: Buffer,
-    units: usize,
-    unit_bytes: usize,
+    division: Division,
     /// The fewest units that are efficient to compute at once.
     min_units: usize,
-    /// How it reads the output of the member before it.
-    reach: Option<Reach>,
-}
-
-/// Unit `i` of each image reads the rows of that image that position `i` of the window covers.
-struct Reach {
-    window: Window,
-    rows: usize,
-    row_bytes: usize,
-}
-
-impl Reach {
-    fn bytes(&self, units: &Range<usize>) -> Range<usize> {
-        let Self { window, rows, row_bytes } = *self;
-        let per_image = window.positions(rows);
-        let edge = |unit: usize, beyond: usize| {
-            let row =
-                (unit % per_image * window.stride + beyond).saturating_sub(window.padding.low).min(rows);
-            (unit / per_image * rows + row) * row_bytes
-        };
-        edge(units.start, 0)..edge(units.end - 1, window.span())
-    }
 }
 
 impl Former<'_> {
@@ -82,14 +59,8 @@ impl Former<'_> {
             if reach.is_none() {
                 self.close(std::mem::take(&mut chain), steps);
             }
-            chain.push(Member {
-                step,
-                output,
-                units,
-                unit_bytes: self.buffers.bytes(output) / units,
-                min_units,
-                reach,
-            });
+            let division = Division { units, unit_bytes: self.buffers.bytes(output) / units, reach };
+            chain.push(Member { step, output, division, min_units });
         }
         self.close(chain, steps);
     }
@@ -192,7 +163,7 @@ impl Former<'_> {
         if chain.len() < 2 {
             return steps.extend(chain.into_iter().map(|member| member.step));
         }
-        let Some(tasks) = self.plan(&chain) else {
+        let Some((course, tasks_per_thread)) = self.plan(&chain) else {
             let outputs = chain[..chain.len() - 1].iter().map(|member| self.buffers.bytes(member.output));
             let rest = chain.split_off(1 + outputs.position_min().expect("there are two members"));
             self.close(chain, steps);
@@ -202,14 +173,14 @@ impl Former<'_> {
         for (index, member) in chain[..chain.len() - 1].iter().enumerate() {
             self.buffers.set_home(member.output, Home::Window(index));
         }
-        let stages =
-            chain.into_iter().map(|Member { step, unit_bytes, .. }| Stage { step, unit_bytes }).collect();
-        steps.push(Step { action: Action::Pipeline(Pipeline { stages, tasks }), origins });
+        let stages = chain.into_iter().map(|member| member.step).collect();
+        steps.push(Step { action: Action::Pipeline(Pipeline { stages, course, tasks_per_thread }), origins });
     }
 
-    fn plan(&self, chain: &[Member]) -> Option<Vec<Vec<Band>>> {
-        let (threads, last) = (self.target.threads(), chain.last()?);
-        let in_last_units = |units: usize, member: &Member| (units * last.units).div_ceil(member.units);
+    fn plan(&self, chain: &[Member]) -> Option<(Course, usize)> {
+        let (threads, last) = (self.target.threads(), chain.last()?.division);
+        let in_last_units =
+            |units: usize, member: &Member| (units * last.units).div_ceil(member.division.units);
         let least = chain.iter().map(|member| in_last_units(member.min_units, member)).max()?;
         let is_balanced = last.units.is_multiple_of(threads) || last.units >= 8 * threads;
         if chain.len() > Pipeline::MAX_STAGES || last.units < least * threads || !is_balanced {
@@ -226,52 +197,11 @@ impl Former<'_> {
             _ => false,
         };
         let band = fitting.max(if chain.iter().any(has_heavy_weights) { 3 * least } else { least });
-        let plan_tasks = |count: usize| {
-            let task = |units: Range<usize>| {
-                let (mut done, bands) = (vec![0; chain.len()], (units.len() / band).max(1));
-                parts(units, bands).map(|band| plan_band(chain, band, &mut done)).collect()
-            };
-            parts(0..last.units, count).map(task).collect::<Vec<Vec<Band>>>()
-        };
-        let repeats_little = |tasks: &[Vec<Band>], rows_per_repeat: usize| {
-            let computed = |stage: usize| {
-                tasks
-                    .iter()
-                    .flatten()
-                    .filter_map(|band| band[stage].as_ref())
-                    .map(|it| it.computed.len())
-                    .sum::<usize>()
-            };
-            chain
-                .iter()
-                .enumerate()
-                .all(|(stage, member)| computed(stage) <= member.units + member.units / rows_per_repeat)
-        };
+        let course = Course { stages: chain.iter().map(|member| member.division).collect(), band };
         // More tasks let a free thread help a slow one, if they come almost for free.
-        let many = plan_tasks(threads * (last.units / (threads * band)).clamp(1, 4));
-        let tasks = if threads > 1 && repeats_little(&many, 4 * ROWS_PER_REPEAT) {
-            many
-        } else {
-            plan_tasks(threads)
-        };
-        repeats_little(&tasks, ROWS_PER_REPEAT).then_some(tasks)
+        let many = (last.units / (threads * band)).clamp(1, 4);
+        let is_free = threads > 1 && course.repeats_little(threads * many, 4 * ROWS_PER_REPEAT);
+        (is_free || course.repeats_little(threads, ROWS_PER_REPEAT))
+            .then_some((course, if is_free { many } else { 1 }))
     }
-}
-
-/// What each member does so that the last can compute `units`. `done` is how far each has come in this task.
-fn plan_band(chain: &[Member], units: Range<usize>, done: &mut [usize]) -> Band {
-    let mut band = vec![None; chain.len()];
-    let mut needed = units;
-    for (index, member) in chain.iter().enumerate().rev() {
-        let computed = needed.start.max(done[index])..needed.end.max(done[index]);
-        done[index] = computed.end;
-        band[index] = Some(Advance { first_kept: needed.start, computed: computed.clone() });
-        let (Some(reach), Some(before)) = (&member.reach, index.checked_sub(1)) else { break };
-        if computed.is_empty() {
-            break;
-        }
-        let (bytes, unit_bytes) = (reach.bytes(&computed), chain[before].unit_bytes);
-        needed = bytes.start / unit_bytes..bytes.end.div_ceil(unit_bytes);
-    }
-    band
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tk_hlo::{Convolution, Op};
 use tk_tensor::{DType, Dims, Shape};
 
-use crate::{Array, Buffer, Location, LoopKernel, Precomputed, Walk};
+use crate::{Array, Buffer, Course, Location, LoopKernel, Precomputed, Walk};
 
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -87,30 +87,14 @@ pub struct Bands {
 /// other than the last, exists only as [`Location::Window`] `i`.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
-    pub stages: Vec<Stage>,
-    /// Tasks are independent of each other.
-    pub tasks: Vec<Vec<Band>>,
+    pub stages: Vec<Step>,
+    pub course: Course,
+    /// Any ranges of units can be computed apart, but each computes again the rows that it shares with its neighbour.
+    pub tasks_per_thread: usize,
 }
 
 impl Pipeline {
     pub const MAX_STAGES: usize = 4;
-}
-
-/// A unit is a row of a single product, one product of a batch, a row of pixels, or a slab.
-#[derive(Clone, Debug)]
-pub struct Stage {
-    pub step: Step,
-    pub unit_bytes: usize,
-}
-
-/// What each stage does in turn, if anything.
-pub type Band = Vec<Option<Advance>>;
-
-/// The stage's window moves on to start at unit `first_kept`, and the units in `computed` are added to it.
-#[derive(Clone, Debug)]
-pub struct Advance {
-    pub first_kept: usize,
-    pub computed: Range<usize>,
 }
 
 /// An `f32` product of `[batch, m, k]` and `[batch, k, n]`.
@@ -176,7 +160,7 @@ impl Action {
             Action::Loop(kernel) => (vec![], std::slice::from_ref(kernel)),
             Action::Bands(bands) => (vec![], &bands.kernels),
             Action::Pipeline(it) => {
-                return it.stages.iter().for_each(|stage| stage.step.action.for_each_buffer(visit));
+                return it.stages.iter().for_each(|stage| stage.action.for_each_buffer(visit));
             }
             Action::MatMul(it) => {
                 (vec![it.lhs.buffer, it.rhs.buffer, it.output.buffer], it.epilogue.as_slice())

@@ -58,9 +58,19 @@ impl Frame<'_> {
         if tasks == 1 {
             return task(self, 0);
         }
-        let on_thread =
-            |thread: usize| Frame { scratch: self.scratch + thread * self.scratch_stride, ..*self };
-        self.pool.run(tasks, &|index, thread| task(&on_thread(thread), index));
+        self.pool.run(tasks, &|index, thread| task(&self.on_thread(thread), index));
+    }
+
+    /// Divides `0..units` among the threads by their speeds, in `cuts` ranges for each. With no cuts this thread does all.
+    pub fn balanced(&self, units: usize, cuts: usize, task: impl Fn(&Frame, Range<usize>) + Sync) {
+        if cuts == 0 || self.pool.threads() == 1 {
+            return task(self, 0..units);
+        }
+        self.pool.balance.run(self.pool, units, cuts, &|range, thread| task(&self.on_thread(thread), range));
+    }
+
+    fn on_thread(&self, thread: usize) -> Self {
+        Self { scratch: self.scratch + thread * self.scratch_stride, ..*self }
     }
 }
 

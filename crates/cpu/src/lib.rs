@@ -1,12 +1,13 @@
 //! The CPU back end. Internal to Tensorkiln.
 //!
 //! Each step of a [`tk_codegen::Schedule`] becomes a kernel: generated machine code for fused loops, precompiled
-//! SIMD kernels for products. A call runs them in order over one arena, and plans nothing.
+//! SIMD kernels for products. A call runs them in order over one arena.
 //!
 //! Kernels work through raw pointers. They are sound because the schedule keeps every access inside its buffer,
 //! and because [`executable`] checks the arguments' shapes.
 #![allow(unsafe_code)]
 
+mod balance;
 mod batched;
 mod compiler;
 mod control;

@@ -1,9 +1,10 @@
 //! Runs the stages of a pipeline band by band, with their windows in the thread's scratch memory.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use smallvec::SmallVec;
-use tk_codegen::Band;
+use tk_codegen::Course;
 use tk_error::Result;
 use tk_hlo::Environment;
 
@@ -15,42 +16,40 @@ pub(crate) struct Pipeline {
     windows: Vec<Window>,
     /// The stages' own scratch memory starts here.
     windows_end: usize,
-    tasks: Vec<Vec<Band>>,
+    course: Course,
+    tasks_per_thread: usize,
 }
 
 struct Window {
     offset: usize,
     unit_bytes: usize,
+    units: usize,
 }
 
 impl Pipeline {
     pub fn new(
         compiler: &mut Compiler,
-        tk_codegen::Pipeline { stages, tasks }: &tk_codegen::Pipeline,
+        tk_codegen::Pipeline { stages, course, tasks_per_thread }: &tk_codegen::Pipeline,
     ) -> Result<Self> {
         let (mut windows, mut windows_end) = (Vec::new(), 0);
-        for (index, stage) in stages[..stages.len() - 1].iter().enumerate() {
-            let held = tasks
-                .iter()
-                .flatten()
-                .filter_map(|band| band[index].as_ref())
-                .map(|it| it.computed.end - it.first_kept);
-            windows.push(Window { offset: windows_end, unit_bytes: stage.unit_bytes });
-            windows_end += (held.max().unwrap_or(0) * stage.unit_bytes).next_multiple_of(64);
+        for (stage, units) in zip(&course.stages[..stages.len() - 1], course.window_units()) {
+            windows.push(Window { offset: windows_end, unit_bytes: stage.unit_bytes, units });
+            windows_end += (units * stage.unit_bytes).next_multiple_of(64);
         }
         let stages = compiler.after_scratch(windows_end, |compiler| {
-            stages.iter().map(|stage| compiler.step(&stage.step)).collect::<Result<_>>()
+            stages.iter().map(|stage| compiler.step(stage)).collect::<Result<_>>()
         })?;
-        Ok(Self { stages, windows, windows_end, tasks: tasks.clone() })
+        Ok(Self { stages, windows, windows_end, course: course.clone(), tasks_per_thread: *tasks_per_thread })
     }
 
-    unsafe fn task(&self, frame: &Frame, bands: &[Band]) {
+    unsafe fn task(&self, frame: &Frame, units: Range<usize>) {
         let mut bases = SmallVec::<[usize; 32]>::from_slice(frame.bases);
         let mut first_held = [0; tk_codegen::Pipeline::MAX_STAGES];
-        for band in bands {
+        for band in self.course.bands(units) {
             for (index, (stage, advance)) in zip(&self.stages, band).enumerate() {
                 let Some(advance) = advance else { continue };
-                if let Some(&Window { offset, unit_bytes }) = self.windows.get(index) {
+                if let Some(&Window { offset, unit_bytes, units }) = self.windows.get(index) {
+                    assert!(advance.computed.end - advance.first_kept <= units, "a window is too small");
                     let (start, kept) = (
                         frame.scratch::<u8>().wrapping_add(offset),
                         advance.computed.start - advance.first_kept,
@@ -82,7 +81,9 @@ impl Pipeline {
 impl Kernel for Pipeline {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         // SAFETY: the caller's promise; only the last stage writes shared memory, each task its own units.
-        frame.parallel(self.tasks.len(), |frame, task| unsafe { self.task(frame, &self.tasks[task]) });
+        frame.balanced(self.course.units(), self.tasks_per_thread, |frame, units| unsafe {
+            self.task(frame, units)
+        });
         Ok(())
     }
 }

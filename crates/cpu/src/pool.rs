@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use tk_codegen::part;
 
+use crate::balance::Balance;
 use crate::float_mode::FlushToZero;
 use crate::weak_cache::WeakCache;
 
@@ -31,6 +32,7 @@ const NEXT_JOB: u64 = OPEN << 1;
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 pub(crate) struct Pool {
+    pub balance: Balance,
     shared: Arc<Shared>,
     /// Started by the first job that needs them.
     helpers: OnceLock<Vec<Thread>>,
@@ -82,7 +84,12 @@ impl Pool {
             has_panicked: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
         };
-        Self { shared: Arc::new(shared), helpers: OnceLock::new(), is_taken: Padded::default() }
+        Self {
+            balance: Balance::new(threads),
+            shared: Arc::new(shared),
+            helpers: OnceLock::new(),
+            is_taken: Padded::default(),
+        }
     }
 
     pub fn threads(&self) -> usize {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
-use tk_codegen::{Conv, Walk, part, parts};
+use tk_codegen::{Conv, Walk, parts};
 use tk_error::Result;
 use tk_hlo::{Environment, Window};
 use tk_kernels::depthwise::{Block, MAX_RUN, Run, TILE_PIXELS, convolve};
 use tk_kernels::{Isa, prefetch_range};
 
 use super::epilogue::Output;
-use super::grid::{MIN_ROWS, whole_panels_part};
+use super::grid::{MIN_ROWS, of_whole_panels};
 use super::weights::{Layout, Packing, Weights};
 use super::windows::{Stretch, as_two_axes, stretches};
 use crate::compiler::Compiler;
@@ -42,8 +42,9 @@ pub(super) struct Depthwise {
     output: Output,
     /// Counted through all images.
     rows: usize,
-    row_parts: usize,
-    channel_parts: usize,
+    /// Whether threads divide the channels, rather than the rows.
+    is_by_channels: bool,
+    cuts: usize,
 }
 
 /// A part of a row that is finished at one go.
@@ -84,10 +85,9 @@ impl Depthwise {
         let tasks =
             compiler.tasks_for(conv.output.shape.len().saturating_mul(filter.len() / channels / 2 + 4));
         // A product of so few pixels is divided by columns, which leaves each thread some channels in its cache.
-        let (row_parts, channel_parts) = match rows * size[1] < threads * MIN_ROWS {
-            true => (1, tasks.min(threads).min(channels / CHANNEL_GRAIN).max(1)),
-            false => (tasks.div_ceil(spans.len()).min((rows / (4 * threads)).max(1) * threads).min(rows), 1),
-        };
+        let is_by_channels = rows * size[1] < threads * MIN_ROWS;
+        let most_cuts = if is_by_channels { 1 } else { (rows * spans.len() / (4 * threads)).max(1) };
+        let cuts = if tasks == 1 { 0 } else { tasks.div_ceil(threads).min(most_cuts) };
         Ok(Self {
             isa: compiler.isa(),
             input: compiler.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
@@ -102,8 +102,8 @@ impl Depthwise {
             weights,
             output,
             rows,
-            row_parts,
-            channel_parts,
+            is_by_channels,
+            cuts,
         })
     }
 
@@ -263,13 +263,22 @@ unsafe fn make_dense(walk: &Walk, from: *const f32, to: *mut f32) {
 impl Kernel for Depthwise {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         let (all, spans) = (self.output.columns, self.spans.len());
-        frame.parallel(self.row_parts * spans * self.channel_parts, |frame, task| {
-            let (cell, channel_part) = (task / self.channel_parts, task % self.channel_parts);
-            let channels = whole_panels_part(all, CHANNEL_GRAIN, self.channel_parts, channel_part);
-            let rows = part(self.rows, self.row_parts, cell / spans);
-            // SAFETY: the caller's promise; each task writes its own part of the output.
-            unsafe { self.convolve_part(frame, rows, &self.spans[cell % spans], channels) }
-        });
+        // SAFETY: the caller's promise; each task writes its own part of the output.
+        let convolve =
+            |frame: &Frame, rows, span, channels| unsafe { self.convolve_part(frame, rows, span, channels) };
+        if self.is_by_channels {
+            frame.balanced((all / CHANNEL_GRAIN).max(1), self.cuts, |frame, grains| {
+                let channels = of_whole_panels(all, CHANNEL_GRAIN, grains);
+                self.spans.iter().for_each(|span| convolve(frame, 0..self.rows, span, channels.clone()));
+            });
+        } else {
+            frame.balanced(self.rows * spans, self.cuts, |frame, cells| match &self.spans[..] {
+                [whole] => convolve(frame, cells, whole, 0..all),
+                _ => cells.for_each(|at| {
+                    convolve(frame, at / spans..at / spans + 1, &self.spans[at % spans], 0..all)
+                }),
+            });
+        }
         Ok(())
     }
 

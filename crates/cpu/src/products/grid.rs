@@ -139,13 +139,8 @@ pub(super) fn panels_part(columns: usize, panel_width: usize, parts: usize, inde
     panels.start * panel_width..columns.min(panels.end * panel_width)
 }
 
-/// As [`panels_part`], but an incomplete last panel never makes a part of its own: it joins the last whole one.
-pub(super) fn whole_panels_part(
-    columns: usize,
-    panel_width: usize,
-    parts: usize,
-    index: usize,
-) -> Range<usize> {
-    let whole = panels_part(columns / panel_width * panel_width, panel_width, parts, index);
-    whole.start..if index + 1 == parts { columns } else { whole.end }
+/// The columns of some whole panels. An incomplete last panel goes with the last whole one.
+pub(super) fn of_whole_panels(columns: usize, panel_width: usize, panels: Range<usize>) -> Range<usize> {
+    let end = panels.end * panel_width;
+    panels.start * panel_width..if end + panel_width > columns { columns } else { end }
 }

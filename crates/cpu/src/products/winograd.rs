@@ -5,7 +5,7 @@ use std::array;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use tk_codegen::{Conv, Walk, part};
+use tk_codegen::{Conv, Walk, part, parts};
 use tk_error::Result;
 use tk_hlo::{Convolution, Environment};
 use tk_kernels::gemm::{Block, Next, multiply, panel_width};
@@ -16,7 +16,7 @@ use tk_kernels::winograd::{
 use tk_kernels::{Depth, Finish, Isa};
 
 use super::epilogue::Output;
-use super::grid::{panels_part, whole_panels_part};
+use super::grid::{of_whole_panels, panels_part};
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
@@ -59,8 +59,6 @@ pub(super) struct Winograd {
     /// A pixel of padding.
     zeros: Vec<f32>,
     tiles: usize,
-    blocks: usize,
-    column_parts: usize,
 }
 
 struct Filter {
@@ -131,12 +129,7 @@ impl Winograd {
 
         let output_size = [output_dims[1], output_dims[2]];
         let tiles_in_image = output_size.map(|size| size.div_ceil(OUTPUTS));
-        let (tiles, threads) = (input[0] * tiles_in_image[0] * tiles_in_image[1], pool.threads());
-        // Tasks that divide the columns each transform the input, so that is only for too few tiles.
-        let (blocks, column_parts) = match tiles.div_ceil(MAX_TILES) {
-            few if few < threads => (few, threads.div_ceil(few).min(features / width)),
-            many => (many.next_multiple_of(threads).min(tiles), 1),
-        };
+        let tiles = input[0] * tiles_in_image[0] * tiles_in_image[1];
         let scratch = point_stride(MAX_TILES * channels) + point_stride(MAX_TILES * panels * width);
         compiler.need_scratch(POINTS * (scratch + if weights.is_packed() { 0 } else { stride }));
         Ok(Self {
@@ -152,8 +145,6 @@ impl Winograd {
             depth: Depth::contiguous(channels),
             zeros: vec![0.0; channels],
             tiles,
-            blocks,
-            column_parts,
         })
     }
 
@@ -302,11 +293,24 @@ impl Winograd {
 
 impl Kernel for Winograd {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        frame.parallel(self.blocks * self.column_parts, |frame, task| {
-            let (features, width) = (self.output.columns, panel_width(self.filter.isa));
-            let columns = whole_panels_part(features, width, self.column_parts, task / self.blocks);
-            // SAFETY: the caller's promise; each task writes its own tiles and columns.
-            unsafe { self.task(frame, part(self.tiles, self.blocks, task % self.blocks), columns) };
+        let (features, width) = (self.output.columns, panel_width(self.filter.isa));
+        let (blocks, threads) = (self.tiles.div_ceil(MAX_TILES), frame.pool.threads());
+        // SAFETY: the caller's promise; each task writes its own tiles and columns.
+        let task = |frame: &Frame, tiles, columns| unsafe { self.task(frame, tiles, columns) };
+        if blocks >= threads {
+            frame.balanced(self.tiles, (blocks / (4 * threads)).max(1), |frame, tiles| {
+                let count = tiles.len().div_ceil(MAX_TILES);
+                parts(tiles, count).for_each(|tiles| task(frame, tiles, 0..features));
+            });
+            return Ok(());
+        }
+        // Tasks that divide the columns each transform the input, so that is only for too few tiles.
+        let panels = features / width;
+        frame.balanced(blocks * panels, 1, |frame, cells| {
+            for block in cells.start / panels..cells.end.div_ceil(panels) {
+                let own = cells.start.saturating_sub(block * panels)..panels.min(cells.end - block * panels);
+                task(frame, part(self.tiles, blocks, block), of_whole_panels(features, width, own));
+            }
         });
         Ok(())
     }

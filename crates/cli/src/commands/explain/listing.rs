@@ -50,7 +50,7 @@ impl Listing {
             let (action, description) = (&step.action, step.action.to_string());
             let (kind, rest) = description.split_once(' ').unwrap_or((&description, ""));
             let stages = match action {
-                Action::Pipeline(it) => it.stages.iter().map(|stage| stage.step.action.to_string()).collect(),
+                Action::Pipeline(it) => it.stages.iter().map(|stage| stage.action.to_string()).collect(),
                 Action::Bands(it) => it.kernels.iter().map(ToString::to_string).collect(),
                 _ => vec![rest.to_owned()],
             };
