@@ -17,7 +17,8 @@ use crate::CpuBackend;
 use crate::compiler::Compiler;
 use crate::float_mode::FlushToZero;
 use crate::frame::{Address, Frame, Kernel};
-use crate::memory::{Block, prefer_huge_pages};
+use crate::memory::Block;
+use crate::outputs::Outputs;
 use crate::pool::Pool;
 
 /// Keeps one thread's scratch memory out of the pages that another's prefetcher walks.
@@ -36,6 +37,7 @@ pub(crate) struct CpuExecutable {
     arena_bytes: usize,
     scratch_stride: usize,
     arenas: Arc<Arenas>,
+    output_memory: Arc<Outputs>,
 }
 
 /// Arenas that no call is using. The executables of one back end share them, so that memory grows with the number
@@ -83,6 +85,7 @@ impl CpuExecutable {
             _constants: compiler.constants,
             _precomputed: schedule.precomputed.clone(),
             arenas: backend.arenas.clone(),
+            output_memory: backend.outputs.clone(),
         };
         Ok(guarded.into_iter().fold(executable, |it, layout| it.with_guards(layout, scratch_bytes)))
     }
@@ -106,9 +109,7 @@ impl Executable for CpuExecutable {
         let mut outputs = Vec::with_capacity(self.outputs.len());
         for shape in &self.outputs {
             // SAFETY: there are no strings here, and an output is only returned once the steps have written it.
-            let output = unsafe { Tensor::uninitialized(shape.clone()) }?;
-            prefer_huge_pages(output.as_ptr(), shape.byte_size());
-            outputs.push(output);
+            outputs.push(unsafe { self.output_memory.allocate(shape.clone()) }?);
         }
         let bytes = self.arena_bytes.saturating_add(self.scratch_stride.saturating_mul(self.pool.threads()));
         self.arenas.with(bytes, |arena| {

@@ -19,6 +19,7 @@ mod limits;
 mod loops;
 mod memory;
 mod opaque;
+mod outputs;
 mod pipeline;
 mod pool;
 mod products;
@@ -39,6 +40,7 @@ use tk_tensor::Shape;
 
 use executable::{Arenas, CpuExecutable};
 pub use limits::Limits;
+use outputs::Outputs;
 use pool::Pool;
 use products::Algorithm;
 pub use profile::PROFILE_TARGET;
@@ -48,6 +50,7 @@ use weak_cache::WeakCache;
 pub struct CpuBackend {
     pool: Arc<Pool>,
     arenas: Arc<Arenas>,
+    outputs: Arc<Outputs>,
     isa: Isa,
     /// Whether fused loops become machine code, rather than run on the tile evaluator.
     generates_code: bool,
@@ -60,6 +63,7 @@ impl CpuBackend {
         Self {
             pool: Pool::shared(threads),
             arenas: Arc::default(),
+            outputs: Arc::default(),
             isa: Isa::detect(),
             generates_code: loops::can_generate_code(),
         }

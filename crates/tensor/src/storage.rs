@@ -133,7 +133,8 @@ impl Deref for MappedFile {
 /// Keeps a tensor's memory alive.
 pub(crate) enum Owner {
     Aligned(#[expect(dead_code, reason = "held for its drop")] AlignedBytes),
-    Vector(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+    /// Any other memory that is the tensor's own, such as a `Vec`.
+    Other(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
     Mapped(MappedFile),
     /// Memory that a caller lent for one call.
     Borrowed(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),

@@ -44,7 +44,7 @@ impl Tensor {
 
     fn adopt<T: Element>(shape: Shape, mut elements: Vec<T>) -> Self {
         let (data, charge) = (elements.as_mut_ptr().cast(), Charge::in_arrears(size_of_val(&elements[..])));
-        let tensor = Self { shape, data, owner: Arc::new(Owner::Vector(Box::new((elements, charge)))) };
+        let tensor = Self { shape, data, owner: Arc::new(Owner::Other(Box::new((elements, charge)))) };
         match GuardedLayout::if_wanted()
             .and_then(|_| Self::copy_of(tensor.shape.clone(), tensor.as_bytes().ok()?).ok())
         {
@@ -72,6 +72,13 @@ impl Tensor {
     pub unsafe fn uninitialized(shape: Shape) -> Result<Self> {
         let memory = AlignedBytes::uninitialized(shape.byte_size())?;
         Ok(Self::aligned(shape, memory))
+    }
+
+    /// # Safety
+    /// As for [`Self::uninitialized`]. `data` is aligned, has room for the elements while `owner` lives, and is
+    /// reached in no other way.
+    pub unsafe fn from_owned(shape: Shape, data: *mut u8, owner: Box<dyn Any + Send + Sync>) -> Self {
+        Self { shape, data, owner: Arc::new(Owner::Other(owner)) }
     }
 
     /// Copies elements in the host's byte order. Any non-zero byte is a true `bool`.
@@ -228,7 +235,7 @@ impl Tensor {
 
     /// Whether the memory may be written: it is this tensor's own, and nothing else refers to it.
     pub fn is_unique(&mut self) -> bool {
-        matches!(Arc::get_mut(&mut self.owner), Some(Owner::Aligned(_) | Owner::Vector(_)))
+        matches!(Arc::get_mut(&mut self.owner), Some(Owner::Aligned(_) | Owner::Other(_)))
     }
 
     /// Copies the elements unless the memory may be written already.
