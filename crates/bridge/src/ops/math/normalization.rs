@@ -153,6 +153,16 @@ impl LocalResponse {
         })
     }
 
+    /// As TensorFlow's kernel computes it, which is quicker than a power.
+    fn factor<'s>(&self, x: Term<'s>) -> Term<'s> {
+        let base = self.base(x);
+        match self.beta {
+            0.5 => base.rsqrt(),
+            beta if beta.fract() == 0.0 => base.pow(-beta),
+            beta => (base.log() * -beta).exp(),
+        }
+    }
+
     fn base<'s>(&self, x: Term<'s>) -> Term<'s> {
         self.sum_near(x.square()) * self.alpha + self.bias
     }
@@ -161,7 +171,7 @@ impl LocalResponse {
 fn local_response(cx: &mut Lowering) -> Result<()> {
     let x = cx.input("input")?;
     let norm = LocalResponse::of(cx, x)?;
-    let y = formula(cx.ir, [x], |[x]| (x.widen() * norm.base(x.widen()).pow(-norm.beta)).cast(x.dtype()))?;
+    let y = formula(cx.ir, [x], |[x]| (x.widen() * norm.factor(x.widen())).cast(x.dtype()))?;
     cx.output(y)
 }
 
