@@ -13,9 +13,9 @@ use tk_tensor::{DType, Dims, Shape, Tensor};
 
 use crate::Target;
 use crate::precompute::is_view_of_constant;
-use convolutions::{conv_by_phase, has_phases, is_depth_multiplier};
+use convolutions::{conv_by_phase, conv_by_taps, has_few_features, has_phases, is_depth_multiplier};
 use products::{complex_dot, depth_parts, dot_as_reduction, is_matrix_vector, product_in_parts};
-use reductions::{reduce_in_stages, reduce_window_by_axes};
+use reductions::{ends_in_short_run, reduce_in_stages, reduce_window_by_axes};
 
 pub(crate) fn legalize(computation: &Computation, target: &dyn Target) -> Result<Computation> {
     let mut ir = Builder::new();
@@ -89,6 +89,12 @@ fn rewrite(
             let counted = ir.constant(counted[0].clone());
             ir.broadcast(counted, result.dims(), &[axis])
         }
+        Op::Reduce { reduction, axes }
+            if target.needs_long_rows() && ends_in_short_run(ir, operands[0], &axes) =>
+        {
+            let partial = reduce_in_stages(ir, reduction, operands[0], &axes[..axes.len() - 1])?;
+            ir.reduce(reduction, partial, &[result.rank()])
+        }
         Op::Reduce { reduction, axes } => reduce_in_stages(ir, reduction, operands[0], &axes),
         Op::ReduceWindow { reduction, mut windows } => {
             let identity = ir.constant(reduction.identity(dtype)?);
@@ -124,6 +130,9 @@ fn rewrite(
         }
         Op::Conv(conv) if let Some(axis) = conv.windows.iter().position(has_phases) => {
             conv_by_phase(ir, &conv, axis, [operands[0], operands[1]], result, target)
+        }
+        Op::Conv(conv) if target.needs_long_rows() && has_few_features(ir, &conv, operands[0], result) => {
+            conv_by_taps(ir, &conv, [operands[0], operands[1]], result, target)
         }
         Op::Conv(conv) if dtype == DType::F32 && !is_padded_by_kernel(ir, &conv, operands, target) => {
             let Convolution { mut windows, groups } = conv;

@@ -52,6 +52,11 @@ pub trait Target {
     /// Elements that the innermost loop of a kernel handles at once.
     fn lanes(&self) -> usize;
 
+    /// Whether lanes stay idle where the innermost axis is short, so that it pays to rearrange such work.
+    fn needs_long_rows(&self) -> bool {
+        false
+    }
+
     /// How many bytes the rows of one band may take together.
     fn band_bytes(&self) -> usize;
 

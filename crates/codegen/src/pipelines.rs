@@ -19,8 +19,8 @@ const MIN_LINK_BYTES: usize = 96 << 10;
 const MAX_CHAIN: usize = 16;
 /// A product reads all its weights for each band, which fewer rows than this do not pay for.
 const MIN_PRODUCT_ROWS: usize = 48;
-/// Weights that come from memory for every band deserve longer ones, even if the windows then leave the cache.
-const HEAVY_WEIGHT_BYTES: usize = 4 << 20;
+/// Weights that come from afar for every band deserve longer ones, even if the windows then leave the cache.
+const HEAVY_WEIGHT_BYTES: usize = 2 << 20;
 const MIN_LOOP_ITERATIONS: usize = 1 << 10;
 /// Neighbouring tasks both compute the rows that their windows share: at most one in so many.
 const ROWS_PER_REPEAT: usize = 6;

@@ -97,6 +97,10 @@ impl Target for CpuBackend {
         self.isa.lanes()
     }
 
+    fn needs_long_rows(&self) -> bool {
+        true
+    }
+
     fn band_bytes(&self) -> usize {
         64 << 10
     }

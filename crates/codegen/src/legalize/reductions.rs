@@ -11,6 +11,15 @@ const REDUCTION_BLOCK: usize = 1 << 11;
 const SHARED_REDUCTION: usize = 1 << 17;
 const SHARED_BLOCKS: usize = 8;
 
+/// Whether a reduction takes a few neighbours from each of many rows, as a group norm does. Reducing the rows first
+/// then works on whole vectors.
+pub(super) fn ends_in_short_run(ir: &Builder, x: Value, axes: &[usize]) -> bool {
+    const LONG: usize = 32;
+    let (dims, [outer @ .., last]) = (ir.shape(x).dims(), axes) else { return false };
+    let rows: usize = outer.iter().map(|&axis| dims[axis]).product();
+    last + 1 == dims.len() && (2..LONG).contains(&dims[*last]) && rows >= LONG && !outer.contains(&(last - 1))
+}
+
 pub(super) fn reduce_in_stages(
     ir: &mut Builder,
     reduction: Reduction,

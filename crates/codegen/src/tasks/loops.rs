@@ -29,7 +29,8 @@ impl TaskMaker<'_, '_> {
             };
             let mut kernel = builder.build(instruction.result(), request);
             origins.extend(instruction.origin.clone());
-            let copies = self.relayout_loads(&mut kernel);
+            let mut copies = self.join_short_loop(&mut kernel);
+            copies.extend(self.relayout_loads(&mut kernel));
             let step = |kernel| Step { action: Action::Loop(kernel), origins: origins.clone() };
             steps.extend(copies.into_iter().chain([kernel]).map(step));
         }
@@ -100,26 +101,60 @@ impl TaskMaker<'_, '_> {
         let scattered = |load: &Access| !matches!(load.view.strides[vector], 0 | 1) && is_reused(load);
         let moved: Vec<usize> =
             (0..kernel.loads.len()).filter(|&index| scattered(&kernel.loads[index])).collect();
-        let mut copies = Vec::new();
-        for index in moved {
-            let load = kernel.loads[index].clone();
-            let mut extents = Dims::from_elem(1, kernel.extents.len());
-            let (mut strides, mut len) = (Strides::from_elem(0, extents.len()), 1);
-            let inner_first =
-                [vector].into_iter().chain((0..extents.len()).rev().filter(|&level| level != vector));
-            for level in inner_first.filter(|&level| load.view.strides[level] != 0) {
+        let levels =
+            || [vector].into_iter().chain((0..kernel.extents.len()).rev().filter(|&level| level != vector));
+        let inner_first: Dims = levels().collect();
+        moved.into_iter().map(|index| self.copy_load(kernel, index, &inner_first, 0)).collect()
+    }
+
+    /// Makes one loop of a short innermost one and the next, if only small loads keep them apart, as the statistics
+    /// of a group norm do. Those are copied out to the full length.
+    fn join_short_loop(&mut self, kernel: &mut LoopKernel) -> Vec<LoopKernel> {
+        let [_, .., outer, short] = kernel.extents[..] else { return Vec::new() };
+        let last = kernel.extents.len() - 1;
+        let joins = |it: &Access| it.view.strides[last - 1] == it.view.strides[last] * short as isize;
+        let copied_len = |load: &Access| {
+            let moving = (0..last - 1).filter(|&level| load.view.strides[level] != 0);
+            moving.map(|level| kernel.extents[level]).product::<usize>() * outer * short
+        };
+        let is_reused =
+            |load: &Access| copied_len(load).saturating_mul(RELAYOUT_REUSE) <= kernel.iterations();
+        let pays = self.target.needs_long_rows() && short < 2 * self.target.lanes();
+        if !pays || !joins(&kernel.store) || !kernel.loads.iter().all(|load| joins(load) || is_reused(load)) {
+            return Vec::new();
+        }
+        let apart: Dims = (0..kernel.loads.len()).filter(|&index| !joins(&kernel.loads[index])).collect();
+        let inner_first: Dims = (0..=last).rev().collect();
+        let copies = apart.into_iter().map(|index| self.copy_load(kernel, index, &inner_first, 2)).collect();
+        kernel.merge_loops();
+        copies
+    }
+
+    /// Makes a load read a dense copy, with its loops in the given order, and returns the kernel that fills that.
+    /// Along the first `expanded` loops the copy repeats what the load does not move in.
+    fn copy_load(
+        &mut self,
+        kernel: &mut LoopKernel,
+        index: usize,
+        inner_first: &[usize],
+        expanded: usize,
+    ) -> LoopKernel {
+        let load = kernel.loads[index].clone();
+        let mut extents = Dims::from_elem(1, kernel.extents.len());
+        let (mut strides, mut len) = (Strides::from_elem(0, extents.len()), 1);
+        for (position, &level) in inner_first.iter().enumerate() {
+            if position < expanded || load.view.strides[level] != 0 {
                 (extents[level], strides[level]) = (kernel.extents[level], len as isize);
                 len *= extents[level];
             }
-            let buffer = self.buffers.add(len * load.dtype.size(), Home::Temporary);
-            let store = Access { buffer, dtype: load.dtype, view: View { offset: 0, strides } };
-            kernel.loads[index] = store.clone();
-            let body = vec![Node { expr: Expr::Load(0), dtype: load.dtype }];
-            let mut copy = LoopKernel { extents, loads: vec![load], body, store, reduction: None };
-            copy.merge_loops();
-            copies.push(copy);
         }
-        copies
+        let buffer = self.buffers.add(len * load.dtype.size(), Home::Temporary);
+        let store = Access { buffer, dtype: load.dtype, view: View { offset: 0, strides } };
+        kernel.loads[index] = store.clone();
+        let body = vec![Node { expr: Expr::Load(0), dtype: load.dtype }];
+        let mut copy = LoopKernel { extents, loads: vec![load], body, store, reduction: None };
+        copy.merge_loops();
+        copy
     }
 }
 

@@ -136,6 +136,31 @@ fn loops_join_pipelines_at_either_end() {
 }
 
 #[test]
+fn few_features_are_summed_tap_by_tap() {
+    check_conv(sample(&[2, 9, 11, 33]), &[3, 3, 33, 3], window(3, 1, Padding::edges(1, 1)), 1, 0.0);
+    check_conv(
+        sample(&[1, 30, 21, 9]),
+        &[2, 2, 9, 1],
+        Window { dilation: 3, ..window(2, 1, Padding::edges(0, 2)) },
+        1,
+        0.0,
+    );
+}
+
+#[test]
+fn groups_of_a_few_channels_share_their_statistics() {
+    for group in [2, 4, 10] {
+        check(&[sample(&[2, 9, 8, 7, group])], 0.0, |ir, arguments| {
+            let highest = ir.reduce(Reduction::Max, arguments[0], &[1, 2, 4])?;
+            let sums = ir.reduce(Reduction::Sum, arguments[0], &[1, 2, 4])?;
+            let statistic = ir.add(sums, highest)?;
+            let spread = ir.broadcast(statistic, &[2, 9, 8, 7, group], &[0, 3])?;
+            ir.sub(arguments[0], spread)
+        });
+    }
+}
+
+#[test]
 fn transposed_convolutions_interleave_their_phases() {
     for (size, low, high, interior) in [(3, 2, 1, 1), (2, 1, 1, 1), (2, 0, 4, 2), (5, 7, 0, 3)] {
         check_conv(
