@@ -65,6 +65,9 @@ unsafe fn by_panel<S: Simd>(simd: S, block: &Block) {
                 strips::<S, 1, 8>(simd, block, column, 0, 1)
             } else if rows <= 2 && left >= 4 * lanes {
                 strips::<S, 2, 4>(simd, block, column, 0, 1)
+            } else if left == 3 * lanes {
+                // A last vector by itself would have too few sums to hide the latency.
+                strips::<S, 3, 3>(simd, block, column, 0, rows.div_ceil(3))
             } else if left <= lanes {
                 strips::<S, 6, 1>(simd, block, column, 0, rows.div_ceil(6))
             } else {
@@ -201,7 +204,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
         };
     }
     for &start in &depth.runs {
-        if V <= 2 {
+        if V <= 3 {
             ahead[0].advance();
             ahead[0].advance();
             ahead[1].advance();
@@ -218,7 +221,7 @@ unsafe fn tile<S: Simd, const R: usize, const V: usize>(
     }
     let (groups, rest) = depth.singles.as_chunks::<UNROLL>();
     for group in groups {
-        if V <= 2 {
+        if V <= 3 {
             ahead[0].advance();
         }
         step!(rows, group[0]);
