@@ -4,6 +4,7 @@
 //! so each is loaded once and meets several taps while it is in a register.
 
 use std::array;
+use std::iter::zip;
 use std::ops::Range;
 
 use fearless_simd::{Simd, dispatch, prelude::*};
@@ -49,75 +50,116 @@ pub struct Block<'a> {
     pub finish: Finish,
 }
 
-/// Channels taken at a time, so that a tile finds the inputs of the one above it in the first-level cache.
-const CHANNELS: usize = 64;
-
 /// # Safety
 /// Every element that the block describes can be read, and those of the output written.
 pub unsafe fn convolve(isa: Isa, block: &Block) {
     // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe {
         match block.pixels {
-            8 => tiles::<_, 8>(simd, block),
-            7 => tiles::<_, 7>(simd, block),
-            4 => tiles::<_, 4>(simd, block),
-            _ => tiles::<_, 1>(simd, block),
+            8 => by_pattern::<_, 8>(simd, block),
+            7 => by_pattern::<_, 7>(simd, block),
+            4 => tiles::<_, 4, 0, 0>(simd, block),
+            _ => tiles::<_, 1, 0, 0>(simd, block),
         }
     });
 }
 
+/// The inputs of a run that are not among its first or last two.
+const fn middle(pixels: usize, taps: usize) -> u32 {
+    ((1 << (pixels + taps).saturating_sub(3)) - 1) & !0b11
+}
+
+/// Filters of 3 and 5 taps across, with a stride of 1 or 2, get code of their own, with fewer branches.
+#[inline(always)]
+unsafe fn by_pattern<S: Simd, const P: usize>(simd: S, block: &Block) {
+    let repeats = |pattern: &[usize]| {
+        let is_like = |(run, first): (&Run, &Run)| (run.taps, run.inside) == (first.taps, first.inside);
+        let fits = |(run, &taps): (&Run, &usize)| run.taps == taps && !run.inside & middle(P, taps) == 0;
+        block.runs.len() >= pattern.len()
+            && block.runs.len().is_multiple_of(pattern.len())
+            && zip(block.runs, pattern).all(fits)
+            && zip(&block.runs[pattern.len()..], block.runs).all(is_like)
+    };
+    // SAFETY: the caller's promise, and the runs have the pattern.
+    unsafe {
+        if repeats(&[3]) {
+            tiles::<S, P, 3, 0>(simd, block)
+        } else if repeats(&[5]) {
+            tiles::<S, P, 5, 0>(simd, block)
+        } else if repeats(&[2, 1]) {
+            tiles::<S, P, 2, 1>(simd, block)
+        } else if repeats(&[3, 2]) {
+            tiles::<S, P, 3, 2>(simd, block)
+        } else {
+            tiles::<S, P, 0, 0>(simd, block)
+        }
+    }
+}
+
+/// Unless `A` is 0, each row of the filter has a run of `A` taps and then one of `B`, if any. Their middles are inside
+/// the image, and their ends are in every row or in none.
 #[inline(never)]
-unsafe fn tiles<S: Simd, const P: usize>(simd: S, block: &Block) {
-    let Block { ref channels, input_steps, output_steps, .. } = *block;
-    let chunks = (channels.len() / CHANNELS).max(1);
+unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S, block: &Block) {
+    let Block { input_steps, output_steps, .. } = *block;
     simd.vectorize(
         #[inline(always)]
         || {
-            for chunk in 0..chunks {
-                let first = channels.start + chunk * CHANNELS;
-                let count = if chunk + 1 == chunks { channels.end - first } else { CHANNELS };
-                for pixel in (0..block.across).map(|tile| tile * P) {
-                    let mut input = block.input.wrapping_offset(input_steps[0].wrapping_mul(pixel as isize));
-                    let mut output = block.output.wrapping_add(pixel * output_steps[0]);
-                    for _ in 0..block.down {
-                        // SAFETY: the tile and the channels are the block's.
-                        unsafe { tile::<S, P>(simd, block, input, output, first, count) };
-                        input = input.wrapping_offset(input_steps[1]);
-                        output = output.wrapping_add(output_steps[1]);
-                    }
+            for pixel in (0..block.across).map(|tile| tile * P) {
+                let mut input = block.input.wrapping_offset(input_steps[0].wrapping_mul(pixel as isize));
+                let mut output = block.output.wrapping_add(pixel * output_steps[0]);
+                for _ in 0..block.down {
+                    // SAFETY: the tile is the block's.
+                    unsafe { tile::<S, P, A, B>(simd, block, input, output) };
+                    input = input.wrapping_offset(input_steps[1]);
+                    output = output.wrapping_add(output_steps[1]);
                 }
             }
         },
     );
 }
 
-/// Computes `count` channels of a tile.
+/// Computes a tile for each vector of the block's channels.
 #[inline(always)]
-unsafe fn tile<S: Simd, const P: usize>(
+unsafe fn tile<S: Simd, const P: usize, const A: usize, const B: usize>(
     simd: S,
     block: &Block,
     corner: *const f32,
     output: *mut f32,
-    first: usize,
-    count: usize,
 ) {
+    let (first, count) = (block.channels.start, block.channels.len());
     let outputs: [_; P] = array::from_fn(|p| output.wrapping_add(p * block.output_steps[0]));
     for line in (first..first + count).step_by(16) {
         block.finish.prefetch(outputs.map(|output| output.wrapping_add(block.output_steps[1] + line)));
     }
+    let inside = |run: usize, taps: usize| block.runs.get(run).map_or(0, |run| run.inside) | middle(P, taps);
+    let (inside_a, inside_b) = (inside(0, A), inside(1, B));
+    let steps = (block.input_steps[0], block.weights_step);
     for channel in overlapping_blocks(count, S::f32s::LEN).map(|start| first + start) {
         let mut sums = [[S::f32s::splat(simd, 0.0)]; P];
+        let (input, weights) = (corner.wrapping_add(channel), block.weights.wrapping_add(channel));
+        macro_rules! add {
+            ($run:expr, $taps:tt, $inside:expr) => {{
+                let (input, weights) = (input.wrapping_offset($run.input), weights.add($run.weights));
+                add_run::<S, P, $taps>(simd, steps, $inside, input, weights, &mut sums)
+            }};
+        }
         // SAFETY: the caller's promise.
         unsafe {
-            for run in block.runs {
-                let input = corner.wrapping_offset(run.input).wrapping_add(channel);
-                let weights = block.weights.add(run.weights + channel);
-                match run.taps {
-                    1 => add_run::<S, P, 1>(simd, block, run.inside, input, weights, &mut sums),
-                    2 => add_run::<S, P, 2>(simd, block, run.inside, input, weights, &mut sums),
-                    3 => add_run::<S, P, 3>(simd, block, run.inside, input, weights, &mut sums),
-                    4 => add_run::<S, P, 4>(simd, block, run.inside, input, weights, &mut sums),
-                    _ => add_run::<S, P, MAX_RUN>(simd, block, run.inside, input, weights, &mut sums),
+            if B > 0 {
+                for [a, b] in block.runs.as_chunks().0 {
+                    add!(a, A, inside_a);
+                    add!(b, B, inside_b);
+                }
+            } else {
+                for run in block.runs {
+                    match run.taps {
+                        _ if A > 0 => add!(run, A, inside_a),
+                        1 => add!(run, 1, run.inside),
+                        2 => add!(run, 2, run.inside),
+                        3 => add!(run, 3, run.inside),
+                        4 => add!(run, 4, run.inside),
+                        _ => add!(run, MAX_RUN, run.inside),
+                    }
                 }
             }
             block.finish.store(simd, sums, outputs, channel);
@@ -129,7 +171,7 @@ unsafe fn tile<S: Simd, const P: usize>(
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn add_run<S: Simd, const P: usize, const TAPS: usize>(
     simd: S,
-    block: &Block,
+    (input_step, weights_step): (isize, usize),
     inside: u32,
     mut input: *const f32,
     first_weights: *const f32,
@@ -138,11 +180,11 @@ unsafe fn add_run<S: Simd, const P: usize, const TAPS: usize>(
     let mut weights = [S::f32s::splat(simd, 0.0); TAPS];
     for tap in 0..TAPS {
         // SAFETY: the run has these taps.
-        weights[tap] = unsafe { load(simd, first_weights.add(tap * block.weights_step)) };
+        weights[tap] = unsafe { load(simd, first_weights.add(tap * weights_step)) };
     }
     macro_rules! inputs {
         ($($index:literal)*) => {$(
-            if $index < P + TAPS - 1 && inside >> $index & 1 == 1 {
+            if $index + 1 < P + TAPS && inside >> $index & 1 == 1 {
                 // SAFETY: the input is inside the image.
                 let x = unsafe { load(simd, input) };
                 for tap in 0..TAPS {
@@ -151,7 +193,7 @@ unsafe fn add_run<S: Simd, const P: usize, const TAPS: usize>(
                     }
                 }
             }
-            input = input.wrapping_offset(block.input_steps[0]);
+            input = input.wrapping_offset(input_step);
         )*};
     }
     inputs!(0 1 2 3 4 5 6 7 8 9 10 11);

@@ -99,6 +99,11 @@ fn depthwise_covers_every_tile_and_run() {
         (19, 3, 1, 3, 3),
         (30, 3, 2, 2, 1),
         (17, 1, 2, 1, 0),
+        (24, 3, 1, 1, 4),
+        (21, 5, 1, 1, 2),
+        (31, 5, 2, 1, 2),
+        (22, 6, 1, 1, 2),
+        (42, 3, 2, 1, 7),
     ] {
         let window = Window { size, stride, dilation, padding: Padding::edges(padding, padding) };
         check_conv(sample(&[2, 9, width, 20]), &[size, size, 1, 20], window, 20, 0.0);
@@ -133,6 +138,13 @@ fn loops_join_pipelines_at_either_end() {
         let sums = ir.conv(scaled, filter, vec![Window::UNIT; 2], 1)?;
         ir.reduce(Reduction::Max, sums, &[3])
     });
+}
+
+#[test]
+fn a_last_vector_joins_the_panel_before_it() {
+    for (width, features) in [(1, 24), (2, 40), (7, 24), (9, 12)] {
+        check_conv(sample(&[1, 1, width, 19]), &[1, 1, 19, features], Window::UNIT, 1, 0.0);
+    }
 }
 
 #[test]
