@@ -1,6 +1,7 @@
 //! Merging steps that compute the same, as feature columns that share an input do.
 //!
 //! The IR's passes do this too, but they see neither host ops nor other clusters.
+#![expect(clippy::mutable_key_type, reason = "what changes inside a tensor or a literal is not compared")]
 
 use std::iter::zip;
 
