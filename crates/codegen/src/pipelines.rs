@@ -19,6 +19,8 @@ const MIN_LINK_BYTES: usize = 96 << 10;
 const MAX_CHAIN: usize = 16;
 /// A product reads all its weights for each band, which fewer rows than this do not pay for.
 const MIN_PRODUCT_ROWS: usize = 48;
+/// The same for a product that must also pack its right operand for each band.
+const MIN_PACKING_ROWS: usize = 3 * MIN_PRODUCT_ROWS;
 /// Weights that come from afar for every band deserve longer ones, even if the windows then leave the cache.
 const HEAVY_WEIGHT_BYTES: usize = 2 << 20;
 const MIN_LOOP_ITERATIONS: usize = 1 << 10;
@@ -48,8 +50,13 @@ struct Member {
 impl Former<'_> {
     fn block(&mut self, steps: &mut Vec<Step>) {
         let mut chain: Vec<Member> = Vec::new();
-        for mut step in std::mem::take(steps) {
+        let mut pending = std::mem::take(steps).into_iter().peekable();
+        while let Some(mut step) = pending.next() {
             step.action.blocks_mut().into_iter().for_each(|block| self.block(block));
+            if pending.peek().is_some_and(|next| self.interrupts(&chain, &step.action, &next.action)) {
+                steps.push(step); // It goes first rather than end the chain.
+                continue;
+            }
             let Some((output, units, min_units)) = self.division(&step.action) else {
                 self.close(std::mem::take(&mut chain), steps);
                 steps.push(step);
@@ -65,6 +72,26 @@ impl Former<'_> {
         self.close(chain, steps);
     }
 
+    /// Whether a product has nothing to do with the chain, which the step after it continues. Such is the one for
+    /// attention's values.
+    fn interrupts(&self, chain: &[Member], action: &Action, next: &Action) -> bool {
+        let Action::MatMul(product) = action else { return false };
+        let output = self.buffers.storage(product.output.buffer);
+        let is_apart = |member: &Member| {
+            self.uses_in(action, member.output) + self.uses_in(&member.step.action, output) == 0
+        };
+        chain.iter().all(is_apart)
+            && self
+                .division(next)
+                .is_some_and(|(output, units, _)| self.link(chain, next, output, units).is_some())
+    }
+
+    fn uses_in(&self, action: &Action, storage: Buffer) -> usize {
+        let mut count = 0;
+        action.for_each_buffer(&mut |buffer| count += usize::from(self.buffers.storage(buffer) == storage));
+        count
+    }
+
     /// The storage that a step fills, its number of units, and the fewest to take at once.
     fn division(&self, action: &Action) -> Option<(Buffer, usize, usize)> {
         let is_constant = |weights: &Strided| {
@@ -77,15 +104,17 @@ impl Former<'_> {
             kernel.footprint(&kernel.store) * kernel.store.dtype.size() == self.buffers.bytes(storage)
         };
         match action {
-            Action::MatMul(product) => match product.output.shape.dims().iter().rev().skip(2).product() {
-                1 if is_constant(&product.rhs) => of_array(
-                    &product.output,
-                    product.output.shape.len() / product.rhs.dims().last()?,
-                    MIN_PRODUCT_ROWS,
-                ),
-                1 => None,
-                batch => of_array(&product.output, batch, 1),
-            },
+            Action::MatMul(product) => {
+                let [batch @ .., rows, _] = product.output.shape.dims() else { return None };
+                let all_rows = batch.iter().product::<usize>() * rows;
+                let min_units = match product.unit_rows() {
+                    1 if is_constant(&product.rhs) => MIN_PRODUCT_ROWS,
+                    1 if *rows == 1 => 1,
+                    1 => MIN_PACKING_ROWS,
+                    _ => 1,
+                };
+                of_array(&product.output, all_rows / product.unit_rows(), min_units)
+            }
             Action::Conv(conv) if is_constant(&conv.filter) && self.target.convolves_by_rows(conv) => {
                 let [images, rows, across @ .., _] = conv.output.shape.dims() else { return None };
                 of_array(&conv.output, images * rows, MIN_PRODUCT_ROWS.div_ceil(across.iter().product()))
@@ -115,15 +144,11 @@ impl Former<'_> {
     fn link(&self, chain: &[Member], action: &Action, output: Buffer, units: usize) -> Option<Reach> {
         let (last, storage_of) = (chain.last()?, |buffer| self.buffers.storage(buffer));
         let (input, bytes) = (last.output, self.buffers.bytes(last.output));
-        let uses_in = |action: &Action, storage: Buffer| {
-            let mut count = 0;
-            action.for_each_buffer(&mut |buffer| count += usize::from(storage_of(buffer) == storage));
-            count
-        };
-        let reads = uses_in(action, input);
+
+        let reads = self.uses_in(action, input);
         let is_private = matches!(self.buffers.home(input), Home::Temporary)
-            && reads + uses_in(&last.step.action, input) == self.uses.count(input)
-            && chain.iter().all(|member| uses_in(&member.step.action, output) == 0);
+            && reads + self.uses_in(&last.step.action, input) == self.uses.count(input)
+            && chain.iter().all(|member| self.uses_in(&member.step.action, output) == 0);
         let is_all_of_it = |operand: &Strided| {
             let walk = Walk::nested(&operand.axes);
             reads == 1

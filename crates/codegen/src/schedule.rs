@@ -107,6 +107,17 @@ pub struct MatMul {
     pub epilogue: Option<LoopKernel>,
 }
 
+impl MatMul {
+    /// How many rows, counted through the whole batch, a pipeline takes as one unit: a whole product of a batch if
+    /// that fits in cache, since each part of one packs the right operand again.
+    pub fn unit_rows(&self) -> usize {
+        const MAX_UNIT_FLOATS: usize = 96 << 10;
+        let [batch @ .., rows, depth] = &self.lhs.dims()[..] else { unreachable!("a matrix has two axes") };
+        let widest = self.output.shape.dims()[batch.len() + 1].max(*depth);
+        if batch.iter().any(|&size| size > 1) && rows * widest <= MAX_UNIT_FLOATS { *rows } else { 1 }
+    }
+}
+
 /// An `f32` convolution.
 #[derive(Clone, Debug)]
 pub struct Conv {

@@ -60,16 +60,14 @@ impl Algorithm {
     }
 }
 
-pub(crate) fn matmul(
-    compiler: &mut Compiler,
-    MatMul { lhs, rhs, output, epilogue }: &MatMul,
-) -> Result<Box<dyn Kernel>> {
+pub(crate) fn matmul(compiler: &mut Compiler, product: &MatMul) -> Result<Box<dyn Kernel>> {
+    let MatMul { lhs, rhs, output, epilogue } = product;
     let [lhs, rhs] = [lhs, rhs].map(|operand| {
         let [batch @ .., rows, columns] = &operand.axes[..] else { unreachable!("a matrix has two axes") };
         Matrices::new(operand, Walk::nested(batch), rows.clone(), columns.clone())
     });
     let output = Output::new(compiler, output, epilogue.as_ref())?;
-    Ok(Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::Stacked)?))
+    Ok(Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::Stacked, product.unit_rows())?))
 }
 
 pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kernel>> {
@@ -80,7 +78,7 @@ pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kerne
         Algorithm::Direct => {
             let (lhs, rhs) = as_matrices(conv);
             let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();
-            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide { row_pixels })?)
+            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide, row_pixels)?)
         }
     })
 }

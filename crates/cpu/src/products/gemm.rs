@@ -48,9 +48,7 @@ impl Matrices {
 pub(super) enum Batching {
     Stacked,
     /// Each has its own columns of the output, and of the one right operand: the groups of a convolution.
-    SideBySide {
-        row_pixels: usize,
-    },
+    SideBySide,
 }
 
 pub(super) struct Gemm {
@@ -64,6 +62,8 @@ pub(super) struct Gemm {
     weights: Weights,
     output: Output,
     grid: Grid,
+    /// The rows in one unit of a pipeline.
+    unit_rows: usize,
     ran_forwards: Box<Padded<AtomicBool>>,
 }
 
@@ -86,6 +86,7 @@ impl Gemm {
         matrices: Matrices,
         output: Output,
         batching: Batching,
+        unit_rows: usize,
     ) -> Result<Self> {
         let (isa, batch, depth) = (compiler.isa(), lhs.batch.len(), lhs.columns.len());
         let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
@@ -134,6 +135,7 @@ impl Gemm {
             weights,
             output,
             grid,
+            unit_rows,
             ran_forwards: Box::default(),
         })
     }
@@ -234,7 +236,7 @@ impl Gemm {
         let Place { product, rows, columns } = place;
         let in_output = |row: usize, column: usize| match self.rhs.batching {
             Batching::Stacked => (product * self.lhs_rows.len() + row, column),
-            Batching::SideBySide { .. } => (row, product * self.rhs.width + column),
+            Batching::SideBySide => (row, product * self.rhs.width + column),
         };
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
@@ -280,18 +282,15 @@ impl Kernel for Gemm {
     }
 
     unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
-        let (products, rows) = match self.rhs.batching {
-            Batching::Stacked if self.lhs_batch.len() > 1 => (units, 0..self.lhs_rows.len()),
-            Batching::Stacked => (0..1, units),
-            Batching::SideBySide { row_pixels } => {
-                (0..self.lhs_batch.len(), units.start * row_pixels..units.end * row_pixels)
-            }
-        };
-        for product in products {
+        let (all, each) = (units.start * self.unit_rows..units.end * self.unit_rows, self.lhs_rows.len());
+        let is_stacked = self.rhs.batching == Batching::Stacked;
+        for product in
+            if is_stacked { all.start / each..all.end.div_ceil(each) } else { 0..self.lhs_batch.len() }
+        {
+            let first = if is_stacked { product * each } else { 0 };
+            let rows = all.start.saturating_sub(first)..each.min(all.end - first);
             // SAFETY: the caller's promise.
-            unsafe {
-                self.multiply(frame, Place { product, rows: rows.clone(), columns: 0..self.rhs.width })
-            };
+            unsafe { self.multiply(frame, Place { product, rows, columns: 0..self.rhs.width }) };
         }
     }
 }
@@ -306,7 +305,7 @@ impl Rhs {
     unsafe fn pack(&self, source: *const f32, product: usize, columns: Range<usize>, panels: *mut f32) {
         let (matrix, first) = match self.batching {
             Batching::Stacked => (source.wrapping_offset(self.batch.offset(product)), 0),
-            Batching::SideBySide { .. } => (source, product * self.width),
+            Batching::SideBySide => (source, product * self.width),
         };
         // SAFETY: the caller's promise.
         unsafe { pack(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }

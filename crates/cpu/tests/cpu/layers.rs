@@ -173,6 +173,21 @@ fn groups_of_a_few_channels_share_their_statistics() {
 }
 
 #[test]
+fn attention_is_divided_by_heads_or_by_rows() {
+    for (heads, length) in [(6, 70), (3, 331), (1, 900)] {
+        check(&[sample(&[heads, length, 4]), sample(&[heads, 4, length])], 0.0, |ir, arguments| {
+            let scores = ir.dot(arguments[0], arguments[1])?;
+            let highest = ir.reduce(Reduction::Max, scores, &[2])?;
+            let highest = ir.broadcast(highest, &[heads, length, length], &[0, 1])?;
+            let weights = ir.sub(scores, highest)?;
+            let projection = ir.constant(sample(&[heads, 4, 5]));
+            let values = ir.dot(arguments[0], projection)?;
+            ir.dot(weights, values)
+        });
+    }
+}
+
+#[test]
 fn transposed_convolutions_interleave_their_phases() {
     for (size, low, high, interior) in [(3, 2, 1, 1), (2, 1, 1, 1), (2, 0, 4, 2), (5, 7, 0, 3)] {
         check_conv(
