@@ -1,8 +1,8 @@
 //! Kernels that move runs of elements to or from places that are only known at run time.
 
-use std::iter::zip;
-use std::slice;
+mod points;
 
+use points::{Gather, Scatter};
 use tk_codegen::{Array, Walk, part};
 use tk_error::Result;
 use tk_hlo::{Environment, Op, Reduction};
@@ -29,36 +29,12 @@ pub(crate) fn kernel(
             Box::new(DynamicBlock::new(compiler, whole, block, starts, true)?)
         }
         (&Op::Gather { axis, batch }, [table, indices], [result]) => {
-            let points = Points::new(compiler, indices, table, axis)?;
-            let [batches, tables] =
-                [batch, axis].map(|end| table.shape.dims()[..end].iter().product::<usize>());
-            let tasks = compiler.tasks_for(result.shape.byte_size() / 2);
-            let (table_bytes, rows) =
-                (table.shape.byte_size() / tables, result.shape.byte_size() / points.run_bytes);
-            let (table, result) = (compiler.array(table), compiler.array(result));
-            Box::new(Gather {
-                table,
-                result,
-                table_bytes,
-                tables_per_batch: tables / batches,
-                rows_per_table: rows / tables,
-                rows,
-                points,
-                tasks,
-            })
+            Box::new(Gather::new(compiler, [table, indices, result], axis, batch)?)
         }
         (&Op::Scatter { combine }, [target, indices, updates], _)
             if combine.is_none() || (combine, target.shape.dtype()) == (Some(Reduction::Sum), DType::F32) =>
         {
-            let points = Points::new(compiler, indices, target, 0)?;
-            let rows = updates.shape.byte_size() / points.run_bytes;
-            Box::new(Scatter {
-                target: compiler.array(target),
-                updates: compiler.array(updates),
-                rows,
-                points,
-                adds: combine.is_some(),
-            })
+            Box::new(Scatter::new(compiler, [target, indices, updates], combine.is_some())?)
         }
         (Op::ScatterToWindowMax { windows }, [input, source], [result]) => {
             let ([batch, spatial @ .., channel], [images, sizes @ .., channels]) =
@@ -216,108 +192,6 @@ impl Kernel for DynamicBlock {
                     (corner.offset(offset), frame.at::<u8>(self.block).add(run * self.run_bytes));
                 let (from, to) = if self.is_update { (here, there) } else { (there, here) };
                 copy_run(from, to, self.run_bytes);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Index vectors, each of which picks a run of elements.
-struct Points {
-    indices: Indices,
-    /// The size of each indexed axis, and its stride in bytes.
-    axes: Vec<(i64, usize)>,
-    run_bytes: usize,
-}
-
-impl Points {
-    fn new(compiler: &mut Compiler, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
-        let (dims, size) = (table.shape.dims(), table.shape.dtype().size());
-        let indexed = first_axis..first_axis + indices.shape.dims().last()?;
-        let strides = row_major_strides(dims);
-        Some(Self {
-            indices: Indices::new(compiler, indices)?,
-            run_bytes: dims[indexed.end..].iter().product::<usize>() * size,
-            axes: indexed.map(|axis| (dims[axis] as i64, strides[axis] * size)).collect(),
-        })
-    }
-
-    /// The byte offset of a point's run after clamping, and whether it was in range.
-    ///
-    /// # Safety
-    /// There is such a point.
-    #[inline]
-    unsafe fn locate(&self, frame: &Frame, point: usize) -> (usize, bool) {
-        zip(point * self.axes.len().., &self.axes).fold(
-            (0, true),
-            |(offset, inside), (position, &(size, stride))| {
-                // SAFETY: the caller's promise.
-                let index = unsafe { self.indices.get(frame, position) };
-                let clamped = index.min(size - 1).max(0);
-                (offset + clamped as usize * stride, inside && clamped == index)
-            },
-        )
-    }
-}
-
-struct Gather {
-    table: Address,
-    result: Address,
-    points: Points,
-    /// The operand is a sequence of tables, one for each index of the axes before the indexed ones.
-    table_bytes: usize,
-    tables_per_batch: usize,
-    rows_per_table: usize,
-    rows: usize,
-    tasks: usize,
-}
-
-impl Kernel for Gather {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
-        frame.parallel(self.tasks, |frame, task| {
-            let rows = part(self.rows, self.tasks, task);
-            for table in rows.start / per_table..rows.end.div_ceil(per_table) {
-                let (first_row, first_point) = (table * per_table, table / self.tables_per_batch * per_table);
-                for row in rows.start.max(first_row)..rows.end.min(first_row + per_table) {
-                    // SAFETY: the row is one of the result's, and its run is clamped into its table.
-                    unsafe {
-                        let (offset, _) = self.points.locate(frame, first_point + row - first_row);
-                        let from = frame.at::<u8>(self.table).add(table * self.table_bytes + offset);
-                        copy_run(from, frame.at::<u8>(self.result).add(row * bytes), bytes);
-                    }
-                }
-            }
-        });
-        Ok(())
-    }
-}
-
-struct Scatter {
-    target: Address,
-    updates: Address,
-    points: Points,
-    rows: usize,
-    /// Adds `f32` rather than replace.
-    adds: bool,
-}
-
-impl Kernel for Scatter {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        let (bytes, floats) = (self.points.run_bytes, self.points.run_bytes / size_of::<f32>());
-        for row in 0..self.rows {
-            // SAFETY: there is a point for each row of updates, and its run is inside the target.
-            unsafe {
-                let (offset, true) = self.points.locate(frame, row) else { continue };
-                let (from, to) =
-                    (frame.at::<u8>(self.updates).add(row * bytes), frame.at::<u8>(self.target).add(offset));
-                if self.adds {
-                    let terms = slice::from_raw_parts(from.cast::<f32>(), floats);
-                    zip(slice::from_raw_parts_mut(to.cast::<f32>(), floats), terms)
-                        .for_each(|(sum, term)| *sum += term);
-                } else {
-                    copy_run(from, to, bytes);
-                }
             }
         }
         Ok(())

@@ -25,8 +25,9 @@ impl Block {
             |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {bytes} bytes"));
         let charge = Charge::new(bytes)?;
         let mapping = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?;
-        prefer_huge_pages(mapping.as_ptr().map_addr(|at| at.next_multiple_of(HUGE_PAGE)), bytes);
-        Ok(Self::Large(mapping, charge))
+        let block = Self::Large(mapping, charge);
+        prefer_huge_pages(block.as_ptr(), bytes);
+        Ok(block)
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
