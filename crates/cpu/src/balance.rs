@@ -3,12 +3,11 @@
 //! Cores differ: some are of a slower kind, and some share their units with another program, which costs a third of
 //! their speed. With equal shares every step would take as long as on the slowest.
 
-use std::iter::zip;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use itertools::izip;
 use smallvec::SmallVec;
 use tk_codegen::{part, parts};
 
@@ -23,8 +22,8 @@ const MAX_RATIO: f32 = 1.5;
 const TOLERANCE: f32 = 0.05;
 
 pub(crate) struct Balance {
-    /// For each thread; their mean is about 1.
-    speeds: Mutex<Vec<f32>>,
+    /// The bits of an `f32` for each thread; their mean is about 1. A lock could be left held by a `fork`.
+    speeds: Box<[AtomicU32]>,
 }
 
 /// What one thread has done of a job.
@@ -36,7 +35,11 @@ struct Tally {
 
 impl Balance {
     pub fn new(threads: usize) -> Self {
-        Self { speeds: Mutex::new(vec![1.0; threads]) }
+        Self { speeds: (0..threads).map(|_| 1f32.to_bits().into()).collect() }
+    }
+
+    fn speeds(&self) -> SmallVec<[f32; 8]> {
+        self.speeds.iter().map(|bits| f32::from_bits(bits.load(Relaxed))).collect()
     }
 
     /// Calls `task` with ranges that cover `0..units`, none empty, and with the number of the thread. Each thread's
@@ -59,7 +62,7 @@ impl Balance {
 
     /// Where each thread's share starts, and where the last one ends.
     fn bounds(&self, units: usize) -> SmallVec<[usize; 9]> {
-        let speeds = self.speeds.lock();
+        let speeds = self.speeds();
         if speeds.iter().all(|speed| (speed - 1.0).abs() < TOLERANCE) {
             return parts(0..units, speeds.len()).map(|share| share.start).chain([units]).collect();
         }
@@ -79,9 +82,10 @@ impl Balance {
         let shortest = tallies.iter().map(nanos).fold(MEMORY_NANOS, f32::min);
         if shortest > 0.0 {
             let mean = tallies.iter().map(rate).sum::<f32>() / tallies.len() as f32;
-            for (speed, tally) in zip(&mut *self.speeds.lock(), tallies) {
+            for (bits, speed, tally) in izip!(&self.speeds, self.speeds(), tallies) {
                 let seen = (rate(tally) / mean).clamp(1.0 / MAX_RATIO, MAX_RATIO);
-                *speed += (seen - *speed) * shortest / (shortest + MEMORY_NANOS);
+                let blended = speed + (seen - speed) * shortest / (shortest + MEMORY_NANOS);
+                bits.store(blended.to_bits(), Relaxed);
             }
         }
     }
@@ -110,7 +114,7 @@ mod tests {
     fn every_unit_is_done_once_whatever_the_speeds() {
         let pool = Pool::shared(3);
         for (units, cuts) in itertools::iproduct!(0..40, 1..4) {
-            let balance = Balance { speeds: Mutex::new(vec![1.5, 0.7, 0.9]) };
+            let balance = Balance { speeds: [1.5f32, 0.7, 0.9].map(|speed| speed.to_bits().into()).into() };
             let runs: Vec<_> = (0..units).map(|_| AtomicU64::new(0)).collect();
             let count = |run: &AtomicU64| _ = run.fetch_add(1, Relaxed);
             balance.run(&pool, units, cuts, &|range, _| runs[range].iter().for_each(count));
