@@ -1,6 +1,6 @@
 //! Bilinear and nearest-neighbour resizing, and their gradients.
 //!
-//! Each result pixel gathers its own neighbours. A product with interpolation matrices would be quadratic, and would
+//! Each result pixel reads only its own neighbours. A product with interpolation matrices would be quadratic, and would
 //! spread a NaN over the whole image.
 
 use tk_error::{Result, ensure, invalid};
@@ -86,6 +86,12 @@ impl Sampling {
 
     /// Resizes one axis linearly, to `f32`.
     fn interpolate(&self, ir: &mut Builder, images: Value, axis: usize) -> Result<Value> {
+        let (from, to) = (self.original[axis], self.resized[axis]);
+        // Only then is every position exact in `f32`, and strictly between two pixels.
+        let is_regular = to.is_multiple_of(2 * from) && (to / from).is_power_of_two() && to <= 1 << 16;
+        if self.half_pixel_centers && is_regular {
+            return magnify(ir, images, axis + 1, to / from);
+        }
         let distances = self.distances(ir, axis)?;
         let [before, after, share] = formulas(ir, [distances], |[at]| {
             let at = if self.half_pixel_centers { at - 0.5 } else { at }.reshape(&[self.resized[axis]]);
@@ -116,6 +122,30 @@ impl Sampling {
         let images = ir.move_axis(sum, 1, 0)?;
         ir.reshape(images, &[dims[0], height, width, dims[3]])
     }
+}
+
+/// Makes an even number of pixels of each, with no gather: half lie towards the one before it, half towards the next.
+fn magnify(ir: &mut Builder, images: Value, axis: usize, factor: usize) -> Result<Value> {
+    let mut dims = ir.dims(images);
+    let (len, half) = (dims[axis], factor / 2);
+    let (first, last) = (ir.slice_axis(images, axis, 0..1)?, ir.slice_axis(images, axis, len - 1..len)?);
+    let extended = ir.concat(&[first, images, last], axis)?;
+    let mut halves = Vec::new();
+    for (side, first_share) in [0.5, 0.0].into_iter().enumerate() {
+        let mut shifted = |start: usize| {
+            let pixels = ir.slice_axis(extended, axis, start..start + len)?;
+            ir.expand_dims(pixels, axis + 1)
+        };
+        let (before, after) = (shifted(side)?, shifted(side + 1)?);
+        let phases = ir.iota(DType::F32, &[half, 1, 1][..4 - axis], 0)?;
+        halves.push(formula(ir, [before, after, phases], |terms| {
+            let [before, after, phase] = terms.map(|term| term.cast(DType::F32));
+            before + (after - before) * ((phase + 0.5) / factor as f64 + first_share)
+        })?);
+    }
+    let joined = ir.concat(&halves, axis + 1)?;
+    dims[axis] *= factor;
+    ir.reshape(joined, &dims)
 }
 
 fn image_size(cx: &Lowering, images: Value) -> [usize; 2] {
