@@ -33,10 +33,10 @@ mod walk;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
-pub use pipelines::{Advance, Band, Course, Division};
+pub use pipelines::Course;
 pub use precompute::Precomputed;
 pub use schedule::*;
-pub use walk::{Walk, part, parts};
+pub use walk::{Walk, by_block, part, parts};
 
 use std::sync::Arc;
 

@@ -4,8 +4,8 @@
 
 mod course;
 
-use course::Reach;
-pub use course::{Advance, Band, Course, Division};
+pub use course::Course;
+use course::{Division, Reach};
 use itertools::Itertools;
 use tk_hlo::Window;
 

@@ -102,9 +102,22 @@ pub fn parts(range: Range<usize>, count: usize) -> impl Iterator<Item = Range<us
     (0..count).map(move |index| part(len, count, index)).map(move |part| start + part.start..start + part.end)
 }
 
+/// Cuts a range that counts through blocks of `len`: each block that it meets, and its range within that block.
+pub fn by_block(range: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let Range { start, end } = range;
+    let within = move |block: usize| start.saturating_sub(block * len)..len.min(end - block * len);
+    (start / len..end.div_ceil(len)).map(move |block| (block, within(block)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_range_is_cut_where_blocks_end() {
+        assert_eq!(Vec::from_iter(by_block(7..16, 5)), [(1, 2..5), (2, 0..5), (3, 0..1)]);
+        assert_eq!(Vec::from_iter(by_block(5..10, 5)), [(1, 0..5)]);
+    }
 
     #[test]
     fn a_walk_can_start_in_the_middle_of_a_run() {

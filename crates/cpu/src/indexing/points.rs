@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 use std::slice;
 
-use tk_codegen::{Array, part};
+use tk_codegen::{Array, by_block, part};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_tensor::row_major_strides;
@@ -136,20 +136,13 @@ impl Kernel for Gather {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
         frame.parallel(self.tasks, |frame, task| {
-            let rows = part(self.rows, self.tasks, task);
-            for table in rows.start / per_table..rows.end.div_ceil(per_table) {
-                let (first_row, first_point) = (table * per_table, table / self.tables_per_batch * per_table);
-                let rows = rows.start.max(first_row)..rows.end.min(first_row + per_table);
-                let points = first_point + rows.start - first_row..first_point + rows.end - first_row;
+            for (table, rows) in by_block(part(self.rows, self.tasks, task), per_table) {
+                let first_point = table / self.tables_per_batch * per_table;
                 // SAFETY: the rows are the result's, and each has a point in this table.
                 unsafe {
                     let from = frame.at::<u8>(self.table).add(table * self.table_bytes);
-                    self.points.pick(
-                        frame,
-                        points,
-                        from,
-                        frame.at::<u8>(self.result).add(rows.start * bytes),
-                    );
+                    let to = frame.at::<u8>(self.result).add((table * per_table + rows.start) * bytes);
+                    self.points.pick(frame, first_point + rows.start..first_point + rows.end, from, to);
                 }
             }
         });

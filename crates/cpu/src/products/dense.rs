@@ -1,6 +1,6 @@
 //! Products of types other than `f32`. Their operands are dense, and they have no epilogue.
 
-use tk_codegen::{Array, part};
+use tk_codegen::{Array, by_block, part};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_kernels::Isa;
@@ -56,14 +56,13 @@ impl Kernel for Dense {
             let at = |array: usize, element: usize| {
                 frame.at::<u8>(self.arrays[array]).wrapping_add(element * self.size)
             };
-            let own = part(batch * rows, self.tasks, task);
-            for matrix in own.start / rows..own.end.div_ceil(rows) {
-                let own = own.start.max(matrix * rows)..own.end.min((matrix + 1) * rows);
+            for (matrix, own) in by_block(part(batch * rows, self.tasks, task), rows) {
+                let first_row = matrix * rows + own.start;
                 let product = Product {
                     number: self.number,
-                    lhs: at(0, own.start * depth),
+                    lhs: at(0, first_row * depth),
                     rhs: at(1, matrix * depth * columns),
-                    output: at(2, own.start * columns),
+                    output: at(2, first_row * columns),
                     rows: own.len(),
                     depth,
                     columns,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
-use tk_codegen::{Conv, Walk, parts};
+use tk_codegen::{Conv, Walk, by_block, parts};
 use tk_error::Result;
 use tk_hlo::{Environment, Window};
 use tk_kernels::depthwise::{Block, MAX_RUN, Run, TILE_PIXELS, convolve};
@@ -118,8 +118,7 @@ impl Depthwise {
         }
         let blocks = (rows.len() / (BLOCK_FLOATS / (span.pixels.len() * channels.len())).max(4)).max(1);
         for rows in parts(rows, blocks) {
-            for image in rows.start / height..rows.end.div_ceil(height) {
-                let wanted = rows.start.saturating_sub(image * height)..rows.end - image * height;
+            for (image, wanted) in by_block(rows.clone(), height) {
                 for (Stretch { positions, taps }, strip) in iproduct!(&self.stretches, &span.strips) {
                     let rows = positions.start.max(wanted.start)..positions.end.min(wanted.end);
                     if !rows.is_empty() {

@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tk_codegen::{Strided, Walk, parts};
+use tk_codegen::{Strided, Walk, by_block, parts};
 use tk_error::Result;
 use tk_hlo::Environment;
 use tk_kernels::gemm::{Block, Next, TILE_ROWS, multiply, panel_width};
@@ -282,15 +282,18 @@ impl Kernel for Gemm {
     }
 
     unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
-        let (all, each) = (units.start * self.unit_rows..units.end * self.unit_rows, self.lhs_rows.len());
-        let is_stacked = self.rhs.batching == Batching::Stacked;
-        for product in
-            if is_stacked { all.start / each..all.end.div_ceil(each) } else { 0..self.lhs_batch.len() }
-        {
-            let first = if is_stacked { product * each } else { 0 };
-            let rows = all.start.saturating_sub(first)..each.min(all.end - first);
-            // SAFETY: the caller's promise.
-            unsafe { self.multiply(frame, Place { product, rows, columns: 0..self.rhs.width }) };
+        let rows = units.start * self.unit_rows..units.end * self.unit_rows;
+        // SAFETY: the caller's promise.
+        let multiply = |product, rows| unsafe {
+            self.multiply(frame, Place { product, rows, columns: 0..self.rhs.width })
+        };
+        match self.rhs.batching {
+            Batching::Stacked => {
+                by_block(rows, self.lhs_rows.len()).for_each(|(product, rows)| multiply(product, rows))
+            }
+            Batching::SideBySide => {
+                (0..self.lhs_batch.len()).for_each(|product| multiply(product, rows.clone()))
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
+use tk_codegen::by_block;
 use tk_hlo::{Padding, Window};
 
 pub(crate) struct Windows {
@@ -71,15 +72,14 @@ impl Windows {
     #[inline]
     pub fn for_each_pixel(&self, region: &Region, rows: Range<usize>, mut visit: impl FnMut(isize, usize)) {
         let [height, width] = self.output;
-        for image in rows.start / height..rows.end.div_ceil(height) {
-            let top = image * height;
-            for row in rows.start.max(top + region.rows.start)..rows.end.min(top + region.rows.end) {
-                let down = ((row - top) as isize).wrapping_mul(self.steps[0]).wrapping_add(self.first_corner);
+        for (image, rows) in by_block(rows, height) {
+            for row in rows.start.max(region.rows.start)..rows.end.min(region.rows.end) {
+                let down = (row as isize).wrapping_mul(self.steps[0]).wrapping_add(self.first_corner);
                 let start = down.wrapping_add((image * self.image_len) as isize);
                 for column in region.columns.clone() {
                     visit(
                         start.wrapping_add((column as isize).wrapping_mul(self.steps[1])),
-                        row * width + column,
+                        (image * height + row) * width + column,
                     );
                 }
             }

@@ -5,7 +5,7 @@ use std::array;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use tk_codegen::{Conv, Walk, part, parts};
+use tk_codegen::{Conv, Walk, by_block, part, parts};
 use tk_error::Result;
 use tk_hlo::{Convolution, Environment};
 use tk_kernels::gemm::{Block, Next, multiply, panel_width};
@@ -307,8 +307,7 @@ impl Kernel for Winograd {
         // Tasks that divide the columns each transform the input, so that is only for too few tiles.
         let panels = features / width;
         frame.balanced(blocks * panels, 1, |frame, cells| {
-            for block in cells.start / panels..cells.end.div_ceil(panels) {
-                let own = cells.start.saturating_sub(block * panels)..panels.min(cells.end - block * panels);
+            for (block, own) in by_block(cells, panels) {
                 task(frame, part(self.tiles, blocks, block), of_whole_panels(features, width, own));
             }
         });
