@@ -101,9 +101,8 @@ impl TaskMaker<'_, '_> {
         let scattered = |load: &Access| !matches!(load.view.strides[vector], 0 | 1) && is_reused(load);
         let moved: Vec<usize> =
             (0..kernel.loads.len()).filter(|&index| scattered(&kernel.loads[index])).collect();
-        let levels =
-            || [vector].into_iter().chain((0..kernel.extents.len()).rev().filter(|&level| level != vector));
-        let inner_first: Dims = levels().collect();
+        let others = (0..kernel.extents.len()).rev().filter(|&level| level != vector);
+        let inner_first: Dims = [vector].into_iter().chain(others).collect();
         moved.into_iter().map(|index| self.copy_load(kernel, index, &inner_first, 0)).collect()
     }
 

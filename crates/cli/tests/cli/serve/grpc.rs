@@ -60,7 +60,7 @@ fn contains(message: &[u8], part: &[u8]) -> bool {
     message.windows(part.len()).any(|window| window == part)
 }
 
-const GRPC_PREDICT: &str = "tensorflow.serving.PredictionService/Predict";
+pub const GRPC_PREDICT: &str = "tensorflow.serving.PredictionService/Predict";
 
 #[test]
 fn metadata_health_and_tensor_content() {

@@ -2,6 +2,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 
+use super::grpc::GRPC_PREDICT;
 use super::{PREDICT, SPIN, Server, eventually};
 
 const ONE_THREAD: &str = "--tensorflow_inter_op_parallelism=1";
@@ -69,7 +70,7 @@ fn requests_in_flight_have_only_so_many_bytes_together() {
     let waiting = server.begin_post(PREDICT, &large);
     server.await_load(1, 1);
     server.post(PREDICT, &large).is_error(503, "--max_in_flight_bytes");
-    assert_eq!(server.grpc("tensorflow.serving.PredictionService/Predict", None, &[0; 900]).0, 14);
+    assert_eq!(server.grpc(GRPC_PREDICT, None, &[0; 900]).0, 14);
     drop(busy);
     waiting.reply().is(THREE);
     (0..3).for_each(|_| server.post(PREDICT, &large).is(THREE));
