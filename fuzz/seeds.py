@@ -102,7 +102,7 @@ def main() -> None:
         for shard in index.parent.glob(f"{index.stem}.data-*"):
             data = shard.read_bytes()[:MAX_BYTES]
             add("checkpoint", len(data).to_bytes(2, "little") + data + index.read_bytes())
-    for path in ROOT.glob("crates/stablehlo/tests/**/*.mlirbc"):
+    for path in ROOT.glob("crates/compiler/stablehlo/tests/**/*.mlirbc"):
         add("stablehlo", path.read_bytes())
     for path in ROOT.glob("crates/*/tests/**/*.rs"):
         for program in re.findall(r'"(fn\(.*?\})\s*"', path.read_text(), re.DOTALL):

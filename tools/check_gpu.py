@@ -224,7 +224,7 @@ def print_heading(*cells: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tests", type=Path, help="the test program of crates/cuda")
+    parser.add_argument("--tests", type=Path, help="the test program of crates/compiler/cuda")
     parser.add_argument("--driver", type=Path, help="tensorkiln-conformance")
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="has conformance/ and gpu/")
     parser.add_argument("--zoo", type=Path, help="a folder of built zoo entries")

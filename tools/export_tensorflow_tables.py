@@ -1,8 +1,8 @@
-"""Writes the two tables in crates/graph/data from an installed TensorFlow.
+"""Writes the two tables in crates/tensorflow/graph/data from an installed TensorFlow.
 
 Both hold interface facts from TensorFlow (The TensorFlow Authors, Apache License 2.0):
 
-- ops.tsv: every op's signature, one a line, sorted by name. crates/graph/src/op_table.rs reads it and
+- ops.tsv: every op's signature, one a line, sorted by name. crates/tensorflow/graph/src/op_table.rs reads it and
   describes the notation.
 - schema.binpb: the descriptors of the SavedModel protocol buffers, needed to read their text form.
 """

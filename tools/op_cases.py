@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Asks TensorFlow what the op cases in crates/bridge/tests/ops give; the README there has their notation.
+"""Asks TensorFlow what the op cases in crates/tensorflow/bridge/tests/ops give; the README there has their notation.
 
 A line with no arrow gets TensorFlow's result written after it. A line with `->` is checked against it.
 """
@@ -22,7 +22,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.python.framework import op_def_library, op_def_registry
 
-FUNCTIONS = Path(__file__).parents[1] / "crates/bridge/tests/ops/functions.pbtxt"
+FUNCTIONS = Path(__file__).parents[1] / "crates/tensorflow/bridge/tests/ops/functions.pbtxt"
 TOKEN = re.compile(r'"[^"]*"|[^\s,=:()\[\]]+[=:(]?|[()\[\]]')
 PREFIXES = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex", "qi": "qint", "qu": "quint"}
 NO_CPU_KERNEL = re.compile("No OpKernel|No registered|no supported kernel|only supports? |not (yet )?implemented")

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use tk_hlo::{testing, text};
+use tensorkiln_hlo::{testing, text};
 
 fn main() -> std::io::Result<()> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus/hlo_text");

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tk_error::Result;
-use tk_graph::{Body, MetaGraph, Port};
-use tk_runtime::{Session, SessionOptions};
-use tk_tensor::Tensor;
+use tensorkiln_error::Result;
+use tensorkiln_graph::{Body, MetaGraph, Port};
+use tensorkiln_runtime::{Session, SessionOptions};
+use tensorkiln_tensor::Tensor;
 
 use crate::program::Modest;
 use crate::tolerate;

@@ -12,9 +12,9 @@ use std::time::Duration;
 pub use graph::graph;
 pub use mutate::mutate_graph;
 pub use parsers::{checkpoint, hlo_text, stablehlo, tensor_proto};
-use tk_error::{ErrorKind, Result};
-use tk_tensor::guard::{Edge, with_guards};
-use tk_tensor::limits::Limits;
+use tensorkiln_error::{ErrorKind, Result};
+use tensorkiln_tensor::guard::{Edge, with_guards};
+use tensorkiln_tensor::limits::Limits;
 
 /// Runs a target within limits, and with guard pages around its buffers.
 pub fn run(target: fn(&[u8]) -> Result<()>, input: &[u8]) {

@@ -6,16 +6,19 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
-use tk_graph::OpDef;
+use tensorkiln_graph::OpDef;
 
 static GRAPH_DEF: LazyLock<MessageDescriptor> = LazyLock::new(|| {
-    let schema = DescriptorPool::decode(&include_bytes!("../../crates/graph/data/schema.binpb")[..]).unwrap();
+    let schema =
+        DescriptorPool::decode(&include_bytes!("../../crates/tensorflow/graph/data/schema.binpb")[..])
+            .unwrap();
     schema.get_message_by_name("tensorflow.GraphDef").unwrap()
 });
 
 /// The ops that run here, by how many inputs they declare.
 static OPS: LazyLock<BTreeMap<usize, Vec<&str>>> = LazyLock::new(|| {
-    let (compiled, on_host) = (tk_bridge::Registry::standard(), tk_runtime::HostOps::standard());
+    let (compiled, on_host) =
+        (tensorkiln_bridge::Registry::standard(), tensorkiln_runtime::HostOps::standard());
     let mut ops = BTreeMap::<_, Vec<_>>::new();
     for op in OpDef::names().filter(|op| compiled.rule(op).is_some() || on_host.contains(op)) {
         ops.entry(OpDef::lookup(op).unwrap().inputs.len()).or_default().push(op);

@@ -1,10 +1,10 @@
 use std::fs;
 
-use tk_error::{Result, unsupported};
-use tk_graph::{Checkpoint, Literal, encode_tensor};
-use tk_hlo::text;
-use tk_stablehlo::{Call, Module};
-use tk_tensor::Shape;
+use tensorkiln_error::{Result, unsupported};
+use tensorkiln_graph::{Checkpoint, Literal, encode_tensor};
+use tensorkiln_hlo::text;
+use tensorkiln_stablehlo::{Call, Module};
+use tensorkiln_tensor::Shape;
 
 use crate::program::compile_and_run;
 use crate::tolerate;
@@ -64,7 +64,7 @@ pub fn stablehlo(input: &[u8]) -> Result<()> {
 /// What is parsed must pass the verifier, and come back the same from being printed.
 pub fn hlo_text(input: &[u8]) -> Result<()> {
     let computation = text::parse(&String::from_utf8_lossy(input), &[])?;
-    tk_hlo::verify(&computation).unwrap();
+    tensorkiln_hlo::verify(&computation).unwrap();
     let (printed, constants) = text::print(&computation);
     assert_eq!(text::parse(&printed, &constants).unwrap().to_string(), printed);
     // A check may ask to fail with that kind of error.

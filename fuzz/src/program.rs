@@ -1,8 +1,8 @@
-use tk_cpu::CpuBackend;
-use tk_device::{Backend, Executable, Program};
-use tk_error::{Result, unsupported};
-use tk_hlo::{Computation, Isolated};
-use tk_tensor::Tensor;
+use tensorkiln_cpu::CpuBackend;
+use tensorkiln_device::{Backend, Executable, Program};
+use tensorkiln_error::{Result, unsupported};
+use tensorkiln_hlo::{Computation, Isolated};
+use tensorkiln_tensor::Tensor;
 
 /// A timeout does not end an op that has begun, and one on more elements than this may take long.
 const MAX_ELEMENTS: usize = 1 << 16;

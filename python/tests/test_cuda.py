@@ -35,7 +35,7 @@ def check_on_the_device(fixtures):
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the emulator needs x86-64 Linux")
 def test_tensors_and_dlpack_on_the_emulator(root, fixtures, tmp_path):
-    subprocess.run([root / "crates/cuda/tests/emulator/build.sh", tmp_path, "-O0"], check=True)
+    subprocess.run([root / "crates/compiler/cuda/tests/emulator/build.sh", tmp_path, "-O0"], check=True)
     environment = os.environ | {"TENSORKILN_CUDA_PATH": str(tmp_path)}
     subprocess.run([sys.executable, __file__, fixtures], env=environment, check=True)
 

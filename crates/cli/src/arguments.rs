@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use tensorkiln::{Device, Limits, Model, Options, Placement, Result};
-use tk_graph::MetaGraph;
-use tk_runtime::SessionOptions;
+use tensorkiln_graph::MetaGraph;
+use tensorkiln_runtime::SessionOptions;
 
 use crate::commands::parse_seconds;
 use crate::progress;

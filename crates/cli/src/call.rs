@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::{DType, Model, Result, Signature, Tensor, TensorSpec};
-use tk_error::invalid;
+use tensorkiln_error::invalid;
 
 use crate::arrays;
 
@@ -102,10 +102,13 @@ fn zeros(spec: &TensorSpec) -> Result<Tensor> {
         ));
     };
     let dims = sizes.iter().map(|size| size.unwrap_or(1)).collect_vec();
-    let zeros =
-        |dtype| Ok(Tensor::from_internal(tk_tensor::Tensor::zeros(tk_tensor::Shape::new(dtype, &dims)?)?));
+    let zeros = |dtype| {
+        Ok(Tensor::from_internal(tensorkiln_tensor::Tensor::zeros(tensorkiln_tensor::Shape::new(
+            dtype, &dims,
+        )?)?))
+    };
     match dtype {
-        DType::String => zeros(tk_tensor::DType::String),
-        _ => zeros(tk_tensor::DType::U8)?.convert(dtype),
+        DType::String => zeros(tensorkiln_tensor::DType::String),
+        _ => zeros(tensorkiln_tensor::DType::U8)?.convert(dtype),
     }
 }

@@ -10,7 +10,7 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 use tensorkiln::{Error, ErrorKind, Result};
-use tk_hlo::{DUMP_TARGET, FIRST_STAGE};
+use tensorkiln_hlo::{DUMP_TARGET, FIRST_STAGE};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
@@ -54,7 +54,7 @@ impl Dump {
         let path = self.folder.join(format!("{program:03}-{position:02}-{stage}.hlo"));
         *position += 1;
         if failure.is_none() {
-            *failure = tk_graph::write_whole(&path, |file| writeln!(file, "{ir}")).err();
+            *failure = tensorkiln_graph::write_whole(&path, |file| writeln!(file, "{ir}")).err();
         }
     }
 }

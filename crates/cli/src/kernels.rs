@@ -131,7 +131,7 @@ impl Visit for Fields {
 
 impl<S: Subscriber> Layer<S> for Recorder {
     fn on_event(&self, event: &Event, _: Context<S>) {
-        if event.metadata().target() != tk_cpu::PROFILE_TARGET {
+        if event.metadata().target() != tensorkiln_cpu::PROFILE_TARGET {
             return;
         }
         let (now, mut fields) = (Instant::now(), Fields::default());

@@ -55,8 +55,8 @@ impl Arguments {
         let wanted = [
             self.verbose.then_some(("tensorkiln", Level::DEBUG)),
             (is_server && !self.verbose).then_some(("tensorkiln_serve", Level::INFO)),
-            dump.is_some().then_some((tk_hlo::DUMP_TARGET, Level::TRACE)),
-            recorder.is_some().then_some((tk_cpu::PROFILE_TARGET, Level::TRACE)),
+            dump.is_some().then_some((tensorkiln_hlo::DUMP_TARGET, Level::TRACE)),
+            recorder.is_some().then_some((tensorkiln_cpu::PROFILE_TARGET, Level::TRACE)),
         ];
         let log = || tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
         let log = match is_server {

@@ -9,5 +9,5 @@ const PANICKED: u8 = 101;
 /// Runs a `tensorkiln` command line, and returns its exit status.
 #[pyfunction]
 pub fn _run_command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| catch_unwind(|| tk_cli::main(arguments)).unwrap_or(PANICKED))
+    py.detach(|| catch_unwind(|| tensorkiln_cli::main(arguments)).unwrap_or(PANICKED))
 }

@@ -11,9 +11,9 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
-use tk_device::{Device, DeviceTensor};
-use tk_error::{ensure, invalid};
-use tk_tensor::{DType, MAX_RANK, Shape, row_major_strides};
+use tensorkiln_device::{Device, DeviceTensor};
+use tensorkiln_error::{ensure, invalid};
+use tensorkiln_tensor::{DType, MAX_RANK, Shape, row_major_strides};
 
 use crate::errors::Result;
 
@@ -108,7 +108,7 @@ pub fn export<'py>(
     let layout: Vec<_> =
         shape.dims().iter().chain(&row_major_strides(shape.dims())).map(|&it| it as i64).collect();
     let array = Array {
-        data: tk_cuda::address_of(&tensor)?,
+        data: tensorkiln_cuda::address_of(&tensor)?,
         device: CARD.into(),
         rank: shape.rank() as i32,
         code: code_of(shape.dtype()),
@@ -198,5 +198,5 @@ pub fn import(value: &Bound<PyAny>, device: &Arc<dyn Device>) -> Result<DeviceTe
     );
     let address = array.data + array.byte_offset;
     // SAFETY: the capsule keeps the array, which is dense and on the card, until after the copy.
-    Ok(py.detach(|| unsafe { tk_cuda::import(device, address, &shape) })?)
+    Ok(py.detach(|| unsafe { tensorkiln_cuda::import(device, address, &shape) })?)
 }

@@ -9,8 +9,8 @@ use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyList, PyString, PyTuple};
-use tk_error::invalid;
-use tk_tensor::{ByteString, DType, MAX_RANK, Shape, Tensor};
+use tensorkiln_error::invalid;
+use tensorkiln_tensor::{ByteString, DType, MAX_RANK, Shape, Tensor};
 
 use crate::errors::{Failure, Result};
 

@@ -20,7 +20,10 @@ thread_local! {
 pub fn interruptible<T: Send>(py: Python, work: impl FnOnce() -> tensorkiln::Result<T> + Send) -> Result<T> {
     static SIGNALS: LazyLock<Limits> = LazyLock::new(|| Limits::new().interrupt_when(has_handler_raised));
     // The call that the handler interrupts may hold locks that this one would wait for.
-    tk_error::ensure!(!IS_IN_HANDLER.get(), "a signal handler cannot use a model in the middle of a call");
+    tensorkiln_error::ensure!(
+        !IS_IN_HANDLER.get(),
+        "a signal handler cannot use a model in the middle of a call"
+    );
     let outcome = py.detach(|| SIGNALS.apply(work));
     match RAISED.take() {
         Some(exception) => Err(exception.into()),

@@ -60,13 +60,13 @@ pub fn load(
     max_memory: Option<f64>,
 ) -> Result<Model> {
     // The file itself, so that a pickle means this model in any working folder, and after a newer version comes.
-    let path = tk_graph::graph_file(&path)?;
+    let path = tensorkiln_graph::graph_file(&path)?;
     let load_again = partial_load!(
         py, std::path::absolute(&path).map_err(PyErr::from)?;
         device, threads, tags, allow_folders, placement, strict, tf32, channel_timeout, timeout, max_memory
     );
     let threads = threads.unwrap_or(0);
-    tk_error::ensure!(threads >= 0, "cannot use {threads} threads");
+    tensorkiln_error::ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
     let mut options = options.placement(placement.parse()?).strict(strict).tf32(tf32);
@@ -89,7 +89,7 @@ pub fn load(
 
 fn duration(seconds: f64) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(seconds)
-        .map_err(|_| tk_error::invalid!("cannot wait for {seconds} seconds"))?)
+        .map_err(|_| tensorkiln_error::invalid!("cannot wait for {seconds} seconds"))?)
 }
 
 fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
@@ -98,7 +98,7 @@ fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
         limits = limits.timeout(duration(seconds)?);
     }
     if let Some(bytes) = max_memory {
-        tk_error::ensure!(bytes >= 0.0, "cannot limit memory to {bytes} bytes");
+        tensorkiln_error::ensure!(bytes >= 0.0, "cannot limit memory to {bytes} bytes");
         limits = limits.max_memory(bytes as usize);
     }
     Ok(limits)

@@ -37,7 +37,11 @@ impl Signature {
         inputs: Option<&Bound<'py, PyDict>>,
     ) -> Result<Bound<'py, PyDict>> {
         let py = positional.py();
-        tk_error::ensure!(positional.is_empty(), "inputs are given by name; this is {:?}", self.signature);
+        tensorkiln_error::ensure!(
+            positional.is_empty(),
+            "inputs are given by name; this is {:?}",
+            self.signature
+        );
         let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
             let name = name.extract::<pyo3::pybacked::PyBackedStr>()?;
             let tensor = from_python::tensor(&name, &value)?;

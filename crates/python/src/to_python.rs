@@ -8,7 +8,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tk_tensor::{ByteString, DType, Tensor};
+use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::errors::Result;
 

@@ -3,8 +3,8 @@
 use std::iter::{repeat_n, zip};
 
 use itertools::Itertools;
-use tk_error::Result;
-use tk_tensor::{ByteString, DType, Dims, Shape, Tensor};
+use tensorkiln_error::Result;
+use tensorkiln_tensor::{ByteString, DType, Dims, Shape, Tensor};
 
 use crate::call::Call;
 

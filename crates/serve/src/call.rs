@@ -4,10 +4,10 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_error::{Result, ensure, invalid};
-use tk_graph::TensorInfo;
-use tk_tensor::limits::Limits;
-use tk_tensor::{ByteString, DType, Tensor};
+use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_graph::TensorInfo;
+use tensorkiln_tensor::limits::Limits;
+use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::models::{Signature, Version};
 use crate::proto::ModelSpec;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tk_error::{ensure, invalid};
-use tk_tensor::{ByteString, Element, Tensor};
+use tensorkiln_error::{ensure, invalid};
+use tensorkiln_tensor::{ByteString, Element, Tensor};
 
 use crate::call::{Call, Function, Outputs};
 use crate::models::Version;
@@ -62,7 +62,7 @@ impl Method {
     }
 
     /// `count` is the number of examples.
-    pub fn results(self, outputs: &Outputs, count: usize) -> tk_error::Result<Inference> {
+    pub fn results(self, outputs: &Outputs, count: usize) -> tensorkiln_error::Result<Inference> {
         if self == Self::Regress {
             let values = &outputs.tensors[0];
             ensure!(
@@ -91,7 +91,7 @@ impl Method {
     }
 }
 
-fn elements<'a, T: Element>(outputs: &'a Outputs, name: &str) -> tk_error::Result<Option<&'a [T]>> {
+fn elements<'a, T: Element>(outputs: &'a Outputs, name: &str) -> tensorkiln_error::Result<Option<&'a [T]>> {
     let found = outputs.named().find(|(known, _)| *known == name).map(|(_, tensor)| tensor.as_slice());
     found.transpose().map_err(|error| error.context(format_args!("output {name:?}")))
 }

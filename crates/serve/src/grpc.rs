@@ -10,7 +10,7 @@ use axum::routing::post;
 use bytes::Bytes;
 use itertools::Itertools;
 use prost::Message;
-use tk_error::ensure;
+use tensorkiln_error::ensure;
 
 use crate::config::ModelConfig;
 use crate::examples::{self, Method};
@@ -173,7 +173,7 @@ impl Exchange<'_> {
         offload(message.len(), || Ok(proto::decode(message)?)).await
     }
 
-    async fn examples(&self, input: proto::Input) -> Result<tk_tensor::Tensor> {
+    async fn examples(&self, input: proto::Input) -> Result<tensorkiln_tensor::Tensor> {
         let limit = self.server.flags.max_request_bytes;
         offload(self.message.len(), move || examples::to_tensor(input, limit)).await
     }

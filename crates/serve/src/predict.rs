@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use prost::Message;
-use tk_error::ErrorKind;
-use tk_graph::{Literal, encode_tensor, encode_tensor_typed};
+use tensorkiln_error::ErrorKind;
+use tensorkiln_graph::{Literal, encode_tensor, encode_tensor_typed};
 
 use crate::call::{Call, Function, Outputs, text_bytes};
 use crate::models::Version;
@@ -54,7 +54,7 @@ impl Packed {
     }
 }
 
-fn blame(input: &str, error: tk_error::Error) -> Status {
+fn blame(input: &str, error: tensorkiln_error::Error) -> Status {
     error.context(format_args!("tensor parsing error: {input}")).with_kind(ErrorKind::InvalidArgument).into()
 }
 

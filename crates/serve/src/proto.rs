@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use tk_error::{Result, invalid};
+use tensorkiln_error::{Result, invalid};
 
 use crate::status::Status;
 

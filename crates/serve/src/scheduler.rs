@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
-use tk_error::{ensure, internal};
-use tk_tensor::Tensor;
-use tk_tensor::limits::Limits;
+use tensorkiln_error::{ensure, internal};
+use tensorkiln_tensor::Tensor;
+use tensorkiln_tensor::limits::Limits;
 use tokio::sync::oneshot;
 
 use crate::call::{Call, Function, Outputs};
@@ -43,7 +43,7 @@ struct Job {
     arrived: Instant,
     /// Dangles once the client has gone, or its time is up.
     client: Weak<()>,
-    reply: oneshot::Sender<tk_error::Result<Outputs>>,
+    reply: oneshot::Sender<tensorkiln_error::Result<Outputs>>,
 }
 
 impl Scheduler {
@@ -172,7 +172,7 @@ impl Scheduler {
         rows: usize,
         inputs: Vec<Tensor>,
         clients: Vec<Weak<()>>,
-    ) -> tk_error::Result<Vec<Tensor>> {
+    ) -> tensorkiln_error::Result<Vec<Tensor>> {
         let all_gone = Arc::new(move || clients.iter().all(|client| client.strong_count() == 0));
         let limits = Limits { timeout: None, max_memory: self.max_memory, is_interrupted: Some(all_gone) };
         let start = Instant::now();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tk_tensor::Tensor;
+use tensorkiln_tensor::Tensor;
 
 use crate::Flags;
 use crate::backlog::Backlog;

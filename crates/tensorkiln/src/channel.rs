@@ -1,7 +1,7 @@
 use std::fmt;
 
-use tk_error::Result;
-use tk_runtime::HostChannel;
+use tensorkiln_error::Result;
+use tensorkiln_runtime::HostChannel;
 
 use crate::Tensor;
 use crate::convert::convert;

@@ -1,7 +1,7 @@
 //! Gives an input the type that the model declares, where that keeps its values.
 
-use tk_error::{Result, invalid};
-use tk_tensor::{DType, Shape, Tensor};
+use tensorkiln_error::{Result, invalid};
+use tensorkiln_tensor::{DType, Shape, Tensor};
 
 /// Elements converted at a time, so that the wide intermediate values stay in cache.
 const CHUNK: usize = 4096;

@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_error::{Result, ensure};
-use tk_graph::DataType;
-use tk_runtime::HostOps;
+use tensorkiln_error::{Result, ensure};
+use tensorkiln_graph::DataType;
+use tensorkiln_runtime::HostOps;
 
 use crate::Tensor;
 

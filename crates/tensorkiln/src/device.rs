@@ -1,13 +1,16 @@
 use std::fmt;
 
-use tk_error::Result;
-use tk_runtime::OpSets;
+use tensorkiln_error::Result;
+use tensorkiln_runtime::OpSets;
 
 use crate::{DType, Device, Tensor};
 
 /// The devices that models can run on here.
 pub fn devices() -> Vec<Device> {
-    Device::ALL.into_iter().filter(|&device| device != Device::Cuda || tk_cuda::Gpu::get().is_ok()).collect()
+    Device::ALL
+        .into_iter()
+        .filter(|&device| device != Device::Cuda || tensorkiln_cuda::Gpu::get().is_ok())
+        .collect()
 }
 
 /// The sorted names of the ops that compile for `XLA_CPU_JIT` or `XLA_GPU_JIT`. It needs no GPU.
@@ -24,7 +27,7 @@ pub fn registered_ops(device: &str) -> Result<Vec<String>> {
 ///
 /// [`crate::Model::to_device`] makes one, and [`crate::Signature::call_on_device`] takes and gives them.
 #[derive(Clone)]
-pub struct DeviceTensor(pub(crate) tk_device::DeviceTensor);
+pub struct DeviceTensor(pub(crate) tensorkiln_device::DeviceTensor);
 
 impl DeviceTensor {
     /// The type of the elements.

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tk_error::{Error, Result, invalid};
+use tensorkiln_error::{Error, Result, invalid};
 
 macro_rules! dtypes {
     ($($variant:ident $doc:literal,)*) => {
@@ -13,15 +13,15 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            pub(crate) fn from_internal(dtype: tk_tensor::DType) -> Self {
+            pub(crate) fn from_internal(dtype: tensorkiln_tensor::DType) -> Self {
                 match dtype {
-                    $(tk_tensor::DType::$variant => Self::$variant,)*
+                    $(tensorkiln_tensor::DType::$variant => Self::$variant,)*
                 }
             }
 
-            pub(crate) fn to_internal(self) -> tk_tensor::DType {
+            pub(crate) fn to_internal(self) -> tensorkiln_tensor::DType {
                 match self {
-                    $(Self::$variant => tk_tensor::DType::$variant,)*
+                    $(Self::$variant => tensorkiln_tensor::DType::$variant,)*
                 }
             }
         }
@@ -62,7 +62,7 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        tk_tensor::DType::from_name(name)
+        tensorkiln_tensor::DType::from_name(name)
             .map(Self::from_internal)
             .ok_or_else(|| invalid!("{name:?} is no element type"))
     }

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tk_error::Result;
-use tk_graph::MetaGraph;
-use tk_runtime::{Callable, SessionOptions, Unit};
+use tensorkiln_error::Result;
+use tensorkiln_graph::MetaGraph;
+use tensorkiln_runtime::{Callable, SessionOptions, Unit};
 
 use crate::{DeviceTensor, Model, Options};
 
@@ -25,17 +25,17 @@ pub fn prepare(model: &Model, feeds: &[&str], fetches: &[&str]) -> Result<Arc<Ca
 }
 
 /// The model's device, or the one named.
-pub fn device(model: &Model, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
+pub fn device(model: &Model, name: Option<&str>) -> Result<Arc<dyn tensorkiln_device::Device>> {
     model.device(name)
 }
 
 /// The runtime's form of a tensor.
-pub fn unwrapped(tensor: &DeviceTensor) -> &tk_device::DeviceTensor {
+pub fn unwrapped(tensor: &DeviceTensor) -> &tensorkiln_device::DeviceTensor {
     &tensor.0
 }
 
 /// The API's form of a tensor.
-pub fn wrapped(tensor: tk_device::DeviceTensor) -> DeviceTensor {
+pub fn wrapped(tensor: tensorkiln_device::DeviceTensor) -> DeviceTensor {
     DeviceTensor(tensor)
 }
 

@@ -45,4 +45,4 @@ pub use options::{Device, Options, Placement};
 pub use signature::{Outputs, Signature};
 pub use spec::TensorSpec;
 pub use tensor::{Element, Tensor};
-pub use tk_error::{Error, ErrorKind, Result};
+pub use tensorkiln_error::{Error, ErrorKind, Result};

@@ -20,7 +20,7 @@ use std::time::Duration;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Limits(tk_tensor::limits::Limits);
+pub struct Limits(tensorkiln_tensor::limits::Limits);
 
 impl Limits {
     /// No limits.

@@ -3,10 +3,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_device::DeviceName;
-use tk_error::{Error, Result, invalid};
-use tk_graph::{MetaGraph, TensorInfo};
-use tk_runtime::SessionOptions;
+use tensorkiln_device::DeviceName;
+use tensorkiln_error::{Error, Result, invalid};
+use tensorkiln_graph::{MetaGraph, TensorInfo};
+use tensorkiln_runtime::SessionOptions;
 
 use crate::session::Session;
 use crate::{Channel, DeviceTensor, Options, Signature, Tensor, TensorSpec};
@@ -114,7 +114,8 @@ impl Model {
     ///
     /// The CPU and virtual devices share the tensor's memory.
     pub fn to_device(&self, tensor: Tensor, device: Option<&str>) -> Result<DeviceTensor> {
-        tk_device::DeviceTensor::upload(&self.device(device)?, &tensor.0.detached()?).map(DeviceTensor)
+        tensorkiln_device::DeviceTensor::upload(&self.device(device)?, &tensor.0.detached()?)
+            .map(DeviceTensor)
     }
 
     /// As [`Self::to_device`], for a tensor that is on that device or on another one.
@@ -122,7 +123,7 @@ impl Model {
         tensor.0.copy_to(&self.device(device)?).map(DeviceTensor)
     }
 
-    pub(crate) fn device(&self, name: Option<&str>) -> Result<Arc<dyn tk_device::Device>> {
+    pub(crate) fn device(&self, name: Option<&str>) -> Result<Arc<dyn tensorkiln_device::Device>> {
         let devices = self.session.runtime.devices();
         match DeviceName::parse(name.unwrap_or_default())? {
             Some(name) => devices.named(&name),

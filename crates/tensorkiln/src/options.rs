@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use tk_cpu::CpuBackend;
-use tk_cuda::{CudaDevice, Gpu, Libraries, Settings};
-use tk_device::{Backend, Interpreter};
-use tk_error::{Error, Result, ensure, invalid};
-use tk_runtime::SessionOptions;
+use tensorkiln_cpu::CpuBackend;
+use tensorkiln_cuda::{CudaDevice, Gpu, Libraries, Settings};
+use tensorkiln_device::{Backend, Interpreter};
+use tensorkiln_error::{Error, Result, ensure, invalid};
+use tensorkiln_runtime::SessionOptions;
 
 use crate::custom_ops::CustomOps;
 use crate::{Limits, Tensor};
@@ -105,7 +105,7 @@ pub struct Options {
 }
 
 /// What compiles for the host, and the default device if that is another.
-type Backends = (Arc<dyn Backend>, Option<Arc<dyn tk_device::Device>>);
+type Backends = (Arc<dyn Backend>, Option<Arc<dyn tensorkiln_device::Device>>);
 
 /// Far above any machine's cores, and below what an operating system refuses.
 const MAX_THREADS: usize = 1024;

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_error::{Error, Result};
-use tk_graph::{Graph, MetaGraph};
-use tk_runtime::{Callable, SessionOptions};
-use tk_tensor::{ByteString, Tensor};
+use tensorkiln_error::{Error, Result};
+use tensorkiln_graph::{Graph, MetaGraph};
+use tensorkiln_runtime::{Callable, SessionOptions};
+use tensorkiln_tensor::{ByteString, Tensor};
 
 use crate::{Limits, Options};
 
 pub(crate) struct Session {
     pub graph: Arc<Graph>,
-    pub runtime: tk_runtime::Session,
+    pub runtime: tensorkiln_runtime::Session,
     pub limits: Limits,
     /// The tensors that the graph's saver takes and gives.
     saver: Option<(String, String)>,
@@ -32,7 +32,7 @@ impl Session {
         adjust(&mut runtime_options);
         let session = Self {
             graph: model.graph.clone(),
-            runtime: tk_runtime::Session::new(model.graph.clone(), runtime_options),
+            runtime: tensorkiln_runtime::Session::new(model.graph.clone(), runtime_options),
             limits: options.limits.clone(),
             saver: model
                 .saver

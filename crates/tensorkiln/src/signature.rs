@@ -3,10 +3,10 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tk_error::{Error, Result, ensure, invalid};
-use tk_graph::SignatureDef;
-use tk_runtime::Callable;
-use tk_tensor::limits::Memo;
+use tensorkiln_error::{Error, Result, ensure, invalid};
+use tensorkiln_graph::SignatureDef;
+use tensorkiln_runtime::Callable;
+use tensorkiln_tensor::limits::Memo;
 
 use crate::session::Session;
 use crate::{DeviceTensor, Tensor, TensorSpec};
@@ -60,7 +60,7 @@ impl Signature {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, DeviceTensor)>,
     ) -> Result<Outputs<DeviceTensor>> {
         let device = self.0.session.runtime.devices().default_device();
-        let upload = |default| tk_device::DeviceTensor::upload(device, &default);
+        let upload = |default| tensorkiln_device::DeviceTensor::upload(device, &default);
         let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
         self.outputs_of(self.0.session.limits.apply(|| self.callable()?.call_on_device(inputs)), DeviceTensor)
     }
@@ -70,7 +70,7 @@ impl Signature {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Given)>,
         accept: impl Fn(&TensorSpec, Given) -> Result<Argument>,
-        of_default: impl Fn(tk_tensor::Tensor) -> Result<Argument>,
+        of_default: impl Fn(tensorkiln_tensor::Tensor) -> Result<Argument>,
     ) -> Result<Vec<Argument>> {
         let mut given = vec![None; self.0.inputs.len()];
         for (name, tensor) in inputs {

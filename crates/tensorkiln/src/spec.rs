@@ -1,7 +1,7 @@
 use std::fmt;
 
-use tk_error::{Result, ensure};
-use tk_graph::{DataType, PartialShape, TensorInfo};
+use tensorkiln_error::{Result, ensure};
+use tensorkiln_graph::{DataType, PartialShape, TensorInfo};
 
 use crate::convert::convert;
 use crate::{DType, DeviceTensor, Tensor};
@@ -30,15 +30,15 @@ impl TensorSpec {
     pub(crate) fn accept_on_device(
         &self,
         DeviceTensor(tensor): DeviceTensor,
-    ) -> Result<tk_device::DeviceTensor> {
+    ) -> Result<tensorkiln_device::DeviceTensor> {
         if self.0.dtype == tensor.shape().dtype().into() && self.0.shape.accepts(tensor.shape().dims()) {
             return Ok(tensor);
         }
-        tk_device::DeviceTensor::upload(tensor.device(), &self.accept(Tensor(tensor.download()?))?)
+        tensorkiln_device::DeviceTensor::upload(tensor.device(), &self.accept(Tensor(tensor.download()?))?)
     }
 
     /// Checks an input's shape and gives it the declared type.
-    pub(crate) fn accept(&self, Tensor(tensor): Tensor) -> Result<tk_tensor::Tensor> {
+    pub(crate) fn accept(&self, Tensor(tensor): Tensor) -> Result<tensorkiln_tensor::Tensor> {
         let (name, shape) = (self.name(), &self.0.shape);
         ensure!(
             shape.accepts(tensor.dims()),

@@ -1,7 +1,7 @@
 use std::fmt;
 
-use tk_error::Result;
-use tk_tensor::{ByteString, Shape};
+use tensorkiln_error::Result;
+use tensorkiln_tensor::{ByteString, Shape};
 
 use crate::DType;
 
@@ -9,10 +9,10 @@ use crate::DType;
 ///
 /// Two tensors are equal if their types, shapes and bits are.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Tensor(pub(crate) tk_tensor::Tensor);
+pub struct Tensor(pub(crate) tensorkiln_tensor::Tensor);
 
 /// A Rust type that a [`Tensor`] can hold. For 16-bit floats and complex numbers, use [`Tensor::from_bytes`].
-pub trait Element: tk_tensor::Element {}
+pub trait Element: tensorkiln_tensor::Element {}
 
 macro_rules! elements {
     ($($rust:ty),*) => { $(impl Element for $rust {})* };
@@ -23,23 +23,23 @@ elements!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64);
 impl Tensor {
     /// Takes over a `Vec` without copying it. Fails unless `shape` has exactly that many elements.
     pub fn new<T: Element>(shape: &[usize], elements: impl Into<Vec<T>>) -> Result<Self> {
-        tk_tensor::Tensor::from_vec(shape, elements.into()).map(Self)
+        tensorkiln_tensor::Tensor::from_vec(shape, elements.into()).map(Self)
     }
 
     /// A tensor with no axes.
     pub fn scalar<T: Element>(element: T) -> Self {
-        Self(tk_tensor::Tensor::scalar(element))
+        Self(tensorkiln_tensor::Tensor::scalar(element))
     }
 
     /// A tensor of strings, from text or bytes.
     pub fn from_strings(shape: &[usize], strings: impl IntoIterator<Item: Into<Vec<u8>>>) -> Result<Self> {
         let strings = strings.into_iter().map(|string| ByteString::from(string.into())).collect();
-        tk_tensor::Tensor::from_vec(shape, strings).map(Self)
+        tensorkiln_tensor::Tensor::from_vec(shape, strings).map(Self)
     }
 
     /// Copies elements of any type but [`DType::String`], in this machine's byte order.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
-        tk_tensor::Tensor::from_bytes(Shape::new(dtype.to_internal(), shape)?, bytes).map(Self)
+        tensorkiln_tensor::Tensor::from_bytes(Shape::new(dtype.to_internal(), shape)?, bytes).map(Self)
     }
 
     /// The type of the elements.
@@ -75,13 +75,13 @@ impl Tensor {
 
     /// For Tensorkiln's own front ends; not part of the stable interface.
     #[doc(hidden)]
-    pub fn from_internal(tensor: tk_tensor::Tensor) -> Self {
+    pub fn from_internal(tensor: tensorkiln_tensor::Tensor) -> Self {
         Self(tensor)
     }
 
     /// For Tensorkiln's own front ends; not part of the stable interface.
     #[doc(hidden)]
-    pub fn into_internal(self) -> tk_tensor::Tensor {
+    pub fn into_internal(self) -> tensorkiln_tensor::Tensor {
         self.0
     }
 }

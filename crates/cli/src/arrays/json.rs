@@ -6,7 +6,7 @@ use std::{fmt, mem};
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tensorkiln::{Result, Tensor};
-use tk_error::{ensure, invalid};
+use tensorkiln_error::{ensure, invalid};
 
 const MAX_NESTING: usize = 128;
 

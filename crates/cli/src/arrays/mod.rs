@@ -10,8 +10,8 @@ use std::path::Path;
 use json::Json;
 pub use npz::write_npz;
 use tensorkiln::{Result, Tensor};
-use tk_error::invalid;
-use tk_graph::read_error;
+use tensorkiln_error::invalid;
+use tensorkiln_graph::read_error;
 
 /// Named tensors from a `.npz` file or a JSON object.
 pub fn read_named(path: &Path) -> Result<Vec<(String, Tensor)>> {

@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 
 use itertools::Itertools;
 use tensorkiln::Result;
-use tk_error::{Error, ensure, invalid, unsupported};
-use tk_tensor::{ByteString, DType, Shape, Tensor, element_count, row_major_strides, unravel};
+use tensorkiln_error::{Error, ensure, invalid, unsupported};
+use tensorkiln_tensor::{ByteString, DType, Shape, Tensor, element_count, row_major_strides, unravel};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 

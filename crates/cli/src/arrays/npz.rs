@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Cursor, Write};
 use std::path::Path;
 
 use tensorkiln::{Result, Tensor};
-use tk_error::invalid;
+use tensorkiln_error::invalid;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -24,7 +24,7 @@ pub fn read(contents: &[u8]) -> Result<Vec<(String, Tensor)>> {
         // The checksum is only compared at the end of the entry.
         let surplus = io::Read::read(&mut entry, &mut [0])
             .map_err(|error| invalid!("array {name:?} is damaged ({error})"))?;
-        tk_error::ensure!(surplus == 0, "array {name:?} is longer than its header says");
+        tensorkiln_error::ensure!(surplus == 0, "array {name:?} is longer than its header says");
         Ok((name.to_owned(), tensor))
     };
     (0..count).map(read_entry).collect()
@@ -32,7 +32,7 @@ pub fn read(contents: &[u8]) -> Result<Vec<(String, Tensor)>> {
 
 /// Writes the file whole or not at all.
 pub fn write_npz<'a>(path: &Path, tensors: impl Iterator<Item = (&'a str, Tensor)>) -> Result<()> {
-    tk_graph::write_whole(path, |file| {
+    tensorkiln_graph::write_whole(path, |file| {
         let mut archive = ZipWriter::new(file);
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);

@@ -1,9 +1,9 @@
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::{Device, Result};
-use tk_error::{invalid, unsupported};
-use tk_graph::{MetaGraph, TensorInfo};
-use tk_runtime::{OpSet, OpSets, Survey, Verdict};
+use tensorkiln_error::{invalid, unsupported};
+use tensorkiln_graph::{MetaGraph, TensorInfo};
+use tensorkiln_runtime::{OpSet, OpSets, Survey, Verdict};
 
 use crate::arguments::ModelPath;
 use crate::print::print_lines;

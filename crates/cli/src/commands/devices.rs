@@ -3,7 +3,7 @@ use std::thread::available_parallelism;
 
 use clap::Args;
 use tensorkiln::{Device, Result};
-use tk_cuda::Gpu;
+use tensorkiln_cuda::Gpu;
 
 use crate::print::print_lines;
 

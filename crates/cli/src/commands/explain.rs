@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::{Device, Result, internal};
-use tk_cpu::CpuBackend;
+use tensorkiln_cpu::CpuBackend;
 
 use super::parse_seconds;
 use crate::arguments::LoadArguments;
@@ -83,7 +83,7 @@ impl Explain {
             measurement: measurement.as_ref(),
             units: &units,
         };
-        tk_graph::write_whole(&self.output, |file| file.write_all(page.render().0.as_bytes()))?;
+        tensorkiln_graph::write_whole(&self.output, |file| file.write_all(page.render().0.as_bytes()))?;
         let caveat = failure.map(|_| "; the call on zeros failed, so give inputs to see all of it");
         print_lines([format!("wrote {}{}", self.output.display(), caveat.unwrap_or_default())])
     }

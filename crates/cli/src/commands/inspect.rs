@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::Result;
-use tk_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, NodeId, TensorInfo};
-use tk_tensor::DType;
+use tensorkiln_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, NodeId, TensorInfo};
+use tensorkiln_tensor::DType;
 
 use crate::arguments::ModelPath;
 use crate::print::{byte_count, print_lines};
@@ -139,6 +139,7 @@ fn variables_line(model: &MetaGraph) -> Result<Option<String>> {
     let shapes = checkpoint.names().filter_map(|name| checkpoint.shape(name).ok());
     let weights = shapes.filter(|shape| shape.dtype() != DType::String).collect_vec();
     let total = |measure: fn(&_) -> usize| weights.iter().map(measure).fold(0, usize::saturating_add);
-    let (elements, bytes) = (total(tk_tensor::Shape::len), total(tk_tensor::Shape::byte_size));
+    let (elements, bytes) =
+        (total(tensorkiln_tensor::Shape::len), total(tensorkiln_tensor::Shape::byte_size));
     Ok(Some(format!("variables: {}, {elements} elements in {} tensors", byte_count(bytes), weights.len())))
 }

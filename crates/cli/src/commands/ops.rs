@@ -2,7 +2,7 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 use tensorkiln::Result;
-use tk_runtime::{OpSet, OpSets, TypeConstraints};
+use tensorkiln_runtime::{OpSet, OpSets, TypeConstraints};
 
 use crate::print::print_lines;
 

@@ -5,7 +5,7 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::json;
 use tensorkiln::Result;
-use tk_cpu::{CpuBackend, Limits};
+use tensorkiln_cpu::{CpuBackend, Limits};
 
 use super::bench::parse_seconds;
 use crate::arguments::LoadArguments;
@@ -49,7 +49,7 @@ impl Profile {
         progress::during("compiling", || call.run())?;
         let measurement = self.recorder.measure(&call, self.seconds)?;
         if let Some(path) = &self.trace {
-            tk_graph::write_whole(path, |file| {
+            tensorkiln_graph::write_whole(path, |file| {
                 Ok(serde_json::to_writer(file, &trace(&measurement.last_call))?)
             })?;
         }

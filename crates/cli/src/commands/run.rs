@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::Result;
-use tk_tensor::Tensor;
+use tensorkiln_tensor::Tensor;
 
 use crate::arguments::LoadArguments;
 use crate::arrays;

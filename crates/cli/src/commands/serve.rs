@@ -8,11 +8,11 @@ use tensorkiln::Result;
   tensorkiln serve --host=0.0.0.0 --port=8500 --model_config_file=models.config --enable_batching")]
 pub struct Serve {
     #[command(flatten)]
-    flags: tk_serve::Flags,
+    flags: tensorkiln_serve::Flags,
 }
 
 impl Serve {
     pub fn execute(&self) -> Result<()> {
-        tk_serve::serve(&self.flags)
+        tensorkiln_serve::serve(&self.flags)
     }
 }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use clap::Args;
 use parking_lot::Mutex;
 use tensorkiln::{Device, Result};
-use tk_device::{Backend, Executable, Program};
-use tk_error::unsupported;
-use tk_hlo::{Computation, Environment, Op};
-use tk_tensor::Tensor;
+use tensorkiln_device::{Backend, Executable, Program};
+use tensorkiln_error::unsupported;
+use tensorkiln_hlo::{Computation, Environment, Op};
+use tensorkiln_tensor::Tensor;
 
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;

@@ -1,5 +1,5 @@
-use tk_error::{Result, ensure, invalid, unsupported};
-use tk_tensor::{ByteString, DType, Tensor};
+use tensorkiln_error::{Result, ensure, invalid, unsupported};
+use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use super::{Reader, Scalar};
 

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use tk_error::{Error, Result, ensure, invalid};
+use tensorkiln_error::{Error, Result, ensure, invalid};
 
 const MAX_NESTING: usize = 128;
 

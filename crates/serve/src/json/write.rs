@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tk_error::{Error, ErrorKind, Result, invalid};
-use tk_tensor::{ByteString, DType, Tensor};
+use tensorkiln_error::{Error, ErrorKind, Result, invalid};
+use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 /// A tensor with no elements takes no memory, but may stand for any number of empty lists.
 const MAX_EMPTY_LISTS: usize = 1 << 24;

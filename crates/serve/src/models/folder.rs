@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tk_error::Result;
-use tk_graph::read_error;
+use tensorkiln_error::Result;
+use tensorkiln_graph::read_error;
 use walkdir::WalkDir;
 
 /// The subfolders whose names are numbers. With none, a SavedModel in the folder itself is version 1.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use tk_error::bad_model;
+use tensorkiln_error::bad_model;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tk_error::Result;
-use tk_graph::{Graph, OpDef, SignatureDef, TensorInfo};
-use tk_runtime::{Callable, OpSet, Survey};
+use tensorkiln_error::Result;
+use tensorkiln_graph::{Graph, OpDef, SignatureDef, TensorInfo};
+use tensorkiln_runtime::{Callable, OpSet, Survey};
 
 pub struct Signature {
     pub name: String,

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tensorkiln::{Limits, Options, internal};
-use tk_error::{Result, bad_model};
-use tk_graph::MetaGraph;
-use tk_runtime::Callable;
+use tensorkiln_error::{Result, bad_model};
+use tensorkiln_graph::MetaGraph;
+use tensorkiln_runtime::Callable;
 
 use super::Signature;
 use super::folder::{self, Stamp};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tk_error::{ErrorKind, bad_model, ensure};
-use tk_graph::{TensorInfo, checksum, read_error};
-use tk_tensor::limits::Limits;
-use tk_tensor::{Shape, Tensor};
+use tensorkiln_error::{ErrorKind, bad_model, ensure};
+use tensorkiln_graph::{TensorInfo, checksum, read_error};
+use tensorkiln_tensor::limits::Limits;
+use tensorkiln_tensor::{Shape, Tensor};
 
 use super::Version;
 use crate::Flags;
@@ -36,7 +36,7 @@ pub fn run(version: &Arc<Version>, flags: &Flags) -> Result<()> {
     for signature in version.signatures.iter().filter(|signature| !signature.has_effects) {
         let attempt = || {
             let inputs = signature.inputs.iter().map(|input| guess(input, flags.max_request_bytes));
-            let inputs = inputs.collect::<tk_error::Result<_>>()?;
+            let inputs = inputs.collect::<tensorkiln_error::Result<_>>()?;
             call(Function::new(version.clone(), &signature.name)?.bind(inputs)?, GUESS_LIMIT)
         };
         match attempt() {
@@ -49,12 +49,12 @@ pub fn run(version: &Arc<Version>, flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-fn call(Call { function, inputs }: Call, limit: Duration) -> tk_error::Result<()> {
+fn call(Call { function, inputs }: Call, limit: Duration) -> tensorkiln_error::Result<()> {
     function.run(inputs, &Limits { timeout: Some(limit), ..Limits::default() }).map(drop)
 }
 
 /// Zeros, with 1 for each size that is left open; or nothing, if the input has a default.
-fn guess(input: &TensorInfo, max_bytes: usize) -> tk_error::Result<Option<Tensor>> {
+fn guess(input: &TensorInfo, max_bytes: usize) -> tensorkiln_error::Result<Option<Tensor>> {
     let dims: Vec<_> = input.shape.dims().unwrap_or(&[None]).iter().map(|size| size.unwrap_or(1)).collect();
     let shape = Shape::new(input.dtype.dtype()?, &dims)?;
     ensure!(shape.byte_size() <= max_bytes, "input {input} is too large");
@@ -74,7 +74,7 @@ fn replay(version: &Arc<Version>, file: &Path, max_bytes: usize) -> Result<()> {
 }
 
 /// A TFRecord is a length and then the data, each with its checksum.
-fn next_record(rest: &mut Bytes) -> tk_error::Result<Bytes> {
+fn next_record(rest: &mut Bytes) -> tensorkiln_error::Result<Bytes> {
     let mut checked = |length: u64| {
         let data = rest.split_to(usize::try_from(length).ok().filter(|&length| length <= rest.len())?);
         (rest.try_get_u32_le().ok()? == checksum(&[&data])).then_some(data)

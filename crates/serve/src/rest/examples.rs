@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use tk_error::{Result, ensure, invalid};
+use tensorkiln_error::{Result, ensure, invalid};
 
 use crate::examples::{self, Method};
 use crate::json::{Reader, Scalar, write};

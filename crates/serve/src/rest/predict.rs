@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tk_error::{Result, ensure, invalid};
-use tk_tensor::Tensor;
+use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_tensor::Tensor;
 
 use crate::call::{Call, Function, Outputs};
 use crate::json::{Column, Reader, write};

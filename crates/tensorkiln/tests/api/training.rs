@@ -2,7 +2,7 @@ use std::path::Path;
 use std::{fs, thread};
 
 use tensorkiln::{Model, Options, Tensor};
-use tk_graph::Checkpoint;
+use tensorkiln_graph::Checkpoint;
 
 use crate::{assert_fails, call, fixture, load, pair};
 

@@ -5,12 +5,12 @@ use std::any::Any;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tensorkiln::Result;
-use tk_codegen::{Action, Schedule, Step, Temporary};
-use tk_cpu::CpuBackend;
-use tk_device::{Backend, Executable, Program};
-use tk_hlo::Environment;
-use tk_runtime::Version;
-use tk_tensor::Tensor;
+use tensorkiln_codegen::{Action, Schedule, Step, Temporary};
+use tensorkiln_cpu::CpuBackend;
+use tensorkiln_device::{Backend, Executable, Program};
+use tensorkiln_hlo::Environment;
+use tensorkiln_runtime::Version;
+use tensorkiln_tensor::Tensor;
 
 use crate::kernels::Recorder;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tensorkiln::{Device, Error, Tensor};
-use tk_runtime::{Cut, Section, Unit, Version};
+use tensorkiln_runtime::{Cut, Section, Unit, Version};
 
 use super::charts;
 use super::listing::{Listing, Row};

@@ -3,8 +3,8 @@
 use std::iter::zip;
 
 use tensorkiln::{ErrorKind, Result};
-use tk_hlo::{Computation, Op};
-use tk_tensor::{DType, Shape, Tensor, unravel};
+use tensorkiln_hlo::{Computation, Op};
+use tensorkiln_tensor::{DType, Shape, Tensor, unravel};
 
 pub enum Comparison {
     /// The error is measured as tolerances are.

@@ -4,9 +4,9 @@
 //! as it was, which it would not if every node's value were returned.
 
 use tensorkiln::{Error, ErrorKind, Result};
-use tk_device::{Backend, Program};
-use tk_hlo::{Builder, Computation, Environment, Op, Origin, Value, interpret};
-use tk_tensor::Tensor;
+use tensorkiln_device::{Backend, Program};
+use tensorkiln_hlo::{Builder, Computation, Environment, Op, Origin, Value, interpret};
+use tensorkiln_tensor::Tensor;
 
 use super::compare::{Comparison, Difference, compare};
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use clap::Parser;
 use tensorkiln::Result;
-use tk_cpu::CpuBackend;
-use tk_device::{Backend, Executable, Program};
-use tk_hlo::{BinaryOp, Builder, Computation, Isolated, Op, text};
-use tk_tensor::Tensor;
+use tensorkiln_cpu::CpuBackend;
+use tensorkiln_device::{Backend, Executable, Program};
+use tensorkiln_hlo::{BinaryOp, Builder, Computation, Isolated, Op, text};
+use tensorkiln_tensor::Tensor;
 
 use super::compare::{Comparison, compare};
 use super::{Checking, Verify};
@@ -130,7 +130,7 @@ fn only_finite_floats_may_be_off() {
             && !floats(0.0, 1e-9)
     );
     assert!(!agree(Tensor::scalar(1i64 << 60), Tensor::scalar((1i64 << 60) + 1)));
-    let failed = || Err(tk_error::invalid!("a check failed"));
+    let failed = || Err(tensorkiln_error::invalid!("a check failed"));
     assert!(matches!(compare(failed(), Ok(Vec::new()), 0.0), Ok(Comparison::Differs(_))));
     assert!(matches!(compare(failed(), failed(), 0.0), Ok(Comparison::Agrees { .. })));
 }

@@ -1,0 +1,118 @@
+//! Dense linear algebra, one matrix of a batch at a time. The methods are those of Golub and Van Loan's
+//! *Matrix Computations*, arranged so that inner loops run along rows and the bulk of the work is matrix products.
+
+mod banding;
+mod elimination;
+mod householder;
+mod iteration;
+mod matrix;
+mod scalar;
+mod spectral;
+mod tridiagonal;
+mod vector;
+
+use std::iter::zip;
+
+use tensorkiln_error::Result;
+use tensorkiln_tensor::{C64, C128, DType, Element, Tensor};
+
+use crate::MatrixOp;
+use matrix::{Matrix, View, ViewMut};
+use scalar::Scalar;
+
+pub fn evaluate(op: MatrixOp, operands: &[Tensor], results: &mut [Tensor]) -> Result<()> {
+    let (batch, _) = operands[0].dims().split_at(operands[0].rank() - 2);
+    let entry_at = match operands[0].dtype() {
+        DType::F32 => evaluate_entry::<f32>,
+        DType::F64 => evaluate_entry::<f64>,
+        DType::C64 => evaluate_entry::<C64>,
+        _ => evaluate_entry::<C128>,
+    };
+    (0..batch.iter().product())
+        .try_for_each(|index| entry_at(op, Entry { index, batch_rank: batch.len() }, operands, results))
+}
+
+/// One position along the batch axes.
+#[derive(Clone, Copy)]
+struct Entry {
+    index: usize,
+    batch_rank: usize,
+}
+
+impl Entry {
+    fn range(self, x: &Tensor) -> std::ops::Range<usize> {
+        let size: usize = x.dims()[self.batch_rank..].iter().product();
+        self.index * size..(self.index + 1) * size
+    }
+
+    fn elements<T: Element>(self, x: &Tensor) -> Result<&[T]> {
+        Ok(&x.as_slice()?[self.range(x)])
+    }
+
+    fn elements_mut<T: Element>(self, x: &mut Tensor) -> Result<&mut [T]> {
+        let range = self.range(x);
+        Ok(&mut x.as_mut_slice()?[range])
+    }
+
+    fn matrix<T: Scalar>(self, x: &Tensor) -> Result<View<'_, T>> {
+        Ok(View::new(self.elements(x)?, x.dims()[self.batch_rank], x.dims()[self.batch_rank + 1]))
+    }
+
+    fn matrix_mut<T: Scalar>(self, x: &mut Tensor) -> Result<ViewMut<'_, T>> {
+        let (rows, columns) = (x.dims()[self.batch_rank], x.dims()[self.batch_rank + 1]);
+        Ok(ViewMut::new(self.elements_mut(x)?, rows, columns))
+    }
+}
+
+fn evaluate_entry<T: Scalar>(
+    op: MatrixOp,
+    at: Entry,
+    operands: &[Tensor],
+    results: &mut [Tensor],
+) -> Result<()> {
+    let a = at.matrix::<T>(&operands[0])?;
+    let (first, rest) = results.split_at_mut(1);
+    let first = &mut first[0];
+    let mut write_spectrum = |spectrum: spectral::Spectrum<T>, values: &mut Tensor| {
+        zip(at.elements_mut::<T::Real>(values)?, spectrum.values)
+            .for_each(|(slot, value)| *slot = Scalar::from_f64(value));
+        zip(&mut *rest, spectrum.vectors).try_for_each(|(result, rows)| {
+            at.matrix_mut(result).map(|mut x| x.assign(rows.view().transposed()))
+        })
+    };
+    match op {
+        MatrixOp::Cholesky => at.matrix_mut(first)?.assign(elimination::cholesky(a).view().transposed()),
+        MatrixOp::TriangularSolve { lower, unit_diagonal } => {
+            let mut x = at.matrix_mut(first)?;
+            x.assign(at.matrix(&operands[1])?);
+            elimination::solve_triangular(a, x, lower, unit_diagonal);
+        }
+        MatrixOp::Lu => {
+            let mut factors = at.matrix_mut(first)?;
+            factors.assign(a);
+            let pivots = elimination::lu(factors);
+            zip(at.elements_mut::<i32>(&mut rest[0])?, &pivots).for_each(|(slot, &row)| *slot = row as i32);
+            let permutation = at.elements_mut::<i32>(&mut rest[1])?;
+            zip(&mut *permutation, 0..).for_each(|(slot, row)| *slot = row);
+            pivots.iter().enumerate().for_each(|(step, &row)| permutation.swap(step, row));
+        }
+        MatrixOp::Qr => {
+            let reflectors = householder::qr(Matrix::copy_of(a.transposed()));
+            at.matrix_mut(first)?.assign(reflectors.packed.view().transposed());
+            at.elements_mut(&mut rest[0])?.copy_from_slice(&reflectors.scales);
+        }
+        MatrixOp::HouseholderProduct { columns } => {
+            let (packed, scales) = (Matrix::copy_of(a.transposed()), at.elements(&operands[1])?.to_vec());
+            let q = householder::Reflectors { packed, scales }.first_columns(columns);
+            at.matrix_mut(first)?.assign(q.view().transposed());
+        }
+        MatrixOp::Eigh { vectors } => return write_spectrum(spectral::eigh(a, vectors), first),
+        MatrixOp::Svd { vectors } => return write_spectrum(spectral::svd(a, vectors), first),
+        MatrixOp::TridiagonalSolve { pivoting } => {
+            let mut x = at.matrix_mut(first)?;
+            x.assign(at.matrix(&operands[1])?);
+            tridiagonal::solve(a, x, pivoting);
+        }
+    }
+    Ok(())
+}

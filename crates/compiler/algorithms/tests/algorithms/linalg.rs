@@ -1,0 +1,239 @@
+use std::iter::zip;
+
+use tensorkiln_algorithms::{Algorithm, MatrixOp, Pivoting, SingularVectors};
+use tensorkiln_tensor::{C64, C128, DType, Tensor};
+
+use crate::{noise, run};
+
+const TYPES: [DType; 4] = [DType::F32, DType::F64, DType::C64, DType::C128];
+const SIZES: [usize; 6] = [0, 1, 2, 5, 18, 53];
+const SHAPES: [(usize, usize); 10] =
+    [(0, 3), (3, 0), (1, 1), (1, 4), (4, 1), (6, 5), (5, 6), (52, 50), (75, 35), (19, 45)];
+
+/// A plain matrix to check with.
+#[derive(Clone)]
+struct Dense {
+    rows: usize,
+    columns: usize,
+    elements: Vec<C128>,
+}
+
+impl Dense {
+    fn new(rows: usize, columns: usize, element: impl Fn(usize, usize) -> C128) -> Self {
+        Self {
+            rows,
+            columns,
+            elements: (0..rows * columns).map(|i| element(i / columns, i % columns)).collect(),
+        }
+    }
+
+    fn random(dtype: DType, rows: usize, columns: usize) -> Self {
+        let parts = noise((rows * 100 + columns) as u64, 2 * rows * columns);
+        let elements =
+            parts.chunks(2).map(|z| C128::new(z[0], if dtype.is_complex() { z[1] } else { 0.0 })).collect();
+        Self { rows, columns, elements }
+    }
+
+    fn diagonal(rows: usize, columns: usize, values: &[f64]) -> Self {
+        Self::new(rows, columns, |i, j| if i == j { values[i].into() } else { 0.0.into() })
+    }
+
+    fn of(tensor: &Tensor) -> Self {
+        let elements = match tensor.dtype() {
+            DType::C128 => tensor.as_slice().unwrap().to_vec(),
+            DType::C64 => tensor
+                .as_slice::<C64>()
+                .unwrap()
+                .iter()
+                .map(|z| C128::new(z.re.into(), z.im.into()))
+                .collect(),
+            _ => tensor.to_f64s().unwrap().into_iter().map(C128::from).collect(),
+        };
+        Self { rows: tensor.dims()[0], columns: tensor.dims()[1], elements }
+    }
+
+    fn tensor(&self, dtype: DType) -> Tensor {
+        let (dims, elements) = ([self.rows, self.columns], self.elements.iter());
+        match dtype {
+            DType::C128 => Tensor::from_vec(&dims, self.elements.clone()),
+            DType::C64 => {
+                Tensor::from_vec(&dims, elements.map(|z| C64::new(z.re as f32, z.im as f32)).collect())
+            }
+            _ => Tensor::from_f64s(dtype, &dims, &elements.map(|z| z.re).collect::<Vec<_>>()),
+        }
+        .unwrap()
+    }
+
+    fn at(&self, i: usize, j: usize) -> C128 {
+        self.elements[i * self.columns + j]
+    }
+
+    fn map(&self, change: impl Fn(usize, usize, C128) -> C128) -> Self {
+        Self::new(self.rows, self.columns, |i, j| change(i, j, self.at(i, j)))
+    }
+
+    fn adjoint(&self) -> Self {
+        Self::new(self.columns, self.rows, |i, j| self.at(j, i).conj())
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        Self::new(self.rows, other.columns, |i, j| {
+            (0..self.columns).map(|k| self.at(i, k) * other.at(k, j)).sum()
+        })
+    }
+
+    /// With NaN in the part that a Hermitian op must not read.
+    fn lower_only(&self) -> Self {
+        self.map(|i, j, z| if j > i { f64::NAN.into() } else { z })
+    }
+
+    #[track_caller]
+    fn assert_near(&self, expected: &Self, dtype: DType) {
+        let epsilon = if dtype.real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let scale = expected.elements.iter().map(|z| z.norm()).fold(0.0, f64::max);
+        let bound = 8.0 * epsilon * (self.rows + self.columns) as f64 * scale;
+        assert_eq!((self.rows, self.columns), (expected.rows, expected.columns));
+        for (got, wanted) in zip(&self.elements, &expected.elements) {
+            assert!(
+                (got - wanted).norm() <= bound,
+                "{got} is not {wanted} in {dtype}[{}, {}]",
+                self.rows,
+                self.columns
+            );
+        }
+    }
+
+    #[track_caller]
+    fn assert_orthonormal(&self, dtype: DType) {
+        let identity = Self::diagonal(self.columns, self.columns, &vec![1.0; self.columns]);
+        self.adjoint().times(self).assert_near(&identity, dtype);
+    }
+}
+
+fn apply<const N: usize>(op: MatrixOp, dtype: DType, operands: &[&Dense]) -> [Tensor; N] {
+    let tensors: Vec<_> = operands.iter().map(|matrix| matrix.tensor(dtype)).collect();
+    run(Algorithm::Matrix(op), &tensors.iter().collect::<Vec<_>>())
+}
+
+fn cases<T: Copy>(sizes: &[T]) -> impl Iterator<Item = (DType, T)> {
+    TYPES.into_iter().flat_map(|dtype| sizes.iter().map(move |&size| (dtype, size)))
+}
+
+#[test]
+fn a_cholesky_factor_gives_its_matrix_back() {
+    for (dtype, n) in cases(&SIZES) {
+        let root = Dense::random(dtype, n, 2 * n);
+        let a = root.times(&root.adjoint());
+        let [lower] = apply(MatrixOp::Cholesky, dtype, &[&a.lower_only()]).map(|x| Dense::of(&x));
+        lower.times(&lower.adjoint()).assert_near(&a, dtype);
+        assert!((0..n).all(|i| (i + 1..n).all(|j| lower.at(i, j) == 0.0.into())));
+    }
+}
+
+#[test]
+fn triangular_solutions_satisfy_their_systems() {
+    for (dtype, n) in cases(&SIZES) {
+        for (lower, unit_diagonal, width) in
+            [(true, false, 1), (false, false, 7), (true, true, 3), (false, true, 1)]
+        {
+            let a = Dense::random(dtype, n, n).map(|i, j, z| if i == j { z + 2.0 } else { z / 4.0 });
+            let b = Dense::random(dtype, n, width);
+            let [x] = apply(MatrixOp::TriangularSolve { lower, unit_diagonal }, dtype, &[&a, &b]);
+            let read = a.map(|i, j, z| match i == j {
+                true if unit_diagonal => 1.0.into(),
+                on_diagonal => z * f64::from(on_diagonal || (j < i) == lower),
+            });
+            read.times(&Dense::of(&x)).assert_near(&b, dtype);
+        }
+    }
+}
+
+#[test]
+fn lu_factors_give_the_permuted_rows_back() {
+    for (dtype, (m, n)) in cases(&SHAPES) {
+        let a = Dense::random(dtype, m, n);
+        let [packed, _, rows] = apply(MatrixOp::Lu, dtype, &[&a]);
+        let (packed, rows, k) = (Dense::of(&packed), rows.to_i64s().unwrap(), m.min(n));
+        let lower = Dense::new(m, k, |i, j| if j < i { packed.at(i, j) } else { f64::from(i == j).into() });
+        let upper = Dense::new(k, n, |i, j| packed.at(i, j) * f64::from(j >= i));
+        lower.times(&upper).assert_near(&a.map(|i, j, _| a.at(rows[i] as usize, j)), dtype);
+        assert!(lower.elements.iter().all(|z| z.norm() <= 1.0 + 1e-6));
+    }
+}
+
+#[test]
+fn qr_factors_give_their_matrix_back() {
+    for (dtype, (m, n)) in cases(&SHAPES) {
+        let a = Dense::random(dtype, m, n);
+        let [packed, scales] = apply(MatrixOp::Qr, dtype, &[&a]);
+        for columns in [m.min(n), m] {
+            let [q] = run(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns }), &[&packed, &scales]);
+            let (q, packed) = (Dense::of(&q), Dense::of(&packed));
+            q.assert_orthonormal(dtype);
+            q.times(&Dense::new(columns, n, |i, j| packed.at(i, j) * f64::from(j >= i)))
+                .assert_near(&a, dtype);
+        }
+    }
+}
+
+/// Besides a random matrix: low rank, zeros on the diagonal, steep grading, and sizes whose squares overflow.
+fn awkward_matrices(dtype: DType, m: usize, n: usize) -> Vec<Dense> {
+    let random = Dense::random(dtype, m, n);
+    vec![
+        Dense::random(dtype, m, 2).times(&Dense::random(dtype, 2, n)),
+        random.map(|_, _, _| 0.0.into()),
+        random.map(|_, _, _| 1.0.into()),
+        random.map(|i, j, _| f64::from(j == i + 1 || (i == j && i % 3 == 1)).into()),
+        random.map(|i, j, z| z * 0.5f64.powi((i + j) as i32)),
+        random.map(|_, _, z| z * 1e30),
+        random,
+    ]
+}
+
+#[test]
+fn eigenvectors_diagonalise_their_matrix() {
+    for (dtype, n) in cases(&SIZES) {
+        for half in awkward_matrices(dtype, n, n) {
+            let a = half.map(|i, j, z| z + half.at(j, i).conj());
+            let [values, vectors] = apply(MatrixOp::Eigh { vectors: true }, dtype, &[&a.lower_only()]);
+            assert_eq!(apply::<1>(MatrixOp::Eigh { vectors: false }, dtype, &[&a])[0], values);
+            let (values, v) = (values.to_f64s().unwrap(), Dense::of(&vectors));
+            assert!(values.is_sorted());
+            v.assert_orthonormal(dtype);
+            v.times(&Dense::diagonal(n, n, &values)).times(&v.adjoint()).assert_near(&a, dtype);
+        }
+    }
+}
+
+#[test]
+fn singular_vectors_diagonalise_their_matrix() {
+    for (dtype, (m, n)) in cases(&SHAPES) {
+        let wanted = [SingularVectors::Thin, SingularVectors::Full].into_iter().cycle();
+        for (a, vectors) in zip(awkward_matrices(dtype, m, n), wanted) {
+            let [values, u, v] = apply(MatrixOp::Svd { vectors }, dtype, &[&a]);
+            assert_eq!(apply::<1>(MatrixOp::Svd { vectors: SingularVectors::None }, dtype, &[&a])[0], values);
+            let (values, u, v) = (values.to_f64s().unwrap(), Dense::of(&u), Dense::of(&v));
+            assert!(values.iter().rev().is_sorted() && values.iter().all(|&value| value >= 0.0));
+            u.assert_orthonormal(dtype);
+            v.assert_orthonormal(dtype);
+            u.times(&Dense::diagonal(u.columns, v.columns, &values))
+                .times(&v.adjoint())
+                .assert_near(&a, dtype);
+        }
+    }
+}
+
+#[test]
+fn tridiagonal_solutions_satisfy_their_systems() {
+    for (dtype, n) in cases(&SIZES) {
+        for (pivoting, boost) in [(Pivoting::None, 4.0), (Pivoting::Partial, 0.0), (Pivoting::Perturbed, 0.0)]
+        {
+            let bands = Dense::random(dtype, 3, n).map(|i, _, z| if i == 1 { z + boost } else { z });
+            let a =
+                Dense::new(n, n, |i, j| if i.abs_diff(j) <= 1 { bands.at(i + 1 - j, i) } else { 0.0.into() });
+            let b = a.times(&Dense::random(dtype, n, 2));
+            let [x] = apply(MatrixOp::TridiagonalSolve { pivoting }, dtype, &[&bands, &b]);
+            a.times(&Dense::of(&x)).assert_near(&b, dtype);
+        }
+    }
+}

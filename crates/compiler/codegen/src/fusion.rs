@@ -1,0 +1,162 @@
+//! Decides which values get a buffer. Every other one is computed inside the kernels that use it.
+
+use tensorkiln_hlo::{Computation, Instruction, Op, Value};
+use tensorkiln_tensor::DType;
+
+use crate::kernel::op_cost;
+use crate::kernel_builder::MAX_VALUES;
+use crate::view::{Footprint, layout};
+
+/// Reductions up to these lengths are written out as elementwise ops, which frees them to fuse into their users.
+const UNROLLED_REDUCTION: usize = 4;
+const UNROLLED_WINDOW: usize = 9;
+
+/// The most simple operations that are repeated in several kernels to save storing their result.
+const RECOMPUTED_COST: usize = 3;
+
+/// How an instruction takes part in fusion.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Only moves elements, so it changes how a kernel addresses its operand and costs nothing.
+    View,
+    /// Each element is an expression of a few elements of the operands.
+    Pointwise,
+    /// Ends a kernel, into which its operands fuse.
+    Root,
+    /// A product, which reads its operands through views.
+    Contraction,
+    /// Needs dense operands, or has none.
+    Opaque,
+}
+
+pub(crate) fn role(computation: &Computation, instruction: &Instruction) -> Role {
+    let dtype = || computation.dtype(instruction.operands[0]);
+    let unrolled = |limit| match Footprint::of(computation, instruction) {
+        Some(footprint) if footprint.len() <= limit => Role::Pointwise,
+        _ => Role::Root,
+    };
+    match &instruction.op {
+        Op::Reshape { .. }
+        | Op::Broadcast { .. }
+        | Op::Transpose { .. }
+        | Op::Slice { .. }
+        | Op::Reverse { .. } => Role::View,
+        op if op.is_elementwise() => Role::Pointwise,
+        Op::Bitcast(to) if to.size() == dtype().size() => Role::Pointwise,
+        Op::Reduce { .. } => unrolled(UNROLLED_REDUCTION),
+        Op::ReduceWindow { .. } => unrolled(UNROLLED_WINDOW),
+        Op::Concat { .. } | Op::Pad(_) => Role::Root,
+        Op::Dot | Op::Conv(_) if dtype() == DType::F32 => Role::Contraction,
+        _ => Role::Opaque,
+    }
+}
+
+/// The kernels that compute a value, each named by the value that it stores.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Users {
+    #[default]
+    None,
+    One(Value),
+    Several,
+}
+
+/// What the users of a value ask of it.
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    dense: bool,
+    strided: bool,
+    kernels: Users,
+    /// A kernel would compute each element more than once.
+    repeated: bool,
+}
+
+impl Demand {
+    fn add(&mut self, other: Demand) {
+        self.dense |= other.dense;
+        self.strided |= other.strided;
+        self.repeated |= other.repeated;
+        self.kernels = match (self.kernels, other.kernels) {
+            (Users::None, users) | (users, Users::None) => users,
+            (a, b) if a == b => a,
+            _ => Users::Several,
+        };
+    }
+
+    fn by_kernel(root: Value) -> Self {
+        Self { kernels: Users::One(root), ..Self::default() }
+    }
+}
+
+/// For each value, whether kernels load it rather than compute it. Building the kernels may store more.
+pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
+    const DENSE: Demand = Demand { dense: true, strided: false, kernels: Users::None, repeated: false };
+    let recomputable = recomputable_values(computation);
+    let mut stored = vec![true; computation.values().len()];
+    let mut demands = vec![Demand::default(); stored.len()];
+    let mut kernel_sizes = vec![0; stored.len()];
+    computation.results().iter().for_each(|result| demands[result.index()].add(DENSE));
+
+    for instruction in computation.instructions().iter().rev() {
+        let passed_on = match role(computation, instruction) {
+            Role::Opaque => DENSE,
+            Role::Contraction => Demand { strided: true, ..Demand::default() },
+            Role::Root => {
+                Demand { repeated: overlaps(instruction), ..Demand::by_kernel(instruction.result()) }
+            }
+            Role::View => {
+                let (value, operand) = (instruction.result(), instruction.operands[0]);
+                let (mut demand, shape) = (demands[value.index()], computation.shape(value));
+                let in_place =
+                    layout(computation, instruction).is_some_and(|view| view.is_dense(shape.dims()));
+                stored[value.index()] = demand.dense && !in_place;
+                if stored[value.index()] {
+                    demand = Demand::by_kernel(value);
+                }
+                Demand {
+                    repeated: demand.repeated || shape.len() > computation.shape(operand).len(),
+                    ..demand
+                }
+            }
+            Role::Pointwise => {
+                let value = instruction.result();
+                let demand = demands[value.index()];
+                let shared = demand.kernels == Users::Several && !recomputable[value.index()];
+                // Left to the kernel's builder, each piece of a long chain would compute again what they share.
+                let is_full = matches!(demand.kernels, Users::One(root) if {
+                    kernel_sizes[root.index()] += 1;
+                    kernel_sizes[root.index()] > MAX_VALUES
+                });
+                stored[value.index()] =
+                    demand.dense || demand.strided || demand.repeated || shared || is_full;
+                let demand = if stored[value.index()] { Demand::by_kernel(value) } else { demand };
+                Demand { repeated: overlaps(instruction), ..demand }
+            }
+        };
+        instruction.operands.iter().for_each(|operand| demands[operand.index()].add(passed_on));
+    }
+    stored
+}
+
+fn overlaps(instruction: &Instruction) -> bool {
+    matches!(&instruction.op, Op::ReduceWindow { windows, .. } if windows.iter().any(|w| w.span() > w.stride))
+}
+
+/// Values that are about as cheap to compute again as to load: a few simple ops on broadcast operands and at most
+/// one of full size, which is in memory anyway.
+fn recomputable_values(computation: &Computation) -> Vec<bool> {
+    // For each value, the operations and the full-size loads that it takes to get an element.
+    let mut costs = vec![(0usize, 1usize); computation.values().len()];
+    for instruction in computation.instructions() {
+        let operands = instruction.operands.iter().map(|operand| costs[operand.index()]);
+        let cost = match (role(computation, instruction), &instruction.op) {
+            (_, Op::Broadcast { .. }) => (0, 0),
+            (Role::View, _) => costs[instruction.operands[0].index()],
+            (Role::Pointwise, Op::Reduce { .. } | Op::ReduceWindow { .. }) => (usize::MAX, usize::MAX),
+            (Role::Pointwise, op) => operands
+                .fold((op_cost(op), 0), |sum, x| (sum.0.saturating_add(x.0), x.1.saturating_add(sum.1))),
+            _ => continue,
+        };
+        costs[instruction.result().index()] = cost;
+    }
+    costs.into_iter().map(|(operations, loads)| operations <= RECOMPUTED_COST && loads <= 1).collect()
+}

@@ -1,0 +1,113 @@
+//! Convolutions that are quicker as other products.
+
+use itertools::Itertools;
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Builder, Convolution, Op, Padding, Value, Window};
+use tensorkiln_tensor::{DType, Dims, Shape, unravel};
+
+use super::rewrite;
+use crate::Target;
+
+const MAX_PHASES: usize = 4;
+
+/// Whether each input channel has a few filters of its own.
+pub(super) fn is_depth_multiplier(ir: &Builder, conv: &Convolution, filter: Value) -> bool {
+    matches!(ir.shape(filter).dims(), [.., 1, features] if (2..8).contains(&(features / conv.groups)))
+}
+
+/// Whether the features would leave most of a vector idle, as in the last layer of a network that makes images.
+pub(super) fn has_few_features(ir: &Builder, conv: &Convolution, input: Value, result: &Shape) -> bool {
+    let (input, last) = (ir.shape(input), result.rank() - 1);
+    let (channels, features) = (input.dims()[last], result.dims()[last]);
+    let taps: usize = conv.windows.iter().map(|window| window.size).product();
+    let is_plain = |window: &Window| window.stride == 1 && window.padding.interior == 0;
+    (result.dtype(), conv.groups) == (DType::F32, 1)
+        && conv.windows.iter().all(is_plain)
+        && features <= (channels / 8).min(4)
+        && (4..=(4 * channels / features).min(49)).contains(&taps)
+        // Every input pixel is multiplied, so most should be needed.
+        && result.len() / features >= (input.len() / channels / 2).max(64)
+}
+
+/// Multiplies each pixel by all the taps at once, which fills the vectors, and adds up the shifted results.
+pub(super) fn conv_by_taps(
+    ir: &mut Builder,
+    conv: &Convolution,
+    [input, filter]: [Value; 2],
+    result: &Shape,
+    target: &dyn Target,
+) -> Result<Value> {
+    let (mut dims, last) = (ir.dims(input), result.rank() - 1);
+    let sizes = conv.windows.iter().map(|window| window.size).collect_vec();
+    let (channels, features, taps) = (dims[last], result.dims()[last], sizes.iter().product::<usize>());
+    let by_tap = ir.reshape(filter, &[taps, channels, features])?;
+    let by_channel = ir.transpose(by_tap, &[1, 0, 2])?;
+    let pointwise =
+        ir.reshape(by_channel, &[&vec![1; last - 1][..], &[channels, taps * features]].concat())?;
+    dims[last] = taps * features;
+    let op = Op::Conv(Convolution { windows: vec![Window::UNIT; last - 1], groups: 1 });
+    let products = rewrite(ir, op, &[input, pointwise], &Shape::new(result.dtype(), &dims)?, target)?;
+    let padding = conv.windows.iter().map(|window| window.padding);
+    let padded =
+        ir.pad_with_zeros(products, itertools::chain!([Padding::NONE], padding, [Padding::NONE]).collect())?;
+    let mut sum = ir.slice(padded, &vec![0; last + 1], result.dims())?;
+    for tap in 1..taps {
+        let shifts =
+            unravel(tap, &sizes).into_iter().zip(&conv.windows).map(|(at, window)| at * window.dilation);
+        let starts = itertools::chain!([0], shifts, [tap * features]).collect_vec();
+        let term = ir.slice(padded, &starts, result.dims())?;
+        sum = ir.add(sum, term)?;
+    }
+    Ok(sum)
+}
+
+/// Whether each position of the window meets only every so many of its taps: a transposed convolution.
+pub(super) fn has_phases(window: &Window) -> bool {
+    (1..MAX_PHASES).contains(&window.padding.interior) && (window.stride, window.dilation) == (1, 1)
+}
+
+/// Convolves each phase of one spatial axis with the taps that meet elements there, and interleaves the results.
+/// That skips the products with interior padding, which are most of them.
+pub(super) fn conv_by_phase(
+    ir: &mut Builder,
+    conv: &Convolution,
+    axis: usize,
+    [input, filter]: [Value; 2],
+    result: &Shape,
+    target: &dyn Target,
+) -> Result<Value> {
+    let Window { size, padding, .. } = conv.windows[axis];
+    let (period, len) = (padding.interior + 1, ir.dims(input)[axis + 1] as isize);
+    let mut dims = Dims::from_slice(result.dims());
+    dims[axis + 1] = dims[axis + 1].div_ceil(period);
+    let mut phases = Vec::new();
+    for phase in 0..period {
+        let first_tap = (padding.low + period - phase) % period;
+        let taps = size.saturating_sub(first_tap).div_ceil(period);
+        let start = ((phase + first_tap) as isize - padding.low as isize) / period as isize;
+        let end = start + (dims[axis + 1] + taps) as isize - 1;
+        if taps == 0 || start >= len || end <= 0 {
+            phases.push(ir.zeros(result.dtype(), &dims)?);
+            continue;
+        }
+        let part = ir.slice_axis(input, axis + 1, start.max(0) as usize..end.min(len) as usize)?;
+        let (mut starts, mut strides) = (Dims::from_elem(0, dims.len()), Dims::from_elem(1, dims.len()));
+        let mut sizes = ir.dims(filter);
+        (starts[axis], strides[axis], sizes[axis]) = (first_tap, period, taps);
+        let filter = ir.strided_slice(filter, &starts, &strides, &sizes)?;
+        let (mut conv, padding) =
+            (conv.clone(), Padding::edges((-start).max(0) as usize, (end - len).max(0) as usize));
+        conv.windows[axis] = Window { size: taps, padding, ..Window::UNIT };
+        phases.push(rewrite(
+            ir,
+            Op::Conv(conv),
+            &[part, filter],
+            &Shape::new(result.dtype(), &dims)?,
+            target,
+        )?);
+    }
+    let interleaved = ir.stack(&phases, axis + 2)?;
+    dims[axis + 1] *= period;
+    let merged = ir.reshape(interleaved, &dims)?;
+    ir.slice_axis(merged, axis + 1, 0..result.dims()[axis + 1])
+}

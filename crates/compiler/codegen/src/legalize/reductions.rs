@@ -1,0 +1,84 @@
+//! Long reductions and large windows, in stages.
+
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Builder, Reduction, Value, Window};
+use tensorkiln_tensor::Dims;
+
+/// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
+pub(super) const LONGEST_REDUCTION: usize = 1 << 14;
+const REDUCTION_BLOCK: usize = 1 << 11;
+/// A reduction over the outermost axis of this many elements is too, so that threads can keep to their own rows.
+const SHARED_REDUCTION: usize = 1 << 17;
+const SHARED_BLOCKS: usize = 8;
+
+/// Whether a reduction takes a few neighbours from each of many rows, as a group norm does. Reducing the rows first
+/// then works on whole vectors.
+pub(super) fn ends_in_short_run(ir: &Builder, x: Value, axes: &[usize]) -> bool {
+    const LONG: usize = 32;
+    let (dims, [outer @ .., last]) = (ir.shape(x).dims(), axes) else { return false };
+    let rows: usize = outer.iter().map(|&axis| dims[axis]).product();
+    last + 1 == dims.len() && (2..LONG).contains(&dims[*last]) && rows >= LONG && !outer.contains(&(last - 1))
+}
+
+pub(super) fn reduce_in_stages(
+    ir: &mut Builder,
+    reduction: Reduction,
+    x: Value,
+    axes: &[usize],
+) -> Result<Value> {
+    let dims = ir.dims(x);
+    let count: usize = axes.iter().map(|&axis| dims[axis]).product();
+    let &[outer, ref inner @ ..] = axes else { return Ok(x) };
+    let is_outermost = dims[..outer].iter().all(|&size| size == 1);
+    let block = if count > LONGEST_REDUCTION {
+        REDUCTION_BLOCK / (count / dims[outer])
+    } else if is_outermost
+        && ir.shape(x).len() >= SHARED_REDUCTION
+        && dims[outer] >= SHARED_BLOCKS
+        && count > SHARED_BLOCKS * SHARED_BLOCKS
+    {
+        dims[outer] / SHARED_BLOCKS
+    } else {
+        return ir.reduce(reduction, x, axes);
+    };
+    if block <= 1 {
+        let partial = reduce_in_stages(ir, reduction, x, inner)?;
+        return reduce_in_stages(ir, reduction, partial, &[outer]);
+    }
+    let blocks = dims[outer] / block;
+    let whole = ir.slice_axis(x, outer, 0..blocks * block)?;
+    let whole = ir.reshape(whole, &[&dims[..outer], &[blocks, block], &dims[outer + 1..]].concat())?;
+    let within_block: Dims = axes.iter().map(|axis| axis + 1).collect();
+    let partial = ir.reduce(reduction, whole, &within_block)?;
+    let total = reduce_in_stages(ir, reduction, partial, &[outer])?;
+    if blocks * block == dims[outer] {
+        return Ok(total);
+    }
+    let rest = ir.slice_axis(x, outer, blocks * block..dims[outer])?;
+    let rest = ir.reduce(reduction, rest, axes)?;
+    ir.binary(reduction.combiner(), total, rest)
+}
+
+/// Windows that overlap share the results of their first axis, if that saves more than storing them costs.
+pub(super) fn reduce_window_by_axes(
+    ir: &mut Builder,
+    reduction: Reduction,
+    x: Value,
+    mut windows: Vec<Window>,
+) -> Result<Value> {
+    const STORE_COST: f64 = 4.0;
+    let Some(axis) = windows.iter().position(|window| window.size > 1) else {
+        return ir.reduce_window(reduction, x, windows);
+    };
+    let others = || windows.iter().zip(ir.dims(x)).skip(axis + 1);
+    let (first, rest) =
+        (windows[axis].size as f64, others().map(|(window, _)| window.size as f64).product::<f64>());
+    let shrinking: f64 = others().map(|(window, size)| size as f64 / window.positions(size) as f64).product();
+    if (first + STORE_COST) * shrinking + rest >= first * rest {
+        return ir.reduce_window(reduction, x, windows);
+    }
+    let mut along_first = vec![Window::UNIT; windows.len()];
+    along_first[..=axis].swap_with_slice(&mut windows[..=axis]);
+    let partial = ir.reduce_window(reduction, x, along_first)?;
+    reduce_window_by_axes(ir, reduction, partial, windows)
+}

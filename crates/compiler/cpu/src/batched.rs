@@ -1,0 +1,86 @@
+//! Runs an algorithm on pieces of its batch: in parallel, and with results that are still in cache when they are
+//! copied to their place.
+
+use std::iter::zip;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use tensorkiln_codegen::part;
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Algorithm, Environment};
+use tensorkiln_tensor::Shape;
+
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+use crate::opaque::Placed;
+
+const PIECE_BYTES: usize = 1 << 17;
+
+/// No algorithm is cheaper than this many simple operations for each byte that it reads or writes.
+const WORK_PER_BYTE: usize = 2;
+
+pub(crate) struct Batched {
+    algorithm: Algorithm,
+    /// The first entry of each array.
+    operands: Vec<Placed>,
+    results: Vec<Placed>,
+    entries: usize,
+    pieces: usize,
+}
+
+impl Batched {
+    /// Nothing, if the work is best done in one piece.
+    pub fn new(
+        compiler: &Compiler,
+        algorithm: &Algorithm,
+        operands: &[Placed],
+        results: &[Placed],
+    ) -> Option<Self> {
+        let (rank, algorithm) = algorithm.batching(operands[0].shape.rank());
+        let entries: usize = operands[0].shape.dims()[..rank].iter().product();
+        let bytes: usize = operands.iter().chain(results).map(|array| array.shape.byte_size()).sum();
+        let pieces = compiler.tasks_for(bytes * WORK_PER_BYTE).max(bytes / PIECE_BYTES).min(entries);
+        let first_entry = |array: &Placed| {
+            let shape = Shape::new(array.shape.dtype(), &array.shape.dims()[rank..]).ok()?;
+            Some(Placed { shape, ..*array })
+        };
+        let [operands, results] =
+            [operands, results].map(|arrays| arrays.iter().map(first_entry).collect::<Option<_>>());
+        (pieces > 1).then_some(Self { algorithm, operands: operands?, results: results?, entries, pieces })
+    }
+
+    /// # Safety
+    /// The operands have been written, and nothing else uses these entries of the results.
+    unsafe fn run_piece(&self, frame: &Frame, entries: Range<usize>) -> Result<()> {
+        let start = |first: &Placed| Address {
+            offset: first.address.offset + entries.start * first.shape.byte_size(),
+            ..first.address
+        };
+        let borrow = |first: &Placed| {
+            let shape = Shape::new(first.shape.dtype(), &[&[entries.len()], first.shape.dims()].concat())?;
+            // SAFETY: the caller's promise; the tensor does not outlive the piece.
+            unsafe { Placed { address: start(first), shape }.borrow(frame) }
+        };
+        let operands = self.operands.iter().map(borrow).collect::<Result<Vec<_>>>()?;
+        for (value, first) in zip(self.algorithm.evaluate(&operands)?, &self.results) {
+            let bytes = value.as_bytes()?;
+            assert_eq!(bytes.len(), entries.len() * first.shape.byte_size());
+            // SAFETY: these entries take exactly that many bytes.
+            unsafe { frame.at::<u8>(start(first)).copy_from(bytes.as_ptr(), bytes.len()) };
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for Batched {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let failure = OnceLock::new();
+        frame.parallel(self.pieces, |frame, piece| {
+            // SAFETY: earlier steps wrote the operands, and the pieces do not overlap.
+            if let Err(error) = unsafe { self.run_piece(frame, part(self.entries, self.pieces, piece)) } {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,190 @@
+//! Gathers and scatters.
+
+use std::iter::zip;
+use std::ops::Range;
+use std::slice;
+
+use tensorkiln_codegen::{Array, by_block, part};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::Environment;
+use tensorkiln_tensor::row_major_strides;
+
+use super::{Indices, copy_run};
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+
+/// Index vectors, each of which picks a run of elements.
+struct Points {
+    indices: Indices,
+    /// The size of each indexed axis, and its stride in bytes.
+    axes: Vec<(i64, usize)>,
+    run_bytes: usize,
+}
+
+impl Points {
+    fn new(compiler: &mut Compiler, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
+        let (dims, size) = (table.shape.dims(), table.shape.dtype().size());
+        let indexed = first_axis..first_axis + indices.shape.dims().last()?;
+        let strides = row_major_strides(dims);
+        Some(Self {
+            indices: Indices::new(compiler, indices)?,
+            run_bytes: dims[indexed.end..].iter().product::<usize>() * size,
+            axes: indexed.map(|axis| (dims[axis] as i64, strides[axis] * size)).collect(),
+        })
+    }
+
+    /// The byte offset of a point's run after clamping, and whether it was in range.
+    ///
+    /// # Safety
+    /// There is such a point.
+    #[inline]
+    unsafe fn locate(&self, frame: &Frame, point: usize) -> (usize, bool) {
+        zip(point * self.axes.len().., &self.axes).fold(
+            (0, true),
+            |(offset, inside), (position, &(size, stride))| {
+                // SAFETY: the caller's promise.
+                let index = unsafe { self.indices.get(frame, position) };
+                let clamped = index.min(size - 1).max(0);
+                (offset + clamped as usize * stride, inside && clamped == index)
+            },
+        )
+    }
+
+    /// Copies the runs of some points, one after another.
+    ///
+    /// # Safety
+    /// There are such points, `table` is a whole one, and `to` has room.
+    unsafe fn pick(&self, frame: &Frame, points: Range<usize>, table: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise, and runs are clamped into the table.
+        unsafe {
+            macro_rules! in_runs_of {
+                ($size:expr, $($bytes:literal)*) => {
+                    match (self.run_bytes, self.indices.is_wide) {
+                        $(($bytes, false) => return self.pick_short::<i32, $bytes>(frame, points, $size, table, to),
+                        ($bytes, true) => return self.pick_short::<i64, $bytes>(frame, points, $size, table, to),)*
+                        _ => {}
+                    }
+                };
+            }
+            if let [(size, _)] = self.axes[..] {
+                in_runs_of!(size, 1 3 4 8 12);
+            }
+            for (row, point) in points.enumerate() {
+                copy_run(
+                    table.add(self.locate(frame, point).0),
+                    to.add(row * self.run_bytes),
+                    self.run_bytes,
+                );
+            }
+        }
+    }
+
+    /// As [`Self::pick`], for single elements or pixels along one axis of `size`.
+    unsafe fn pick_short<I: Copy + Into<i64>, const BYTES: usize>(
+        &self,
+        frame: &Frame,
+        points: Range<usize>,
+        size: i64,
+        table: *const u8,
+        to: *mut u8,
+    ) {
+        let (indices, table, to) =
+            (frame.at::<I>(self.indices.address), table.cast::<[u8; BYTES]>(), to.cast::<[u8; BYTES]>());
+        for (row, point) in points.enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { *to.add(row) = *table.add((*indices.add(point)).into().min(size - 1).max(0) as usize) };
+        }
+    }
+}
+
+pub(super) struct Gather {
+    table: Address,
+    result: Address,
+    points: Points,
+    /// The operand is a sequence of tables, one for each index of the axes before the indexed ones.
+    table_bytes: usize,
+    tables_per_batch: usize,
+    rows_per_table: usize,
+    rows: usize,
+    tasks: usize,
+}
+
+impl Gather {
+    pub fn new(
+        compiler: &mut Compiler,
+        [table, indices, result]: [&Array; 3],
+        axis: usize,
+        batch: usize,
+    ) -> Option<Self> {
+        let points = Points::new(compiler, indices, table, axis)?;
+        let [batches, tables] = [batch, axis].map(|end| table.shape.dims()[..end].iter().product::<usize>());
+        let rows = result.shape.byte_size() / points.run_bytes;
+        Some(Self {
+            table: compiler.array(table),
+            result: compiler.array(result),
+            points,
+            table_bytes: table.shape.byte_size() / tables,
+            tables_per_batch: tables / batches,
+            rows_per_table: rows / tables,
+            rows,
+            tasks: compiler.tasks_for(result.shape.byte_size() / 2),
+        })
+    }
+}
+
+impl Kernel for Gather {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
+        frame.parallel(self.tasks, |frame, task| {
+            for (table, rows) in by_block(part(self.rows, self.tasks, task), per_table) {
+                let first_point = table / self.tables_per_batch * per_table;
+                // SAFETY: the rows are the result's, and each has a point in this table.
+                unsafe {
+                    let from = frame.at::<u8>(self.table).add(table * self.table_bytes);
+                    let to = frame.at::<u8>(self.result).add((table * per_table + rows.start) * bytes);
+                    self.points.pick(frame, first_point + rows.start..first_point + rows.end, from, to);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+pub(super) struct Scatter {
+    target: Address,
+    updates: Address,
+    points: Points,
+    rows: usize,
+    /// Adds `f32` rather than replace.
+    adds: bool,
+}
+
+impl Scatter {
+    pub fn new(compiler: &mut Compiler, [target, indices, updates]: [&Array; 3], adds: bool) -> Option<Self> {
+        let points = Points::new(compiler, indices, target, 0)?;
+        let rows = updates.shape.byte_size() / points.run_bytes;
+        Some(Self { target: compiler.array(target), updates: compiler.array(updates), points, rows, adds })
+    }
+}
+
+impl Kernel for Scatter {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let (bytes, floats) = (self.points.run_bytes, self.points.run_bytes / size_of::<f32>());
+        for row in 0..self.rows {
+            // SAFETY: there is a point for each row of updates, and its run is inside the target.
+            unsafe {
+                let (offset, true) = self.points.locate(frame, row) else { continue };
+                let (from, to) =
+                    (frame.at::<u8>(self.updates).add(row * bytes), frame.at::<u8>(self.target).add(offset));
+                if self.adds {
+                    let terms = slice::from_raw_parts(from.cast::<f32>(), floats);
+                    zip(slice::from_raw_parts_mut(to.cast::<f32>(), floats), terms)
+                        .for_each(|(sum, term)| *sum += term);
+                } else {
+                    copy_run(from, to, bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+}

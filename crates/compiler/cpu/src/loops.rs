@@ -1,0 +1,145 @@
+//! Fused loops: how they are shared among threads. A [`Nest`] runs one thread's part.
+
+mod lane_program;
+mod nest;
+mod tiles;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use tensorkiln_codegen::{Bands, Body, LoopKernel, part};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Environment, Reduction};
+
+pub(crate) use nest::Nest;
+
+use crate::compiler::Compiler;
+use crate::frame::{Frame, Kernel};
+
+/// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the store.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Inner {
+    body: Body,
+    /// How each stream moves from one column to the next.
+    motions: Vec<Motion>,
+    /// Combines each row into the element that the store holds. Without one, each result is stored.
+    row_reduction: Option<Reduction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Motion {
+    Fixed,
+    Contiguous,
+    Strided,
+}
+
+/// Compiled [`Inner`] loops.
+trait Rows: Send + Sync {
+    /// `strides` has each stream's step in bytes from row to row, and then from column to column. `addresses` is
+    /// left in any state.
+    ///
+    /// # Safety
+    /// Every element that the streams visit can be read, and those of the store written. No extent is zero.
+    unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize);
+}
+
+pub(crate) fn can_generate_code() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return x86::is_available();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+pub(crate) struct Loop {
+    nest: Nest,
+    /// The loop that is divided among the tasks, in units of `grain` iterations.
+    level: usize,
+    extent: usize,
+    grain: usize,
+    tasks: usize,
+}
+
+impl Loop {
+    pub fn new(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Self> {
+        let nest = Nest::new(compiler, kernel)?;
+        let wanted = compiler.tasks_for(kernel.iterations().saturating_mul(kernel.cost()));
+        // Tasks that divide the vector loop get whole cache lines.
+        let grain = |level: usize| if level == nest.vector_level() { 64 } else { 1 };
+        let tasks = |level: usize| {
+            if kernel.is_reduced(level) {
+                1
+            } else {
+                kernel.extents[level].div_ceil(grain(level)).min(wanted)
+            }
+        };
+        let level = (0..kernel.extents.len())
+            .min_by_key(|&level| Reverse(tasks(level)))
+            .expect("a kernel has a loop");
+        Ok(Self { level, extent: kernel.extents[level], grain: grain(level), tasks: tasks(level), nest })
+    }
+}
+
+impl Kernel for Loop {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        if self.tasks == 1 {
+            // SAFETY: the caller's promise.
+            unsafe { self.nest.run(frame, &[]) };
+            return Ok(());
+        }
+        frame.parallel(self.tasks, |frame, task| {
+            let grains = part(self.extent.div_ceil(self.grain), self.tasks, task);
+            let range = grains.start * self.grain..self.extent.min(grains.end * self.grain);
+            // SAFETY: the divided loop is not reduced, so each task stores elements of its own.
+            unsafe { self.nest.run(frame, &[(self.level, range)]) };
+        });
+        Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
+        // SAFETY: the caller's promise; the outermost loop of a stage is not reduced.
+        unsafe { self.nest.run(frame, &[(0, slabs)]) }
+    }
+}
+
+pub(crate) struct Banded {
+    /// Each kernel, and the iterations of its outermost loop that make a slab.
+    nests: Vec<(Nest, usize)>,
+    slabs: usize,
+    band: usize,
+    tasks: usize,
+}
+
+impl Banded {
+    pub fn new(compiler: &mut Compiler, &Bands { ref kernels, slabs, band }: &Bands) -> Result<Self> {
+        let work = kernels
+            .iter()
+            .map(|kernel| kernel.iterations().saturating_mul(kernel.cost()))
+            .fold(0, usize::saturating_add);
+        let tasks = compiler.tasks_for(work).min(slabs);
+        let nests =
+            kernels.iter().map(|kernel| Ok((Nest::new(compiler, kernel)?, kernel.extents[0] / slabs)));
+        Ok(Self { nests: nests.collect::<Result<_>>()?, slabs, band, tasks })
+    }
+}
+
+impl Kernel for Banded {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        // SAFETY: the caller's promise; a slab depends on no other.
+        frame.parallel(self.tasks, |frame, task| unsafe {
+            self.run_units(frame, part(self.slabs, self.tasks, task))
+        });
+        Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
+        for first in slabs.clone().step_by(self.band) {
+            let end = slabs.end.min(first + self.band);
+            for (nest, per_slab) in &self.nests {
+                // SAFETY: the caller's promise, and scratch buffers have room for one band.
+                unsafe { nest.run(frame, &[(0, first * per_slab..end * per_slab)]) };
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Orders a kernel's loops, compiles the inner two, and walks the others.
+
+use std::iter::zip;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use tensorkiln_codegen::{Access, Expr, LoopKernel, Node};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::Op;
+use tensorkiln_tensor::Dims;
+
+use super::tiles::TileEvaluator;
+use super::{Inner, Motion, Rows};
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame};
+
+/// A transposing loop takes this many columns at a time, so that the next row finds their cache lines again.
+const TRANSPOSED_COLUMNS: usize = 32;
+
+/// Fewer iterations than this do not pay for a call of the inner loops.
+const MIN_INNER_ITERATIONS: usize = 256;
+
+type Addresses = SmallVec<[usize; 16]>;
+
+pub(crate) struct Nest {
+    inner: Arc<dyn Rows>,
+    streams: Vec<Address>,
+    /// The kernel's loops, and after them one of a single iteration to stand for absent rows.
+    extents: Dims,
+    /// For each loop, each stream's step in bytes.
+    strides: Vec<Vec<isize>>,
+    outer: Dims,
+    rows: usize,
+    columns: usize,
+    /// The strides of the rows and of the columns.
+    inner_strides: Vec<isize>,
+    column_block: usize,
+    /// Sets what a reduction stores to its identity.
+    start: Option<Box<Nest>>,
+}
+
+impl Nest {
+    pub fn new(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Self> {
+        let columns = kernel.vector_level(compiler.isa().lanes());
+        let row_reduction = kernel.reduction.filter(|_| kernel.is_reduced(columns));
+        let (mut body, mut accesses) = (kernel.body.clone(), kernel.loads.clone());
+        if let (Some(reduction), None) = (kernel.reduction, row_reduction) {
+            // Each column has a total of its own, which is kept in memory.
+            let (result, dtype) = (body.len() - 1, kernel.store.dtype);
+            body.push(Node { expr: Expr::Load(accesses.len()), dtype });
+            body.push(Node {
+                expr: Expr::Apply(Op::Binary(reduction.combiner()), smallvec![result + 1, result]),
+                dtype,
+            });
+            accesses.push(kernel.store.clone());
+        }
+        accesses.push(kernel.store.clone());
+
+        let motion = |access: &Access| match access.view.strides[columns] {
+            _ if kernel.extents[columns] == 1 => Motion::Contiguous,
+            0 => Motion::Fixed,
+            1 => Motion::Contiguous,
+            _ => Motion::Strided,
+        };
+        let motions: Vec<Motion> = accesses.iter().map(motion).collect();
+        let others = || (0..kernel.extents.len()).filter(|&level| level != columns);
+        let transposed = others().find(|&level| {
+            accesses
+                .iter()
+                .any(|access| motion(access) == Motion::Strided && access.view.strides[level].abs() == 1)
+        });
+        let is_enough =
+            |level: &usize| kernel.extents[*level] * kernel.extents[columns] >= MIN_INNER_ITERATIONS;
+        let rows = transposed
+            .or(others().next_back())
+            .filter(is_enough)
+            .or(others().max_by_key(|&level| kernel.extents[level]));
+        let rows = rows.unwrap_or(kernel.extents.len());
+
+        let in_bytes = |level: usize| {
+            let stride =
+                |access: &Access| access.view.strides.get(level).unwrap_or(&0) * access.dtype.size() as isize;
+            accesses.iter().map(stride).collect::<Vec<_>>()
+        };
+        let strides: Vec<_> = (0..=kernel.extents.len()).map(in_bytes).collect();
+        let is_far_apart = strides[columns].iter().any(|stride| stride.unsigned_abs() >= 256);
+        let start = |access: &Access| {
+            compiler.address(access.buffer, access.view.offset as usize * access.dtype.size())
+        };
+        Ok(Self {
+            streams: accesses.iter().map(start).collect(),
+            inner: compile(compiler, Inner { body, motions, row_reduction })?,
+            extents: kernel.extents.iter().copied().chain([1]).collect(),
+            outer: others().filter(|&level| level != rows).collect(),
+            rows,
+            columns,
+            inner_strides: [&strides[rows][..], &strides[columns]].concat(),
+            strides,
+            column_block: if transposed == Some(rows) && is_far_apart {
+                TRANSPOSED_COLUMNS
+            } else {
+                usize::MAX
+            },
+            start: Self::start_of(compiler, kernel)?,
+        })
+    }
+
+    fn start_of(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Option<Box<Self>>> {
+        let Some(reduction) = kernel.reduction else { return Ok(None) };
+        let kept = |level: usize| if kernel.is_reduced(level) { 1 } else { kernel.extents[level] };
+        let extents: Dims = (0..kernel.extents.len()).map(kept).collect();
+        let fill = LoopKernel::fill(&extents, kernel.store.clone(), reduction.identity(kernel.store.dtype)?);
+        Ok(Some(Box::new(Self::new(compiler, &fill)?)))
+    }
+
+    pub fn vector_level(&self) -> usize {
+        self.columns
+    }
+
+    /// Runs the kernel with some of its loops limited to ranges.
+    ///
+    /// # Safety
+    /// As for a step. The ranges are not empty and lie within loops that are not reduced, and no other thread
+    /// runs the same iterations.
+    pub unsafe fn run(&self, frame: &Frame, ranges: &[(usize, Range<usize>)]) {
+        if let Some(start) = &self.start {
+            // SAFETY: it has the same loops, but for the reduced ones.
+            unsafe { start.run(frame, ranges) };
+        }
+        let mut addresses = Addresses::from_elem(0, self.streams.len());
+        zip(addresses.as_mut_slice(), &self.streams)
+            .for_each(|(address, &stream)| *address = frame.address(stream));
+        if ranges.is_empty() {
+            // SAFETY: the addresses and extents are those of the kernel.
+            return unsafe { self.walk(&self.outer, &self.extents, &mut addresses) };
+        }
+        let mut extents = Dims::from_slice(&self.extents);
+        for (level, range) in ranges {
+            extents[*level] = range.len();
+            for ((address, stream), stride) in
+                addresses.iter_mut().zip(&self.streams).zip(&self.strides[*level])
+            {
+                // Scratch memory holds only the current band.
+                if stream.base != Address::SCRATCH {
+                    *address = address.wrapping_add_signed(stride * range.start as isize);
+                }
+            }
+        }
+        // SAFETY: the addresses and extents are those of a part of the kernel.
+        unsafe { self.walk(&self.outer, &extents, &mut addresses) }
+    }
+
+    /// Whether, with so many columns, each row starts where the one before it ends.
+    fn rows_follow_on(&self, columns: usize) -> bool {
+        zip(&self.strides[self.rows], &self.strides[self.columns])
+            .all(|(&row, &column)| row == column * columns as isize)
+    }
+
+    /// Leaves `addresses` in any state.
+    unsafe fn walk(&self, outer: &[usize], extents: &[usize], addresses: &mut [usize]) {
+        let (rows, columns) = (extents[self.rows], extents[self.columns]);
+        let advance = |addresses: &mut [usize], level: usize, steps: usize| {
+            for (address, stride) in addresses.iter_mut().zip(&self.strides[level]) {
+                *address = address.wrapping_add_signed(stride * steps as isize);
+            }
+        };
+        // SAFETY: every call covers iterations of the caller's part.
+        unsafe {
+            match outer {
+                [] if rows > 1 && self.column_block == usize::MAX && self.rows_follow_on(columns) => {
+                    self.inner.run(addresses, &self.inner_strides, 1, rows * columns)
+                }
+                [] if columns <= self.column_block => {
+                    self.inner.run(addresses, &self.inner_strides, rows, columns)
+                }
+                [] => {
+                    for first in (0..columns).step_by(self.column_block) {
+                        let width = self.column_block.min(columns - first);
+                        self.inner.run(
+                            &mut Addresses::from_slice(addresses),
+                            &self.inner_strides,
+                            rows,
+                            width,
+                        );
+                        advance(addresses, self.columns, width);
+                    }
+                }
+                [level, rest @ ..] => {
+                    for _ in 0..extents[*level] {
+                        self.walk(rest, extents, &mut Addresses::from_slice(addresses));
+                        advance(addresses, *level, 1);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn compile(compiler: &Compiler, inner: Inner) -> Result<Arc<dyn Rows>> {
+    #[cfg(target_arch = "x86_64")]
+    if compiler.backend.generates_code
+        && let Some(code) = super::x86::compile(&inner)?
+    {
+        return Ok(code);
+    }
+    Ok(Arc::new(TileEvaluator::new(compiler.isa(), inner)))
+}

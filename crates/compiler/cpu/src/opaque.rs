@@ -1,0 +1,120 @@
+//! Ops that take whole tensors: checks, channels, and those that run on the interpreter's implementation.
+
+use std::iter::zip;
+use std::slice;
+use std::sync::Arc;
+
+use tensorkiln_codegen::Array;
+use tensorkiln_error::{Result, internal};
+use tensorkiln_hlo::{Check, Environment, Op, Origin};
+use tensorkiln_tensor::{Shape, Tensor};
+
+use crate::batched::Batched;
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+
+pub(crate) fn kernel(
+    compiler: &mut Compiler,
+    op: &Op,
+    operands: &[Array],
+    results: &[Array],
+    origin: &Origin,
+) -> Box<dyn Kernel> {
+    let mut place = |array: &Array| Placed { address: compiler.array(array), shape: array.shape.clone() };
+    let (mut operands, results): (Vec<_>, Vec<_>) =
+        (operands.iter().map(&mut place).collect(), results.iter().map(place).collect());
+    match op {
+        Op::Check(check) => Box::new(Checking {
+            check: check.clone(),
+            condition: operands.remove(0),
+            shown: operands,
+            origin: origin.clone(),
+        }),
+        Op::Algorithm(algorithm)
+            if let Some(split) = Batched::new(compiler, algorithm, &operands, &results) =>
+        {
+            Box::new(split)
+        }
+        _ => Box::new(Evaluated { op: op.clone(), operands, results, origin: origin.clone() }),
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Placed {
+    pub address: Address,
+    pub shape: Shape,
+}
+
+impl Placed {
+    /// # Safety
+    /// The array has been written, and the bytes are not used beyond the step.
+    unsafe fn bytes<'a>(&self, frame: &Frame) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        unsafe { slice::from_raw_parts(frame.at(self.address), self.shape.byte_size()) }
+    }
+
+    /// # Safety
+    /// As for [`Self::bytes`].
+    pub unsafe fn borrow(&self, frame: &Frame) -> Result<Tensor> {
+        // SAFETY: the caller's promise.
+        unsafe { Tensor::from_borrowed(self.shape.clone(), self.bytes(frame), Box::new(())) }
+    }
+}
+
+struct Checking {
+    check: Arc<Check>,
+    condition: Placed,
+    shown: Vec<Placed>,
+    origin: Origin,
+}
+
+impl Kernel for Checking {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        // SAFETY: earlier steps wrote the operands, and the error copies what it shows.
+        unsafe {
+            let holds = self.condition.bytes(frame);
+            if !holds.contains(&0) {
+                return Ok(());
+            }
+            let position = holds.iter().take_while(|&&byte| byte != 0).count();
+            let shown = self.shown.iter().map(|operand| operand.borrow(frame)).collect::<Result<Vec<_>>>()?;
+            Err(self.check.failure(self.condition.shape.dims(), position, &shown, &self.origin))
+        }
+    }
+}
+
+struct Evaluated {
+    op: Op,
+    operands: Vec<Placed>,
+    results: Vec<Placed>,
+    origin: Origin,
+}
+
+impl Kernel for Evaluated {
+    unsafe fn run(&self, frame: &Frame, environment: &dyn Environment) -> Result<()> {
+        // SAFETY: earlier steps wrote the operands, and what is sent is a copy.
+        let operands = self
+            .operands
+            .iter()
+            .map(|operand| unsafe { operand.borrow(frame) })
+            .collect::<Result<Vec<_>>>()?;
+        let shapes: Vec<Shape> = self.results.iter().map(|result| result.shape.clone()).collect();
+        let values = match &self.op {
+            Op::Send { channel } => environment.send(channel, operands[0].copied()?).map(|()| Vec::new()),
+            Op::Recv { channel, shape } => environment.recv(channel, shape).map(|value| vec![value]),
+            op => tensorkiln_hlo::evaluate(op, &operands, &shapes),
+        };
+        let values = values.map_err(|error| match &self.origin {
+            Some(node) if !error.has_note("node") => error.note("node", node),
+            _ => error,
+        })?;
+        if !values.iter().map(Tensor::shape).eq(&shapes) {
+            return Err(internal!("{:?} gave {values:?}, not {shapes:?}", self.op));
+        }
+        for (value, result) in zip(&values, &self.results) {
+            // SAFETY: the shapes agree. An update in place may give back the memory that it was lent.
+            unsafe { frame.at::<u8>(result.address).copy_from(value.as_ptr(), result.shape.byte_size()) };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Matrix products and convolutions.
+
+mod dense;
+mod depthwise;
+mod epilogue;
+mod gemm;
+mod grid;
+mod weights;
+mod windows;
+mod winograd;
+
+use std::cmp::Reverse;
+use std::iter::zip;
+
+use tensorkiln_codegen::{Conv, MatMul, Walk};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Convolution, Window};
+use tensorkiln_kernels::Isa;
+
+pub(crate) use dense::Dense;
+pub(crate) use windows::Windows;
+
+use crate::compiler::Compiler;
+use crate::frame::Kernel;
+use epilogue::Output;
+use gemm::{Batching, Gemm, Matrices};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Algorithm {
+    /// A matrix product whose rows are the windows of an input that is padded already.
+    Direct,
+    Depthwise,
+    Winograd,
+}
+
+impl Algorithm {
+    pub fn of(isa: Isa, conv: &Conv) -> Self {
+        Self::choose(isa, &conv.spec, &conv.input.dims(), &conv.filter.dims(), conv.is_filter_fixed)
+    }
+
+    /// A filter that changes is being trained. There Winograd's larger rounding errors would flip activations and ties
+    /// of a maximum, and with them whole gradients.
+    pub fn choose(
+        isa: Isa,
+        conv: &Convolution,
+        input: &[usize],
+        filter: &[usize],
+        is_filter_fixed: bool,
+    ) -> Self {
+        let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
+        if !Windows::suit(&conv.windows) || channels < isa.lanes() {
+            Self::Direct
+        } else if conv.groups == channels && features == channels {
+            Self::Depthwise
+        } else if is_filter_fixed && winograd::pays(isa, conv, input, features) {
+            Self::Winograd
+        } else {
+            Self::Direct
+        }
+    }
+}
+
+pub(crate) fn matmul(compiler: &mut Compiler, product: &MatMul) -> Result<Box<dyn Kernel>> {
+    let MatMul { lhs, rhs, output, epilogue } = product;
+    let [lhs, rhs] = [lhs, rhs].map(|operand| {
+        let [batch @ .., rows, columns] = &operand.axes[..] else { unreachable!("a matrix has two axes") };
+        Matrices::new(operand, Walk::nested(batch), rows.clone(), columns.clone())
+    });
+    let output = Output::new(compiler, output, epilogue.as_ref())?;
+    Ok(Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::Stacked, product.unit_rows())?))
+}
+
+pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kernel>> {
+    let output = Output::new(compiler, &conv.output, conv.epilogue.as_ref())?;
+    Ok(match Algorithm::of(compiler.isa(), conv) {
+        Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(compiler, conv, output)?),
+        Algorithm::Winograd => Box::new(winograd::Winograd::new(compiler, conv, output)?),
+        Algorithm::Direct => {
+            let (lhs, rhs) = as_matrices(conv);
+            let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();
+            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide, row_pixels)?)
+        }
+    })
+}
+
+/// A convolution without padding as one product for each group.
+fn as_matrices(Conv { spec, input, filter, .. }: &Conv) -> (Matrices, Matrices) {
+    let ([images, spatial @ .., channels], [taps @ .., depth, features]) =
+        (&input.axes[..], &filter.axes[..])
+    else {
+        unreachable!("images and filters have two axes besides the spatial ones")
+    };
+    let pitch = |axis: &Walk| axis.stride().expect("each axis of a convolution's input has one stride");
+    // A step that is never taken may be too large to multiply.
+    let along = |axis: &Walk, count: usize, step: usize| {
+        Walk::linear(count, pitch(axis) * step.min(axis.len()) as isize)
+    };
+    let slide = |(axis, window): (&Walk, &Window)| along(axis, window.positions(axis.len()), window.stride);
+    let pixels: Vec<Walk> =
+        [images.clone()].into_iter().chain(zip(spatial, &spec.windows).map(slide)).collect();
+
+    let within = zip(spatial, &spec.windows).map(|(axis, window)| along(axis, window.size, window.dilation));
+    let mut sums: Vec<(Walk, &Walk)> =
+        zip(within, taps).chain([(along(channels, depth.len(), 1), depth)]).collect();
+    // The terms can be summed in any order, so take the one that walks through the input.
+    sums.sort_by_key(|(in_input, _)| Reverse(pitch(in_input).unsigned_abs()));
+    let (in_input, in_filter) =
+        (Walk::nested(sums.iter().map(|sum| &sum.0)), Walk::nested(sums.iter().map(|sum| sum.1)));
+
+    let lhs =
+        Matrices::new(input, along(channels, spec.groups, depth.len()), Walk::nested(&pixels), in_input);
+    (lhs, Matrices::new(filter, Walk::default(), in_filter, features.clone()))
+}

@@ -1,0 +1,316 @@
+//! A batch of matrix products, a block at a time.
+
+use std::iter::zip;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tensorkiln_codegen::{Strided, Walk, by_block, parts};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::Environment;
+use tensorkiln_kernels::gemm::{Block, Next, TILE_ROWS, multiply, panel_width};
+use tensorkiln_kernels::pack::pack;
+use tensorkiln_kernels::{Depth, Isa};
+
+use super::epilogue::Output;
+use super::grid::{Grid, MAX_ROWS, Place, panels_part};
+use super::weights::{Layout, Weights};
+use crate::compiler::Compiler;
+use crate::frame::{Address, Frame, Kernel};
+use crate::pool::Padded;
+
+/// The gap between copied rows: one cache line.
+const SKEW: usize = 16;
+
+/// A batch of matrices, in elements from the start of an operand.
+pub(super) struct Matrices {
+    operand: Strided,
+    batch: Walk,
+    rows: Walk,
+    columns: Walk,
+}
+
+impl Matrices {
+    pub fn new(operand: &Strided, batch: Walk, rows: Walk, columns: Walk) -> Self {
+        Self { operand: operand.clone(), batch, rows, columns }
+    }
+
+    /// Whether the rows are dense and whole pages apart, so that those of a tile compete for one set of the cache.
+    fn rows_collide(&self) -> bool {
+        const PAGE_FLOATS: isize = 1024;
+        self.columns.stride() == Some(1)
+            && self.rows.len() > TILE_ROWS
+            && self.rows.offset(1) % PAGE_FLOATS == 0
+    }
+}
+
+/// Where the products of a batch lie in the output.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Batching {
+    Stacked,
+    /// Each has its own columns of the output, and of the one right operand: the groups of a convolution.
+    SideBySide,
+}
+
+pub(super) struct Gemm {
+    lhs: Address,
+    lhs_batch: Walk,
+    lhs_rows: Walk,
+    lhs_depth: Depth,
+    /// From the start of a row to its last element.
+    lhs_row_end: isize,
+    rhs: Rhs,
+    weights: Weights,
+    output: Output,
+    grid: Grid,
+    /// The rows in one unit of a pipeline.
+    unit_rows: usize,
+    ran_forwards: Box<Padded<AtomicBool>>,
+}
+
+/// Where the elements of the right operand are, and where they go in its panels.
+struct Rhs {
+    isa: Isa,
+    batching: Batching,
+    batch: Walk,
+    depth: Vec<isize>,
+    columns: Vec<isize>,
+    /// The columns of one product, without and with the filling of the last panel.
+    width: usize,
+    padded_width: usize,
+}
+
+impl Gemm {
+    pub fn new(
+        compiler: &mut Compiler,
+        lhs: Matrices,
+        matrices: Matrices,
+        output: Output,
+        batching: Batching,
+        unit_rows: usize,
+    ) -> Result<Self> {
+        let (isa, batch, depth) = (compiler.isa(), lhs.batch.len(), lhs.columns.len());
+        let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
+        let (lhs_depth, order) = Depth::reordered(&lhs.columns.table()?);
+        let rhs_depth = matrices.rows.table()?;
+        let rhs = Rhs {
+            isa,
+            batching,
+            batch: matrices.batch.clone(),
+            depth: order.iter().map(|&term| rhs_depth[term]).collect(),
+            columns: matrices.columns.table()?,
+            width,
+            padded_width: width.next_multiple_of(panel_width(isa)),
+        };
+        let walks = vec![matrices.batch, matrices.rows, matrices.columns];
+        let moved = if order.is_sorted() { Vec::new() } else { order };
+        let layout = Layout::new("gemm", walks, [vec![width, panel_width(isa)], moved].concat());
+        let (pool, floats) = (compiler.pool(), batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
+        let pack_parts = compiler
+            .tasks_for(floats.saturating_mul(4))
+            .div_ceil(batch)
+            .min(rhs.padded_width / panel_width(isa));
+        let weights = Weights::new(compiler, &matrices.operand, layout, floats, |packing| {
+            pool.run(batch * pack_parts, &|task, _| {
+                let (product, columns) =
+                    (task / pack_parts, panels_part(width, panel_width(isa), pack_parts, task % pack_parts));
+                let panels = packing.target().wrapping_add(rhs.packed_start(product, columns.start));
+                // SAFETY: the walks stay inside the constant, and each task fills panels of its own.
+                unsafe { rhs.pack(packing.source(), product, columns, panels) };
+            });
+        })?;
+        let rows_collide = weights.is_packed() && lhs.rows_collide();
+        let grid =
+            Grid::new(compiler, [batch, lhs.rows.len(), width, depth], weights.is_packed(), rows_collide);
+        let panel_floats = if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth) };
+
+        let row_floats = if grid.copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
+        compiler.need_scratch(panel_floats.max(row_floats));
+        Ok(Self {
+            lhs: compiler.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
+            lhs_depth,
+            lhs_row_end: lhs.columns.offset(depth - 1),
+            lhs_batch: lhs.batch,
+            lhs_rows: lhs.rows,
+            rhs,
+            weights,
+            output,
+            grid,
+            unit_rows,
+            ran_forwards: Box::default(),
+        })
+    }
+
+    unsafe fn multiply(&self, frame: &Frame, Place { product, rows, columns }: Place) {
+        let (block_rows, block_columns) = (self.grid.block_rows, self.grid.block_columns);
+        let (row_blocks, column_blocks) =
+            (rows.len().div_ceil(block_rows), columns.len().div_ceil(block_columns));
+        let row_blocks = parts(rows.clone(), row_blocks);
+        let columns_of = |block: usize| {
+            columns.start + block * block_columns
+                ..columns.end.min(columns.start + (block + 1) * block_columns)
+        };
+        let panels_of = |columns: Range<usize>| {
+            let pack = |source, panels| {
+                // SAFETY: the columns are the operand's, and the scratch memory has room for one block of them.
+                unsafe { self.rhs.pack(source, product, columns.clone(), panels) }
+            };
+            self.weights.get(frame, self.rhs.packed_start(product, columns.start), frame.scratch(), pack)
+        };
+        let (mut starts, first_row, last_row) = ([std::ptr::null(); MAX_ROWS], rows.start, rows.end);
+        // SAFETY: the blocks lie within this task's part of the output.
+        unsafe {
+            if self.weights.is_packed() {
+                for rows in row_blocks.clone() {
+                    let below = self.find_rows(frame, product, &rows, &mut starts);
+                    if self.grid.copies_rows {
+                        self.copy_rows(frame, &mut starts[..rows.len()]);
+                    }
+                    for block in 0..column_blocks {
+                        let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
+                        let next = match (block + 1 < column_blocks, rows.end < last_row) {
+                            (true, _) => (rows.start, place.columns.end),
+                            (false, true) => (rows.end, columns.start),
+                            (false, false) if columns.end < self.rhs.width => (first_row, columns.end),
+                            (false, false) => (rows.end, 0),
+                        };
+                        let panels = [panels_of(columns_of(block)), panels_of(next.1..next.1)];
+                        self.block(frame, (&starts, below), panels, place, next);
+                    }
+                }
+            } else {
+                for columns in (0..column_blocks).map(columns_of) {
+                    let panels = panels_of(columns.clone());
+                    for rows in row_blocks.clone() {
+                        let below = self.find_rows(frame, product, &rows, &mut starts);
+                        let next = (rows.end, columns.start);
+                        self.block(
+                            frame,
+                            (&starts, below),
+                            [panels; 2],
+                            Place { product, rows, columns: columns.clone() },
+                            next,
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns where the rows below are likely to be: they follow on from what the last one reads, and take as much room.
+    #[inline]
+    fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) -> Below {
+        let matrix = frame.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
+        let starts = &mut starts[..rows.len()];
+        match self.lhs_rows.stride() {
+            Some(stride) => zip(&mut *starts, rows.clone())
+                .for_each(|(start, row)| *start = matrix.wrapping_offset(row as isize * stride)),
+            None => zip(&mut *starts, self.lhs_rows.offsets(rows.start))
+                .for_each(|(start, row)| *start = matrix.wrapping_offset(row)),
+        }
+        let (first, last) = (starts[0], starts[starts.len() - 1]);
+        (last.wrapping_offset(self.lhs_row_end), last.addr().saturating_sub(first.addr()))
+    }
+
+    /// # Safety
+    /// The rows are those of one block.
+    unsafe fn copy_rows(&self, frame: &Frame, starts: &mut [*const f32]) {
+        let len = self.lhs_depth.len();
+        for (row, start) in starts.iter_mut().enumerate() {
+            let copy = frame.scratch::<f32>().wrapping_add(row * (len + SKEW));
+            // SAFETY: the row is dense, and the scratch memory has room for a block of them.
+            unsafe { copy.copy_from_nonoverlapping(*start, len) };
+            *start = copy;
+        }
+    }
+
+    /// `next` is the row and column of the block that this thread is likely to take next, whose panels come second.
+    #[inline]
+    unsafe fn block(
+        &self,
+        frame: &Frame,
+        (starts, below): (&[*const f32], Below),
+        panels: [*const f32; 2],
+        place: Place,
+        next: (usize, usize),
+    ) {
+        let Place { product, rows, columns } = place;
+        let in_output = |row: usize, column: usize| match self.rhs.batching {
+            Batching::Stacked => (product * self.lhs_rows.len() + row, column),
+            Batching::SideBySide => (row, product * self.rhs.width + column),
+        };
+        let ((row, column), (next_row, next_column)) =
+            (in_output(rows.start, columns.start), in_output(next.0, next.1));
+        let block = Block {
+            rows: &starts[..rows.len()],
+            depth: &self.lhs_depth,
+            panels: panels[0],
+            columns: columns.len(),
+            output: self.output.at(frame, row, column),
+            output_stride: self.output.columns,
+            finish: self.output.finish(frame, column),
+            next: Next {
+                panels: panels[1],
+                output: self.output.at(frame, next_row, next_column),
+                input: (below.0, if next.0 > rows.start { below.1 } else { 0 }),
+            },
+        };
+        // SAFETY: the walks stay inside the operands, and the caller chose rows and columns of the output.
+        unsafe {
+            multiply(self.rhs.isa, &block);
+            self.output.complete(frame, row..row + rows.len(), column..column + columns.len());
+        }
+    }
+}
+
+/// An address, and a number of bytes.
+type Below = (*const f32, usize);
+type RowStarts = [*const f32; MAX_ROWS];
+
+impl Kernel for Gemm {
+    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+        let tasks = self.grid.tasks();
+        let backwards = self.grid.zigzags && self.ran_forwards.0.fetch_not(Ordering::Relaxed);
+        // SAFETY: the caller's promise; each task writes its own part of the output.
+        let task = |frame: &Frame, task: usize| unsafe {
+            self.multiply(frame, self.grid.task(if backwards { self.grid.mirrored(task) } else { task }))
+        };
+        match self.grid.is_parallel {
+            true => frame.parallel(tasks, task),
+            false => (0..tasks).for_each(|index| task(frame, index)),
+        }
+        Ok(())
+    }
+
+    unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
+        let rows = units.start * self.unit_rows..units.end * self.unit_rows;
+        // SAFETY: the caller's promise.
+        let multiply = |product, rows| unsafe {
+            self.multiply(frame, Place { product, rows, columns: 0..self.rhs.width })
+        };
+        match self.rhs.batching {
+            Batching::Stacked => {
+                by_block(rows, self.lhs_rows.len()).for_each(|(product, rows)| multiply(product, rows))
+            }
+            Batching::SideBySide => {
+                (0..self.lhs_batch.len()).for_each(|product| multiply(product, rows.clone()))
+            }
+        }
+    }
+}
+
+impl Rhs {
+    fn packed_start(&self, product: usize, column: usize) -> usize {
+        (product * self.padded_width + column) * self.depth.len()
+    }
+
+    /// # Safety
+    /// `source` is the operand, and `panels` has room for these columns.
+    unsafe fn pack(&self, source: *const f32, product: usize, columns: Range<usize>, panels: *mut f32) {
+        let (matrix, first) = match self.batching {
+            Batching::Stacked => (source.wrapping_offset(self.batch.offset(product)), 0),
+            Batching::SideBySide => (source, product * self.width),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { pack(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }
+    }
+}

@@ -1,0 +1,127 @@
+//! The card's memory, from a pool: the driver is slow to allocate, and waits for the card when it frees.
+
+use std::collections::BTreeSet;
+use std::ffi::c_void;
+
+use tensorkiln_error::{Error, ErrorKind, Result, internal};
+use tensorkiln_tensor::Shape;
+
+use super::Gpu;
+use crate::address::BLOCK_ALIGNMENT;
+use crate::ffi::{DevicePointer, call, driver};
+
+/// Idle blocks are given back before the pool grows, once they are one part in so many of the card.
+const IDLE_SHARE: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Pool {
+    /// By size and address. Taking the lowest makes a call's addresses recur, which lets it replay its graphs.
+    idle: BTreeSet<(usize, DevicePointer)>,
+    idle_bytes: usize,
+    /// Counts the times that blocks were given back to the driver.
+    generation: u64,
+}
+
+/// It goes back to the pool when it is dropped, which may be while the stream still has work on it.
+pub(crate) struct Block {
+    gpu: &'static Gpu,
+    pub address: DevicePointer,
+    bytes: usize,
+}
+
+impl Block {
+    /// Its address, if it is large enough for an array of this shape.
+    pub fn holding(&self, shape: &Shape) -> Result<DevicePointer> {
+        let fits = shape.byte_size() <= self.bytes;
+        fits.then_some(self.address)
+            .ok_or_else(|| internal!("a block of {} bytes does not hold {shape}", self.bytes))
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let mut pool = self.gpu.pool.lock();
+        pool.idle.insert((self.bytes, self.address));
+        pool.idle_bytes += self.bytes;
+    }
+}
+
+/// Sizes are rounded up by at most an eighth, so that similar requests share blocks.
+fn size_class(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(BLOCK_ALIGNMENT))
+}
+
+impl Gpu {
+    /// The caller must not have the queue.
+    pub(crate) fn allocate(&'static self, wanted: usize) -> Result<Block> {
+        let exhausted = || {
+            let message = format!("the GPU ({}) has no room for {wanted} more bytes", self.card);
+            Error::new(ErrorKind::ResourceExhausted, message)
+        };
+        if wanted > self.card.memory_bytes {
+            return Err(exhausted());
+        }
+        let (bytes, mut pool) = (size_class(wanted), self.pool.lock());
+        if let Some(&(_, address)) = pool.idle.range((bytes, 0)..(bytes + 1, 0)).next() {
+            pool.idle.remove(&(bytes, address));
+            pool.idle_bytes -= bytes;
+            return Ok(Block { gpu: self, address, bytes });
+        }
+        let is_hoarding = pool.idle_bytes > self.card.memory_bytes / IDLE_SHARE;
+        drop(pool);
+        if is_hoarding {
+            self.release_idle()?;
+        }
+        let from_driver = || {
+            let (_queue, mut address) = (self.queue()?, 0);
+            // SAFETY: it only writes the address.
+            unsafe { call!(self.driver, cuMemAlloc_v2(&mut address, bytes)) }?;
+            Ok(Block { gpu: self, address, bytes })
+        };
+        let is_exhaustion = |error: &Error| error.kind() == ErrorKind::ResourceExhausted;
+        match from_driver() {
+            Err(error) if is_exhaustion(&error) => self.release_idle().and_then(|()| from_driver()),
+            outcome => outcome,
+        }
+        .map_err(|error| if is_exhaustion(&error) { exhausted() } else { error })
+    }
+
+    fn release_idle(&'static self) -> Result<()> {
+        let idle = {
+            let mut pool = self.pool.lock();
+            (pool.idle_bytes, pool.generation) = (0, pool.generation + 1);
+            std::mem::take(&mut pool.idle)
+        };
+        self.wait()?;
+        let _queue = self.queue()?;
+        // SAFETY: nothing holds the blocks, and the work on them is done.
+        idle.into_iter().try_for_each(|(_, address)| unsafe { call!(self.driver, cuMemFree_v2(address)) })
+    }
+
+    /// While this stays the same, so does the block behind each address.
+    pub(crate) fn memory_generation(&self) -> u64 {
+        self.pool.lock().generation
+    }
+
+    /// Page-locked memory that the card can reach too. It is never freed.
+    pub(super) fn allocate_pinned(&'static self, bytes: usize) -> Result<Pinned> {
+        let (_queue, mut on_host, mut on_device) = (self.queue()?, std::ptr::null_mut(), 0);
+        // SAFETY: these only write the addresses.
+        unsafe {
+            call!(self.driver, cuMemHostAlloc(&mut on_host, bytes, driver::HOST_ALLOC_DEVICE_MAP))?;
+            call!(self.driver, cuMemHostGetDevicePointer_v2(&mut on_device, on_host, 0))?;
+        }
+        Ok(Pinned { on_host: on_host.expose_provenance(), on_device })
+    }
+}
+
+pub(super) struct Pinned {
+    on_host: usize,
+    pub on_device: DevicePointer,
+}
+
+impl Pinned {
+    pub fn as_ptr(&self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.on_host)
+    }
+}

@@ -1,0 +1,175 @@
+//! What a program launches, and in which order.
+
+pub(crate) mod kernels;
+mod products;
+mod stages;
+mod steps;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tensorkiln_codegen::{Conv, Precomputed, Target};
+use tensorkiln_device::Program;
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Computation, Convolution, Op, Padding};
+use tensorkiln_tensor::{Shape, Tensor};
+
+use crate::CudaDevice;
+use crate::address::{Address, Dense};
+use crate::ffi::cublas::PreparedGemm;
+use crate::ffi::cudnn::PreparedConv;
+use crate::phases::bands;
+use crate::phases::check::Report;
+
+/// A program, ready to be compiled and loaded. It displays as one line for each launch.
+pub struct Plan {
+    pub(crate) steps: Vec<Step>,
+    /// The source of each distinct kernel, after its name.
+    pub(crate) kernels: Vec<String>,
+    pub(crate) constants: Vec<Tensor>,
+    pub(crate) parameters: Vec<Shape>,
+    pub(crate) outputs: Vec<Shape>,
+    pub(crate) updated: Vec<usize>,
+    /// One for each check. A call fails with one more than its number.
+    pub(crate) reports: Vec<Report>,
+    /// With the report at its end.
+    pub(crate) arena_bytes: usize,
+    pub(crate) report_offset: usize,
+    /// Whether kernels use `Control` and `Signals`.
+    pub(crate) is_controlled: bool,
+    /// Held so that the model's other plans find them.
+    _precomputed: Vec<Arc<Precomputed>>,
+}
+
+pub(crate) enum Step {
+    /// The host has no part in them, so they replay as a graph. They are numbered through the plan.
+    Launches(usize, Vec<Launch>),
+    OnHost(Box<HostOp>),
+    While {
+        condition: Vec<Step>,
+        verdict: Dense,
+        body: Vec<Step>,
+    },
+    Case {
+        index: Dense,
+        branches: Vec<Vec<Step>>,
+    },
+}
+
+pub(crate) struct Launch {
+    pub label: String,
+    pub callee: Callee,
+    pub pointers: Vec<Address>,
+}
+
+pub(crate) enum Callee {
+    Kernel { number: usize, blocks: u32, is_cooperative: bool },
+    Gemm(Box<PreparedGemm>),
+    Conv(Box<PreparedConv>),
+}
+
+/// An op with no kernel. Its operands travel to the host, and its results back.
+pub(crate) struct HostOp {
+    pub op: Op,
+    pub operands: Vec<Dense>,
+    pub results: Vec<Dense>,
+}
+
+impl Plan {
+    pub(crate) fn new(device: &CudaDevice, Program { computation, updated }: Program) -> Result<Self> {
+        let schedule =
+            tensorkiln_codegen::schedule(&tensorkiln_hlo::optimize(computation)?, &updated, device)?;
+        let mut planner = steps::Planner::new(device, &schedule);
+        let work = planner.steps(&schedule.steps)?;
+        let mut writer = kernels::Writer::new(planner.can_fail);
+        let steps = writer.steps(stages::arrange(work))?;
+        let report_offset = planner.arena_bytes.next_multiple_of(16);
+        Ok(Self {
+            steps,
+            is_controlled: writer.is_controlled,
+            kernels: writer.into_kernels(),
+            constants: planner.constants,
+            parameters: schedule.parameters.clone(),
+            outputs: schedule.outputs.clone(),
+            updated,
+            arena_bytes: report_offset + planner.reports.iter().map(|report| report.bytes).max().unwrap_or(0),
+            report_offset,
+            reports: planner.reports,
+            _precomputed: [&schedule.precomputed[..], &planner.precomputed].concat(),
+        })
+    }
+
+    /// All its kernels as one file of CUDA C.
+    pub fn source(&self) -> String {
+        kernels::module_source(self.kernels.iter().map(String::as_str))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_steps(f, &self.steps, "")
+    }
+}
+
+fn write_steps(f: &mut fmt::Formatter, steps: &[Step], indent: &str) -> fmt::Result {
+    let nested = |f: &mut fmt::Formatter, heading: &str, steps: &[Step]| {
+        writeln!(f, "{indent}{heading}").and_then(|()| write_steps(f, steps, &format!("{indent}  ")))
+    };
+    steps.iter().try_for_each(|step| match step {
+        Step::Launches(_, launches) => {
+            launches.iter().try_for_each(|Launch { label, callee, .. }| match callee {
+                Callee::Kernel { blocks, .. } => writeln!(f, "{indent}kernel<{blocks}> {label}"),
+                _ => writeln!(f, "{indent}{label}"),
+            })
+        }
+        Step::OnHost(it) => writeln!(f, "{indent}on the host: {}", it.op.name()),
+        Step::While { condition, body, .. } => {
+            nested(f, "while", condition).and_then(|()| nested(f, "do", body))
+        }
+        Step::Case { branches, .. } => branches.iter().try_for_each(|branch| nested(f, "case", branch)),
+    })
+}
+
+impl Target for CudaDevice {
+    fn lanes(&self) -> usize {
+        4
+    }
+
+    /// The phase sizes its bands itself.
+    fn band_bytes(&self) -> usize {
+        0
+    }
+
+    fn forms_bands(&self, slabs: usize, iterations: usize) -> bool {
+        iterations / slabs <= bands::MAX_ITERATIONS
+    }
+
+    fn multiplies_narrow_floats(&self) -> bool {
+        true
+    }
+
+    fn unshared_bytes(&self) -> usize {
+        256 << 10
+    }
+
+    fn window_bytes(&self) -> usize {
+        0
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>> {
+        self.host.precompute(recipe)
+    }
+
+    fn convolves_by_rows(&self, _: &Conv) -> bool {
+        false
+    }
+
+    /// With nothing to pad, the answer no lets the input be read through its views.
+    fn pads_conv(&self, conv: &Convolution, _: &Shape, _: &Shape, _: bool) -> bool {
+        conv.windows.iter().any(|window| window.padding != Padding::NONE)
+    }
+}

@@ -1,0 +1,141 @@
+//! Checks, variables, channels, limits and threads.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tensorkiln_cuda::Libraries;
+use tensorkiln_device::{Compiled, Device, DeviceTensor, Program};
+use tensorkiln_error::{ErrorKind, Result};
+use tensorkiln_hlo::{ChannelName, Environment, Isolated, interpret};
+use tensorkiln_tensor::limits::Limits;
+use tensorkiln_tensor::{DType, Shape, Tensor};
+
+use crate::support::{Loaded, device, download, program};
+
+fn ints(values: impl IntoIterator<Item = i32>) -> Tensor {
+    Tensor::vector(values.into_iter().collect())
+}
+
+#[test]
+fn the_first_check_that_fails_gives_the_interpreter_s_error() {
+    let text = r#"fn(x: i32[20000]) {
+        top = constant i32[20000] 100; zero = constant i32[20000] 0; below = lt x top; above = ge x zero; twice = add x x
+        check below twice invalid_argument ["got ", element 0, " at ", position] @"first"
+        check above x invalid_argument ["got ", summary 0 limit=3] @"second"
+        return twice
+    }"#;
+    let loaded = Loaded::of(text);
+    for wrong in [&[(17000, 150), (19000, 160), (2, -1)][..], &[], &[(1, -5)], &[]] {
+        let mut values = vec![1; 20000];
+        wrong.iter().for_each(|&(position, value)| values[position] = value);
+        let arguments = [ints(values)];
+        assert_eq!(loaded.run(&arguments), interpret(&program(text).computation, &arguments, &Isolated));
+    }
+}
+
+#[test]
+fn a_variable_is_updated_in_place_and_only_after_its_checks() {
+    let text = r#"fn(v: i32[9000], is_fine: bool[]) {
+        check is_fine invalid_argument ["no"]
+        next = add v v
+        return next
+    }"#;
+    let loaded = Loaded::new(device(Libraries::Never), Program { updated: vec![0], ..program(text) });
+    let mut variable = DeviceTensor::upload(&loaded.device, &ints([1; 9000])).unwrap();
+    let original = variable.clone();
+    let mut addresses = Vec::new();
+    for is_fine in [true, false, true] {
+        let flag = DeviceTensor::upload(&loaded.device, &Tensor::scalar(is_fine)).unwrap();
+        let mut arguments = [variable, flag].into_iter().collect();
+        assert_eq!(loaded.executable.run(&mut arguments, &Isolated).is_ok(), is_fine);
+        variable = arguments.into_arrays().remove(0);
+        addresses.push(tensorkiln_cuda::address_of(&variable).unwrap());
+    }
+    assert_eq!(
+        (variable.download().unwrap(), original.download().unwrap()),
+        (ints([4; 9000]), ints([1; 9000]))
+    );
+    assert_eq!(addresses, [addresses[0]; 3]);
+}
+
+#[test]
+fn a_loop_on_the_card_ends_at_a_failed_check_or_a_timeout() {
+    let loaded = Loaded::of(
+        r#"fn(step: i32[], limit: i32[]) {
+        zero = constant i32[] 0
+        i, s, l = while zero step limit fn(i: i32[], s: i32[], l: i32[]) { c = ne i l; return c } fn(i: i32[], s: i32[], l: i32[]) {
+            next = add i s; fine = le next l
+            check fine next invalid_argument ["jumped to ", element 0]
+            return next s l
+        }
+        return i
+    }"#,
+    );
+    let count = |step: i32| loaded.run(&[Tensor::scalar(step), Tensor::scalar(10)]);
+    assert_eq!(count(3).unwrap_err().message(), "jumped to 12");
+    let limits = Limits { timeout: Some(Duration::from_millis(50)), ..Limits::default() };
+    assert_eq!(limits.apply(|| count(0)).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(count(2).unwrap(), [Tensor::scalar(10)]);
+}
+
+#[test]
+fn running_out_of_memory_is_an_error_after_which_all_works() {
+    let loaded = Loaded::of("fn(x: i32[3]) { y = add x x; return y }");
+    let most = Shape::new(DType::U8, &[crate::support::gpu().card().memory_bytes / 20 * 11]).unwrap();
+    let held = loaded.device.allocate(&most).unwrap();
+    let error = loaded.device.allocate(&most).map(drop).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+    assert_eq!(loaded.run(&[ints([1, 2, 3])]).unwrap(), [ints([2, 4, 6])]);
+
+    drop(held);
+    let more = Shape::new(DType::U8, &[most.len() / 11 * 14]).unwrap();
+    loaded.device.allocate(&more).expect("the idle block is given back to make room");
+}
+
+#[test]
+fn strings_are_left_to_the_host() {
+    let joining = program("fn(x: string[2]) { y = add x x; return y }");
+    assert!(matches!(device(Libraries::Never).compile(joining), Ok(Compiled::OnHost(_))));
+}
+
+#[test]
+fn large_arrays_travel_in_chunks() {
+    let (loaded, values) = (Loaded::of("fn() { x = constant i32[] 1; return x }"), ints(0..1_500_001));
+    assert!(download(loaded.upload(std::slice::from_ref(&values))) == [values]);
+}
+
+#[test]
+fn channels_go_through_the_host() {
+    struct Echo(Mutex<Vec<Tensor>>);
+    impl Environment for Echo {
+        fn send(&self, _: &ChannelName, value: Tensor) -> Result<()> {
+            self.0.lock().push(value);
+            Ok(())
+        }
+
+        fn recv(&self, _: &ChannelName, _: &Shape) -> Result<Tensor> {
+            Ok(self.0.lock().remove(0))
+        }
+    }
+    let loaded = Loaded::of(
+        r#"fn(x: i32[3]) { y = add x x; send y "c"; z = recv "c" i32[3]; w = add z x; return w }"#,
+    );
+    assert_eq!(loaded.run_in(&[ints([1, 2, 3])], &Echo(Mutex::default())).unwrap(), [ints([3, 6, 9])]);
+}
+
+#[test]
+fn threads_share_an_executable() {
+    let loaded = Loaded::of(
+        "fn(x: i32[9000]) { s = reduce x sum [0]; b = broadcast s [9000] axes=[]; y = add x b; return y }",
+    );
+    std::thread::scope(|scope| {
+        for value in 1..5 {
+            let loaded = &loaded;
+            scope.spawn(move || {
+                (0..5).for_each(|_| {
+                    assert!(loaded.run(&[ints([value; 9000])]).unwrap() == [ints([9001 * value; 9000])])
+                })
+            });
+        }
+    });
+}

@@ -1,0 +1,110 @@
+use std::iter::zip;
+
+use itertools::Itertools;
+use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_tensor::{Dims, Shape};
+
+use super::gather::Label;
+use super::{IndexDimensions, pick};
+use crate::{Builder, Computation, Op, Value};
+
+impl Builder {
+    /// Combines blocks of `updates` into `operands` at `indices`. `combine` takes an old element of each operand and
+    /// then one of each update. A block that does not fit is skipped whole.
+    pub fn scatter_general(
+        &mut self,
+        operands: &[Value],
+        indices: Value,
+        updates: &[Value],
+        numbers: &IndexDimensions,
+        combine: &Computation,
+    ) -> Result<Vec<Value>> {
+        let mismatch = |ir: &Self| {
+            let (operands, updates, indices) = (ir.shapes(operands), ir.shapes(updates), ir.shape(indices));
+            invalid!("cannot scatter {updates:?} into {operands:?} at {indices} with {numbers:?}")
+        };
+        let alike = |values: &[Value]| values.iter().map(|&value| self.dims(value)).all_equal_value().ok();
+        let (Some(dims), Some(update_dims)) = (alike(operands), alike(updates)) else {
+            return Err(mismatch(self));
+        };
+        let index_dims = self.dims(indices);
+        let labels = numbers.block_labels(&dims, &index_dims)?;
+        let mut sizes = Dims::from_elem(1, dims.len());
+        let mut fits = labels.len() == update_dims.len() && operands.len() == updates.len();
+        for (&label, &size) in zip(&labels, &update_dims) {
+            match label {
+                Label::Point(axis) => fits &= size == index_dims[axis],
+                Label::Operand(axis) => (sizes[axis], fits) = (size, fits && size <= dims[axis]),
+            }
+        }
+        if !fits {
+            return Err(mismatch(self));
+        }
+
+        let is_whole = |axis: &usize| {
+            let spanned = labels.contains(&Label::Operand(*axis)) && sizes[*axis] == dims[*axis];
+            spanned && !numbers.index_map.contains(axis)
+        };
+        let (whole, indexed): (Dims, Dims) = (0..dims.len()).partition(is_whole);
+        let order = [&indexed[..], &whole].concat();
+        let points = numbers.point_axes(index_dims.len());
+        let starts = self.index_vectors(indices, numbers, &points)?;
+        let targets = self.block_elements(starts, numbers, &indexed, &sizes, |ir, start, axis| {
+            let clamped = ir.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
+            let fits = ir.eq(start, clamped)?;
+            ir.select(fits, start, i64::MIN)
+        })?;
+        let wanted =
+            points.iter().copied().map(Label::Point).chain(order.iter().copied().map(Label::Operand));
+        let (wanted, spread) =
+            (wanted.collect_vec(), [pick(&index_dims, &points), pick(&sizes, &order)].concat());
+        let mut blocks = Vec::new();
+        for &update in updates {
+            let arranged = self.arrange(update, &labels, &wanted)?;
+            blocks.push(self.reshape(arranged, &spread)?);
+        }
+        let operands: Vec<_> = operands.iter().map(|&x| self.transpose(x, &order)).try_collect()?;
+        let results = self.scatter_with(&operands, targets, &blocks, combine)?;
+        results.into_iter().map(|x| self.arrange(x, &order, &(0..dims.len()).collect_vec())).collect()
+    }
+
+    /// [`Op::Scatter`] on several arrays at once, with any computation from their old elements and the updates.
+    pub fn scatter_with(
+        &mut self,
+        operands: &[Value],
+        indices: Value,
+        updates: &[Value],
+        combine: &Computation,
+    ) -> Result<Vec<Value>> {
+        let scalars = operands.iter().map(|&x| Shape::scalar(self.dtype(x))).collect_vec();
+        let (taken, given) = (combine.shapes(combine.parameters()), combine.shapes(combine.results()));
+        let fits =
+            given == scalars && taken == [&scalars[..], &scalars].concat() && updates.len() == given.len();
+        ensure!(fits, "a computation from {taken:?} to {given:?} cannot update {:?}", self.shapes(operands));
+        let reduction = combine.as_reduction();
+        if reduction.is_some() || combine.results() == &combine.parameters()[operands.len()..] {
+            return zip(operands, updates)
+                .map(|(&x, &new)| self.scatter(x, indices, new, reduction))
+                .collect();
+        }
+        for (&x, &new) in zip(operands, updates) {
+            let shapes = [x, indices, new].map(|value| self.shape(value));
+            crate::infer::result_shapes(&Op::Scatter { combine: None }, &shapes)?;
+        }
+
+        // An update may depend on the one before it, so they are made one at a time.
+        let mut points = self.dims(indices);
+        let depth = points.pop().unwrap_or(0);
+        let count = points.iter().product();
+        let mut lists = vec![self.reshape(indices, &[count, depth])?];
+        for &update in updates {
+            lists.push(self.reshape(update, &[&[count], &self.dims(update)[points.len()..]].concat())?);
+        }
+        self.repeat(count, &lists, operands, |ir, at, lists, operands| {
+            let rows: Vec<_> = lists.iter().map(|&list| ir.row_at(list, at)).try_collect()?;
+            let old: Vec<_> = operands.iter().map(|&x| ir.gather(x, rows[0], 0, 0)).try_collect()?;
+            let new = ir.map(combine, &[&old, &rows[1..]].concat())?;
+            zip(operands, new).map(|(&x, new)| ir.scatter(x, rows[0], new, None)).collect()
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Walks functions and regions, and lowers each operation. Calls are inlined, tuples are flattened into their arrays,
+//! and tokens vanish, since the IR keeps effects in order by itself.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tensorkiln_error::{Result, bad_model, ensure, unsupported};
+use tensorkiln_hlo::{Builder, Computation, Value};
+use tensorkiln_tensor::{Dims, Shape};
+
+use crate::context::Cx;
+use crate::module::{Id, Module, Operation, Region, Type};
+use crate::{Call, ops};
+
+/// Calls and regions within each other. This also ends a recursion.
+const MAX_DEPTH: usize = 100;
+
+/// Operations and operands after inlining, which could otherwise grow exponentially.
+const MAX_WORK: usize = 1 << 22;
+
+/// The arrays of each value, in one builder and one call of a function.
+#[derive(Default)]
+pub(crate) struct Frame(FxHashMap<Id, SmallVec<[Value; 1]>>);
+
+impl Frame {
+    pub fn arrays(&self, ids: &[Id]) -> Result<Vec<Value>> {
+        ids.iter().try_fold(Vec::new(), |mut arrays, id| {
+            arrays.extend(self.0.get(id).ok_or_else(|| bad_model!("a function uses a value from outside"))?);
+            if arrays.len() > MAX_WORK { Err(too_large()) } else { Ok(arrays) }
+        })
+    }
+}
+
+fn too_large() -> tensorkiln_error::Error {
+    unsupported!("the StableHLO module is too large once its calls are inlined")
+}
+
+pub(crate) struct Lowerer<'a, 'call> {
+    pub module: &'a Module,
+    pub call: Call<'call>,
+    depth: usize,
+    work: usize,
+}
+
+impl Module {
+    /// `main` as a computation of the call's arrays.
+    pub fn specialize(&self, call: Call) -> Result<Computation> {
+        let (main, mut ir) = (self.function("main")?, Builder::new());
+        let mut arguments: Vec<_> = call.arguments.iter().map(|shape| ir.parameter(shape.clone())).collect();
+        if let Some(platform) = call.platform {
+            let Some(Type::Tensor(dtype, _)) = self.types[main.arguments.clone()].first() else {
+                return Err(bad_model!("a module for several platforms must take the platform's number"));
+            };
+            arguments.insert(0, ir.integer(*dtype, platform as i64)?);
+        }
+        let mut lowerer = Lowerer { module: self, call, depth: 0, work: 0 };
+        let results = lowerer.region(&mut ir, &mut Frame::default(), main, &arguments)?;
+        Ok(ir.finish(&results))
+    }
+
+    /// Shapes that `main` declares for its arguments, with `size` for each that it leaves open.
+    pub fn argument_shapes(&self, size: usize) -> Result<Vec<Shape>> {
+        let shape = |ty: &Type| match ty {
+            Type::Tensor(dtype, dims) => {
+                Shape::new(*dtype, &Dims::from_iter(dims.iter().map(|it| it.unwrap_or(size))))
+            }
+            _ => Err(unsupported!("`main` takes {ty}, which is no array")),
+        };
+        self.types[self.function("main")?.arguments.clone()].iter().map(shape).collect()
+    }
+
+    pub(crate) fn function(&self, name: &str) -> Result<&Region> {
+        self.functions.get(name).ok_or_else(|| bad_model!("the StableHLO module has no function {name:?}"))
+    }
+}
+
+impl<'a> Lowerer<'a, '_> {
+    /// Adds the region's operations to `ir`. `frame` holds what it captures.
+    pub fn region(
+        &mut self,
+        ir: &mut Builder,
+        frame: &mut Frame,
+        region: &'a Region,
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
+        if self.depth == MAX_DEPTH {
+            return Err(unsupported!(
+                "the StableHLO module's calls are recursive, or more than {MAX_DEPTH} deep"
+            ));
+        }
+        let Some((end, operations)) =
+            region.operations.split_last().filter(|(end, _)| &*end.name == "vhlo.return_v1")
+        else {
+            return Err(bad_model!("a StableHLO region does not end by returning"));
+        };
+        self.bind(ir, frame, region.arguments.clone(), arguments)
+            .map_err(|error| error.context("an argument does not fit"))?;
+        self.depth += 1;
+        for operation in operations {
+            self.operation(ir, frame, operation).map_err(|error| match error.has_note("stablehlo") {
+                true => error,
+                false => error.note("stablehlo", &operation.name),
+            })?;
+        }
+        self.depth -= 1;
+        frame.arrays(&end.operands)
+    }
+
+    fn operation(&mut self, ir: &mut Builder, frame: &mut Frame, operation: &'a Operation) -> Result<()> {
+        let row = ops::row(&operation.name)
+            .ok_or_else(|| unsupported!("the op {} is not supported", operation.name))?;
+        let operands = frame.arrays(&operation.operands)?;
+        let results = (row.lower)(&mut Cx {
+            lowerer: self,
+            ir,
+            frame,
+            operation,
+            property_names: row.properties,
+            operands: &operands,
+        })?;
+        self.work += operands.len();
+        self.bind(ir, frame, operation.results.clone(), &results)
+    }
+
+    /// Deals `arrays` out to values, each of which takes as many as its type says.
+    pub fn bind(
+        &mut self,
+        ir: &Builder,
+        frame: &mut Frame,
+        ids: impl IntoIterator<Item = Id>,
+        mut arrays: &[Value],
+    ) -> Result<()> {
+        let given = arrays.len();
+        self.work += 1 + given;
+        for id in ids {
+            let declared = &self.module.types[id];
+            let own = arrays.split_off(..declared.arrays());
+            let own = own.ok_or_else(|| tensorkiln_error::invalid!("expected more than {given} arrays"))?;
+            if let [array] = *own {
+                ensure!(declared.admits(ir.shape(array)), "expected {declared}, but got {}", ir.shape(array));
+            }
+            frame.0.insert(id, own.into());
+            self.work += 1;
+        }
+        ensure!(arrays.is_empty(), "expected {} arrays, but got {given}", given - arrays.len());
+        if self.work > MAX_WORK { Err(too_large()) } else { Ok(()) }
+    }
+}

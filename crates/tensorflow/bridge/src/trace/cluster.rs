@@ -1,0 +1,195 @@
+//! Lowering a cluster of steps for the inputs of one call.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashSet, FxHasher};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Builder, Computation, Op};
+use tensorkiln_tensor::Shape;
+use tensorkiln_value::{Value, Variable};
+
+use super::lowered::{Guard, ListForm, Lowered, StepCost};
+use super::scope::{Parameter, Scope};
+use super::{Bindings, ListSymbol, Obstacle, Symbol, Tracer, handles_strings};
+use crate::{Routine, Routines, Slot, Step, StepId};
+
+/// A value that a cluster takes from an earlier step or from the routine's caller.
+pub struct Input<'a> {
+    pub slot: Slot,
+    pub value: &'a Value,
+    /// The same in every call.
+    pub is_fixed: bool,
+}
+
+pub enum Outcome {
+    Lowered(Box<Lowered>),
+    /// The cluster must be cut at these steps. Steps that depend on them were not looked at.
+    Obstructed(Vec<(StepId, Obstacle)>),
+}
+
+/// Lowers `steps`, which are in order, to compute `outputs`.
+pub fn lower_cluster(
+    routines: &Arc<Routines>,
+    routine: &Routine,
+    steps: &[StepId],
+    inputs: &[Input],
+    outputs: &[Slot],
+) -> Result<Outcome> {
+    loop {
+        let (mut tracer, mut ir) = (Tracer::new(routines, inputs), Builder::new());
+        let mut bindings = Bindings::default();
+        for (position, input) in inputs.iter().enumerate() {
+            bindings.insert(input.slot, tracer.import(&mut ir, position, input)?);
+        }
+        let given: FxHashSet<Slot> = inputs.iter().map(|input| input.slot).collect();
+        let mut varying: FxHashSet<Slot> =
+            inputs.iter().filter(|input| !input.is_fixed).map(|input| input.slot).collect();
+        let (mut obstacles, mut blocked) = (Vec::new(), FxHashSet::default());
+        let mut costs = Vec::with_capacity(steps.len());
+        for &id in steps {
+            if !blocked.is_empty() && routine.predecessors(id).any(|earlier| blocked.contains(&earlier)) {
+                blocked.insert(id);
+                continue;
+            }
+            let (step, start) = (&routine.steps[id], ir.instructions().len());
+            tracer.inputs_are_given =
+                step.inputs.iter().all(|slot| routine.producer(*slot).is_none() || given.contains(slot));
+            (tracer.obstacle, tracer.current_step) = (None, id);
+            if let Err(error) = tracer.lower_step(&mut ir, routine, step, &mut bindings) {
+                match tracer.take_obstacle() {
+                    Some(obstacle) => obstacles.push((id, obstacle)),
+                    None if obstacles.is_empty() => return Err(error),
+                    // It may come of a step that was left out, and will be met again if it does not.
+                    None => break,
+                }
+                blocked.insert(id);
+                continue;
+            }
+            let varies = step.node.is_stateful() && step.node.op != "ReadVariableOp"
+                || step.inputs.iter().any(|slot| varying.contains(slot));
+            if varies {
+                varying.extend(step.outputs.clone());
+            }
+            let work = if varies { work(&ir, start) } else { 0 };
+            costs.push(StepCost {
+                shapes: shapes(&ir, step, &bindings),
+                work,
+                has_strings: handles_strings(&ir, start),
+            });
+        }
+        if obstacles.is_empty() {
+            let escaping = outputs.iter().filter_map(|slot| bindings[slot].local_from(0));
+            obstacles.extend(escaping.map(|local| (local.step, Obstacle::Host("it is used after a cut"))));
+        }
+        if !obstacles.is_empty() {
+            return Ok(Outcome::Obstructed(obstacles));
+        }
+        if !tracer.unbake_written_variables() {
+            let outputs: Vec<_> =
+                outputs.iter().map(|slot| (&bindings[slot], !varying.contains(slot))).collect();
+            return Ok(Outcome::Lowered(Box::new(tracer.export(&ir, &outputs, costs)?)));
+        }
+    }
+}
+
+impl Tracer {
+    fn new(routines: &Arc<Routines>, inputs: &[Input]) -> Self {
+        Self {
+            routines: routines.clone(),
+            scopes: vec![Scope::default()],
+            outer: Vec::new(),
+            inputs: inputs.iter().map(|input| input.value.clone()).collect(),
+            guards: vec![Guard::Any; inputs.len()],
+            baked: Vec::new(),
+            observed: Vec::new(),
+            obstacle: None,
+            inputs_are_given: false,
+            inline_depth: 0,
+            steps_inlined: 0,
+            current_step: 0,
+        }
+    }
+
+    fn import(&mut self, ir: &mut Builder, position: usize, input: &Input) -> Result<Symbol> {
+        let (guard, symbol) = match (input.value, input.value.as_resource::<Variable>()) {
+            (Value::Tensor(tensor), _) if input.is_fixed => {
+                (Guard::Equal(tensor.clone()), ir.constant(tensor.clone()).into())
+            }
+            (Value::Tensor(tensor), _) => {
+                let parameter =
+                    self.scopes[0].parameter(ir, tensor.shape().clone(), Parameter::Input(position));
+                (Guard::Shape(tensor.shape().clone()), parameter.into())
+            }
+            (_, Some(variable)) => (Guard::Variable(variable.clone()), Symbol::Variable(variable)),
+            _ => (Guard::Any, Symbol::Opaque(position)),
+        };
+        self.guards[position] = guard;
+        Ok(symbol)
+    }
+
+    /// Gives compiled code the items of a list that the host made. That copies them, which is worth it for a loop.
+    pub fn open_list(&mut self, ir: &mut Builder, symbol: &Symbol) -> Result<Symbol> {
+        if let (&Symbol::Opaque(position), 0) = (symbol, self.depth())
+            && let Value::List(list) = &self.inputs[position]
+            && let Some(form) = ListForm::of(list)
+            && let Ok(dtype) = form.dtype.dtype()
+        {
+            let stacked =
+                form.item.as_ref().map(|item| Shape::new(dtype, &[&[form.len], item.dims()].concat()));
+            let items = stacked
+                .transpose()?
+                .map(|shape| self.scopes[0].parameter(ir, shape, Parameter::List(position)));
+            let (element_shape, len, max_len) = (form.element_shape.clone(), form.len, form.max_len);
+            self.guards[position] = Guard::List(Box::new(form));
+            return Ok(ListSymbol { dtype, element_shape, len, max_len, items }.into());
+        }
+        Ok(symbol.clone())
+    }
+
+    /// Makes parameters of the variables that the cluster both holds as constants and writes, and tells whether
+    /// there were any.
+    fn unbake_written_variables(&self) -> bool {
+        let baked: FxHashSet<_> = self.baked.iter().map(Arc::as_ptr).collect();
+        let stale =
+            self.scopes[0].written().filter(|binding| baked.contains(&Arc::as_ptr(&binding.variable)));
+        stale.inspect(|binding| binding.variable.lock().make_parameter()).count() > 0
+    }
+}
+
+fn shapes(ir: &Builder, step: &Step, bindings: &Bindings) -> u64 {
+    let mut hasher = FxHasher::default();
+    for slot in step.inputs.iter().copied().chain(step.outputs.clone()) {
+        match &bindings[&slot] {
+            Symbol::Tensor(value) => ir.shape(*value).dims().hash(&mut hasher),
+            Symbol::List(list) => list.len.hash(&mut hasher),
+            _ => {}
+        }
+    }
+    hasher.finish()
+}
+
+/// About how many elements, or terms of sums, the instructions from position `start` on compute.
+pub(super) fn work(ir: &Computation, start: usize) -> usize {
+    const ITERATIONS_ASSUMED: usize = 100;
+    let costs = ir.instructions()[start..].iter().map(|instruction| {
+        let operand = |position: usize| ir.shape(instruction.operands[position]);
+        let produced: usize = instruction.results().map(|result| ir.shape(result).len()).sum();
+        let nested =
+            || instruction.op.regions().fold(0usize, |sum, region| sum.saturating_add(work(region, 0)));
+        match &instruction.op {
+            Op::Parameter { .. } | Op::Constant(_) | Op::Reshape { .. } => 0,
+            Op::Dot => produced.saturating_mul(operand(0).dims()[operand(0).rank() - 1]),
+            Op::Conv(_) => produced.saturating_mul(operand(1).dims().iter().rev().skip(1).product()),
+            Op::ReduceWindow { windows, .. } => {
+                windows.iter().fold(produced, |work, window| work.saturating_mul(window.size))
+            }
+            Op::Reduce { .. } => operand(0).len(),
+            // Whole runs are copied at once.
+            Op::Gather { .. } => operand(1).len() + produced / 8,
+            Op::While { .. } => nested().saturating_mul(ITERATIONS_ASSUMED).max(1 << 20),
+            _ => produced.saturating_add(nested()),
+        }
+    });
+    costs.fold(0, usize::saturating_add)
+}

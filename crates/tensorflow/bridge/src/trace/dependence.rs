@@ -1,0 +1,142 @@
+//! Finding the elements of a value while lowering.
+
+use tensorkiln_error::{Result, internal};
+use tensorkiln_hlo::{Builder, Instruction, Isolated, Op, Value};
+use tensorkiln_tensor::Tensor;
+
+use super::extract::extract;
+use super::lowered::Guard;
+use super::scope::Parameter;
+use super::{Obstacle, Tracer};
+
+/// The most elements of an input that code is specialised on without need, and of what is computed from it.
+const STEERING_ELEMENTS: usize = 32;
+
+/// What a value depends on, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Dependence {
+    Nothing,
+    /// Tiny inputs of the cluster, through arithmetic on shapes. Specialising on them beats a cut.
+    Steering,
+    /// Any inputs of the cluster.
+    Data,
+    /// A variable that changes, or a channel.
+    Outside,
+    /// The state of a loop that is being lowered.
+    LoopState,
+}
+
+impl Tracer {
+    pub fn known(&mut self, ir: &Builder, value: Value) -> Result<Option<Tensor>> {
+        let depth = self.outer.len();
+        (self.dependence(ir, value) == Dependence::Nothing)
+            .then(|| self.compute(ir, depth, value))
+            .transpose()
+    }
+
+    pub fn force(&mut self, ir: &Builder, value: Value) -> Result<Tensor> {
+        let depth = self.outer.len();
+        match self.dependence(ir, value) {
+            Dependence::Nothing | Dependence::Steering => self.compute(ir, depth, value),
+            Dependence::Data
+                if self.is_input(ir, value) || (self.inputs_are_given && self.inline_depth == 0) =>
+            {
+                self.compute(ir, depth, value)
+            }
+            Dependence::Data | Dependence::Outside if !self.inputs_are_given => {
+                Err(self.obstruct(Obstacle::NeedsValue))
+            }
+            _ => Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
+        }
+    }
+
+    /// For a value of the current scope.
+    pub(super) fn dependence(&mut self, ir: &Builder, value: Value) -> Dependence {
+        let depth = self.outer.len();
+        self.classify(ir, depth);
+        self.scopes[depth].dependence[value.index()]
+    }
+
+    /// Brings one scope's table up to date.
+    pub(super) fn classify(&mut self, current: &Builder, depth: usize) {
+        let ir = self.outer.get(depth).unwrap_or(current);
+        let scope = &mut self.scopes[depth];
+        for instruction in &ir.instructions()[scope.classified..] {
+            let is_tiny = || instruction.results().all(|result| ir.shape(result).len() <= STEERING_ELEMENTS);
+            let operands = instruction.operands.iter().map(|operand| scope.dependence[operand.index()]);
+            let dependence = match instruction.op {
+                Op::Parameter { index, .. } => match scope.parameters[index] {
+                    Parameter::Input(_) if is_tiny() => Dependence::Steering,
+                    Parameter::Input(_) | Parameter::List(_) => Dependence::Data,
+                    Parameter::Variable(_) => Dependence::Outside,
+                    Parameter::Captured(_, dependence) => dependence,
+                    Parameter::State => Dependence::LoopState,
+                },
+                _ => match operands.max().unwrap_or(Dependence::Nothing) {
+                    most if uses_channels(&instruction.op) => most.max(Dependence::Outside),
+                    most if matches!(instruction.op, Op::While { .. }) => most.max(Dependence::Data),
+                    Dependence::Steering if !is_tiny() || condenses(ir, instruction) => Dependence::Data,
+                    most => most,
+                },
+            };
+            scope.dependence.extend(instruction.results().map(|_| dependence));
+        }
+        scope.classified = ir.instructions().len();
+    }
+
+    fn is_input(&self, current: &Builder, mut value: Value) -> bool {
+        for (depth, scope) in self.scopes.iter().enumerate().rev() {
+            let Op::Parameter { index, .. } = self.outer.get(depth).unwrap_or(current).definition(value).op
+            else {
+                break;
+            };
+            match scope.parameters[index] {
+                Parameter::Input(_) => return true,
+                Parameter::Captured(outer, _) => value = outer,
+                _ => break,
+            }
+        }
+        false
+    }
+
+    /// Evaluates a value, and pins the inputs that it depends on.
+    pub(super) fn compute(&mut self, current: &Builder, depth: usize, value: Value) -> Result<Tensor> {
+        let (ir, computed) = (self.outer.get(depth).unwrap_or(current), &self.scopes[depth].computed);
+        if let Some(tensor) = ir.as_constant(value).or_else(|| computed.get(&value)) {
+            return Ok(tensor.clone());
+        }
+        let tensor = if let Op::Parameter { index, .. } = ir.definition(value).op {
+            match self.scopes[depth].parameters[index] {
+                Parameter::Captured(outer, _) => self.compute(current, depth - 1, outer)?,
+                Parameter::Input(input) => {
+                    let tensor = self.inputs[input].as_tensor()?.clone().detached()?;
+                    self.guards[input] = Guard::Equal(tensor.clone());
+                    tensor
+                }
+                _ => return Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
+            }
+        } else {
+            let part = extract(ir, &[value], Vec::new(), Vec::new(), |value| computed.contains_key(&value))?;
+            let arguments = part.parameters.iter().map(|&needed| self.compute(current, depth, needed));
+            let arguments = arguments.collect::<Result<Vec<_>>>()?;
+            let results = tensorkiln_hlo::interpret(&part.computation, &arguments, &Isolated)?;
+            results.into_iter().next().ok_or_else(|| internal!("the interpreter gave no result"))?
+        };
+        self.scopes[depth].computed.insert(value, tensor.clone());
+        Ok(tensor)
+    }
+}
+
+/// Whether many values of the operands give one result, so that the result makes the better cache key.
+fn condenses(ir: &Builder, instruction: &Instruction) -> bool {
+    match instruction.op {
+        Op::Reduce { reduction, .. } => reduction != tensorkiln_hlo::Reduction::Product,
+        Op::Compare(_) | Op::Dot | Op::Conv(_) | Op::Scatter { .. } | Op::Case { .. } => true,
+        _ => instruction.operands.iter().any(|&operand| ir.dtype(operand).is_float()),
+    }
+}
+
+fn uses_channels(op: &Op) -> bool {
+    matches!(op, Op::Send { .. } | Op::Recv { .. })
+        || op.regions().any(|region| region.instructions().iter().any(|inner| uses_channels(&inner.op)))
+}

@@ -1,0 +1,94 @@
+//! Ragged tensors packed in variants, which is how `tf.map_fn` walks over their rows.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tensorkiln_error::{Result, invalid};
+use tensorkiln_tensor::{DType, Shape, Tensor};
+use tensorkiln_value::Value;
+
+use super::Ragged;
+use crate::indices::{Splits, sizes};
+use crate::rows::{concat_rows, flat};
+use crate::variants::Variants;
+use crate::{Call, Registry};
+
+pub(super) fn register(ops: &mut Registry) {
+    ops.add("RaggedTensorToVariant", encode);
+    ops.add("RaggedTensorFromVariant", decode);
+    ops.add("RaggedTensorToVariantGradient", encode_gradient);
+}
+
+fn packed(ragged: Ragged) -> Result<Value> {
+    Ok(Value::Variant(Arc::new(Ragged { values: ragged.values.detached()?, ..ragged })))
+}
+
+fn unpacked(value: &Value) -> Option<&Ragged> {
+    if let Value::Variant(any) = value { any.downcast_ref() } else { None }
+}
+
+fn encode(cx: &mut Call) -> Result<()> {
+    let ragged = Ragged::input(cx, "rt_nested_splits", "rt_dense_values")?;
+    if !cx.attr("batched_input")? {
+        return cx.output(packed(ragged)?);
+    }
+    let count = ragged.row_count()?;
+    let mut rows = crate::rows::with_room(count)?;
+    for row in 0..count {
+        let dense = || Ok(Ragged { nested: Vec::new(), values: ragged.values.row(row)? });
+        rows.push(packed(if ragged.nested.is_empty() { dense() } else { ragged.contents(&[row]) }?)?);
+    }
+    cx.output(Variants::value(&[count], rows)?)
+}
+
+fn decode(cx: &mut Call) -> Result<()> {
+    let (encoded, dtype) = (Variants::of(cx.value("encoded_ragged")?), cx.attr::<DType>("Tvalues")?);
+    let (output_rank, outer_rank) = (cx.attr::<usize>("output_ragged_rank")?, encoded.dims.len());
+    let rank = usize::try_from(cx.attr::<i64>("input_ragged_rank")?)
+        .unwrap_or(output_rank.saturating_sub(outer_rank));
+    let members = encoded.items.iter().map(|item| {
+        let member =
+            unpacked(item).filter(|member| member.nested.len() == rank && member.values.dtype() == dtype);
+        member.ok_or_else(|| invalid!("a variant does not hold {dtype} values of ragged rank {rank}"))
+    });
+    let members: Vec<_> = members.try_collect()?;
+    if outer_rank == 0 {
+        return members[0].clone().output(cx);
+    }
+    let values = members.iter().map(|member| &member.values).collect_vec();
+    if (output_rank, outer_rank, rank) == (0, 1, 0) && !values.is_empty() {
+        let rows: Vec<_> =
+            values.iter().map(|row| row.reshaped(&[&[1], row.dims()].concat())).try_collect()?;
+        return cx.output(concat_rows(&rows.iter().collect_vec())?);
+    }
+    let values =
+        if values.is_empty() { Tensor::zeros(Shape::new(dtype, &[0])?)? } else { concat_rows(&values)? };
+    let level =
+        |level: usize| Splits::from_lengths(members.iter().flat_map(|member| member.nested[level].lengths()));
+    let lengths: Vec<_> = members.iter().map(|member| member.row_count()).try_collect()?;
+    Ragged { nested: (0..rank).map(level).collect(), values }
+        .arranged(&encoded.dims, lengths.into_iter())?
+        .output(cx)
+}
+
+/// A row without a gradient has a gradient of zero.
+fn encode_gradient(cx: &mut Call) -> Result<()> {
+    let (encoded, dtype) = (Variants::of(cx.value("encoded_ragged_grad")?), cx.attr("Tvalues")?);
+    let zeros =
+        Tensor::zeros(Shape::new(dtype, &sizes(&cx.ints("dense_values_shape")?, "dense_values_shape")?)?)?;
+    if encoded.items.is_empty() {
+        return cx.output(zeros);
+    }
+    let bounds = cx.input("row_splits")?;
+    let parts = encoded.items.iter().enumerate().map(|(row, item)| match unpacked(item) {
+        Some(member) => flat(&member.values),
+        None if encoded.dims.is_empty() => flat(&zeros),
+        None => {
+            let ends = bounds.rows(row..row + 2)?.to_i64s()?;
+
+            flat(&zeros.rows(ends[0] as usize..ends[1] as usize)?)
+        }
+    });
+    let parts: Vec<_> = parts.try_collect()?;
+    cx.output(concat_rows(&parts.iter().collect_vec())?.reshaped(zeros.dims())?)
+}

@@ -1,0 +1,282 @@
+//! Lookup tables.
+
+mod entries;
+mod text_file;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_graph::PartialShape;
+use tensorkiln_tensor::{DType, Dims, Tensor};
+use tensorkiln_value::{Resource, ResourceName, Value};
+
+use self::entries::Entries;
+use crate::keys::keys;
+use crate::rows::{flat, take_rows, tiled};
+use crate::{Call, Registry};
+
+pub(crate) fn register(ops: &mut Registry) {
+    let kinds = [
+        ("HashTable", Kind::Fixed),
+        ("MutableHashTable", Kind::Mutable),
+        ("MutableHashTableOfTensors", Kind::Mutable),
+        ("MutableDenseHashTable", Kind::Dense),
+    ];
+    for (op, kind) in kinds {
+        ops.add(&format!("Anonymous{op}"), move |cx| {
+            cx.output(Resource::new(Arc::new(Table::new(cx, kind)?)))
+        });
+    }
+    // TensorFlow 1 passes a table by reference, and 2 by handle.
+    for version in ["", "V2"] {
+        for (op, kind) in kinds {
+            ops.add(&format!("{op}{version}"), move |cx| named_table(cx, kind));
+        }
+        let mut add = |op: &str, run: fn(&Table, &mut Call) -> Result<()>| {
+            ops.add(&format!("{op}{version}"), move |cx| run(&*cx.resource("table_handle", "table")?, cx));
+        };
+        add("LookupTableFind", Table::find);
+        add("LookupTableSize", |table, cx| cx.output(Tensor::scalar(table.entries.read().count() as i64)));
+        add("LookupTableInsert", Table::insert);
+        add("LookupTableImport", Table::import);
+        add("LookupTableExport", Table::export);
+        add("InitializeTable", |table, cx| {
+            table.initialize(&cx.input_of_rank("keys", 1)?, &cx.input("values")?)
+        });
+        add("InitializeTableFromTextFile", text_file::initialize);
+    }
+    ops.add("LookupTableRemoveV2", |cx| cx.resource::<Table>("table_handle", "table")?.remove(cx));
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Filled once, with at least one entry.
+    Fixed,
+    Mutable,
+    /// Mutable, with keys that may be vectors, two of which are reserved.
+    Dense,
+}
+
+struct Table {
+    name: String,
+    kind: Kind,
+    key_type: DType,
+    value_type: DType,
+    key_dims: Dims,
+    value_dims: Dims,
+    /// The keys with which TensorFlow marks empty and deleted buckets.
+    reserved: Vec<Vec<u8>>,
+    entries: RwLock<Entries>,
+}
+
+fn named_table(cx: &mut Call, kind: Kind) -> Result<()> {
+    let name = ResourceName::of(cx.node, cx.attr("use_node_name_sharing")?)?;
+    let table = cx.host.resources.get_or_create(name, || Table::new(cx, kind))?;
+    table.check_types(cx.attr("key_dtype")?, cx.attr("value_dtype")?)?;
+    cx.output(Resource::new(table))
+}
+
+impl Table {
+    fn new(cx: &Call, kind: Kind) -> Result<Self> {
+        let value_dims = cx
+            .node
+            .attrs
+            .optional::<PartialShape>("value_shape")?
+            .map_or(Some(Vec::new()), |shape| shape.fully_known());
+        let value_dims = value_dims.filter(|dims| dims.len() <= 1);
+        let value_dims = Dims::from(
+            value_dims.ok_or_else(|| invalid!("`value_shape` must be that of a scalar or a vector"))?,
+        );
+        let (mut key_dims, mut reserved) = (Dims::new(), Vec::new());
+        if kind == Kind::Dense {
+            let (buckets, load): (usize, f32) =
+                (cx.attr("initial_num_buckets")?, cx.attr("max_load_factor")?);
+            ensure!(
+                buckets >= 4 && buckets.is_power_of_two(),
+                "{buckets} buckets are not a power of two, from 4"
+            );
+            ensure!(load > 0.0 && load < 1.0, "the load factor {load} is not between 0 and 1");
+            // The first version of the op has no deleted key.
+            let marks: Vec<&Tensor> = cx.all_values().iter().map(Value::as_tensor).collect::<Result<_>>()?;
+            let empty = marks[0];
+            let distinct =
+                marks[1..].iter().all(|&deleted| empty.dims() == deleted.dims() && empty != deleted);
+            let valid = empty.rank() <= 1 && !empty.is_empty() && distinct;
+            ensure!(valid, "the reserved keys {marks:?} must be different scalars, or vectors of one length");
+            key_dims = empty.dims().into();
+            for key in marks {
+                reserved.extend(keys(key, 1)?.into_iter().flatten().map(Vec::from));
+            }
+        }
+        let (key_type, value_type) = (cx.attr("key_dtype")?, cx.attr("value_dtype")?);
+        let widths = [&key_dims, &value_dims].map(|dims| dims.iter().product());
+        let entries = RwLock::new(Entries::new([key_type, value_type], widths)?);
+        Ok(Self {
+            name: cx.node.name.clone(),
+            kind,
+            key_type,
+            value_type,
+            key_dims,
+            value_dims,
+            reserved,
+            entries,
+        })
+    }
+
+    fn check_types(&self, key: DType, value: DType) -> Result<()> {
+        let Self { name, key_type, value_type, .. } = self;
+        ensure!(
+            (key, value) == (*key_type, *value_type),
+            "table {name:?} maps {key_type} to {value_type}, not {key} to {value}"
+        );
+        Ok(())
+    }
+
+    /// The number of keys in `given`, and the shape of their values.
+    fn layout(&self, given: &Tensor) -> Result<(usize, Dims)> {
+        let outer = given.dims().strip_suffix(&self.key_dims[..]);
+        let outer = outer
+            .ok_or_else(|| invalid!("{} does not hold keys of shape {:?}", given.shape(), self.key_dims))?;
+        let count = outer.iter().product();
+        if !self.reserved.is_empty() {
+            let usable = keys(given, count)?.iter().flatten().all(|key| !self.is_reserved(key));
+            ensure!(
+                usable,
+                "the empty key and the deleted key of table {:?} cannot be used as keys",
+                self.name
+            );
+        }
+        Ok((count, [outer, &self.value_dims].concat().into()))
+    }
+
+    fn is_reserved(&self, key: &[u8]) -> bool {
+        self.reserved.iter().any(|reserved| reserved == key)
+    }
+
+    fn check_filled(&self, entries: &Entries) -> Result<()> {
+        ensure!(self.kind != Kind::Fixed || entries.count() > 0, "table {:?} is not initialised", self.name);
+        Ok(())
+    }
+
+    fn check_mutable(&self) -> Result<()> {
+        ensure!(self.kind != Kind::Fixed, "table {:?} cannot be changed", self.name);
+        Ok(())
+    }
+
+    /// The number of entries that `keys` and `values` make.
+    fn pair_count(&self, keys: &Tensor, values: &Tensor) -> Result<usize> {
+        self.check_types(keys.dtype(), values.dtype())?;
+        let (count, dims) = self.layout(keys)?;
+        ensure!(
+            values.dims() == &dims[..],
+            "the keys {} need values of shape {dims:?}, not {}",
+            keys.shape(),
+            values.shape()
+        );
+        Ok(count)
+    }
+
+    fn find(&self, cx: &mut Call) -> Result<()> {
+        let (wanted, default) = (cx.input("keys")?, cx.input("default_value")?);
+        self.check_types(wanted.dtype(), default.dtype())?;
+        let (count, dims) = self.layout(&wanted)?;
+        let (one_for_all, one_each) = (default.dims() == &self.value_dims[..], default.dims() == &dims[..]);
+        ensure!(
+            one_for_all || one_each,
+            "the default {} has neither the shape {:?} nor {dims:?}",
+            default.shape(),
+            self.value_dims
+        );
+        let mut values = if one_each && (self.kind == Kind::Mutable || default.is_empty()) {
+            default
+        } else {
+            // TensorFlow's other tables read only the first default.
+            tiled(&flat(&default)?.rows(0..self.value_dims.iter().product())?, &dims)?
+        };
+        let entries = self.entries.read();
+        self.check_filled(&entries)?;
+        entries.find(&keys(&wanted, count)?, &mut values)?;
+        cx.output(values)
+    }
+
+    fn insert(&self, cx: &mut Call) -> Result<()> {
+        self.check_mutable()?;
+        let (keys, values) = (cx.input("keys")?, cx.input("values")?);
+        self.entries.write().insert(&keys, &values, self.pair_count(&keys, &values)?)
+    }
+
+    fn remove(&self, cx: &Call) -> Result<()> {
+        self.check_mutable()?;
+        let removed = cx.input("keys")?;
+        self.check_types(removed.dtype(), self.value_type)?;
+        self.entries.write().remove(&keys(&removed, self.layout(&removed)?.0)?);
+        Ok(())
+    }
+
+    /// A second time does nothing, provided that it brings as many entries.
+    fn initialize(&self, given: &Tensor, values: &Tensor) -> Result<()> {
+        ensure!(self.kind == Kind::Fixed, "table {:?} is mutable, and has no initialiser", self.name);
+        let (count, mut entries) = (self.pair_count(given, values)?, self.entries.write());
+        ensure!(count > 0, "a table cannot be initialised with no keys");
+        if entries.count() > 0 {
+            ensure!(
+                entries.count() == count,
+                "table {:?} is already initialised with other entries",
+                self.name
+            );
+            return Ok(());
+        }
+        let mut filled = entries.emptied()?;
+        filled.insert(given, values, count)?;
+        if filled.count() < count {
+            let mut stored = values.clone();
+            filled.find(&keys(given, count)?, &mut stored)?;
+            if let Some(position) =
+                std::iter::zip(keys(values, count)?, keys(&stored, count)?).position(|(a, b)| a != b)
+            {
+                return Err(invalid!(
+                    "the key {} is given two different values",
+                    given.format_element(position)
+                ));
+            }
+        }
+        *entries = filled;
+        Ok(())
+    }
+
+    fn import(&self, cx: &mut Call) -> Result<()> {
+        let (mut given, mut values) = (cx.input("keys")?, cx.input("values")?);
+        match self.kind {
+            Kind::Fixed => return self.initialize(&given, &values),
+            Kind::Mutable => {}
+            Kind::Dense => {
+                // A checkpoint holds all of TensorFlow's buckets, used or not.
+                let buckets = crate::rows::row_layout(&given)?.0;
+                let used = keys(&given, buckets)?.into_iter().enumerate();
+                let used = used.filter(|(_, key)| key.as_ref().is_some_and(|key| !self.is_reserved(key)));
+                let used: Vec<_> = used.map(|(bucket, _)| bucket).collect();
+                let take = |all: &Tensor, dims: &[usize]| {
+                    take_rows(&all.reshaped(&[&[buckets], dims].concat())?, &used)
+                };
+                (given, values) = (take(&given, &self.key_dims)?, take(&values, &self.value_dims)?);
+            }
+        }
+        let mut entries = self.entries.write();
+        let mut filled = entries.emptied()?;
+        filled.insert(&given, &values, self.pair_count(&given, &values)?)?;
+        *entries = filled;
+        Ok(())
+    }
+
+    fn export(&self, cx: &mut Call) -> Result<()> {
+        self.check_types(cx.attr("Tkeys")?, cx.attr("Tvalues")?)?;
+        let entries = self.entries.read();
+        self.check_filled(&entries)?;
+        let [keys, values] = entries.export()?;
+        if self.kind == Kind::Dense {
+            return cx.set_all([keys, values]);
+        }
+        cx.set_all([flat(&keys)?, values.reshaped(&[&[entries.count()], &self.value_dims[..]].concat())?])
+    }
+}

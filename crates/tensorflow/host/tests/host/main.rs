@@ -1,0 +1,33 @@
+//! The host ops that keep state, have effects or pass variants. The others are in the op cases of `crates/tensorflow/bridge/tests/ops`.
+
+mod effects;
+mod tables;
+mod variants;
+
+use tensorkiln_error::Result;
+use tensorkiln_graph::{Attrs, Node, Port};
+use tensorkiln_host::{Call, Host, Registry};
+use tensorkiln_tensor::{ByteString, Tensor};
+use tensorkiln_value::Value;
+
+fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Vec<Value>> {
+    let node = Node::new("node", op, vec![Port::new(0, 0); inputs.len()], attrs);
+    node.validate()?;
+    let mut outputs = vec![None; node.output_count];
+    Call::run(&Registry::standard().kernel(&node)?, &node, host, &mut inputs, &mut outputs)?;
+    Ok(outputs.into_iter().flatten().collect())
+}
+
+fn text(value: &'static str) -> Tensor {
+    Tensor::scalar(ByteString::from(value.as_bytes()))
+}
+
+fn texts(values: &[&'static str]) -> Tensor {
+    Tensor::vector(values.iter().map(|value| ByteString::from(value.as_bytes())).collect())
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, expected: &str) {
+    let message = result.err().expect("it should fail").to_string();
+    assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+}

@@ -1,0 +1,190 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tensorkiln_bridge::{Control, Primitive, Routine};
+use tensorkiln_device::DeviceTensor;
+use tensorkiln_error::{Result, ensure, invalid, unsupported};
+use tensorkiln_graph::Port;
+use tensorkiln_hlo::{Environment, Isolated};
+use tensorkiln_tensor::{Tensor, limits};
+use tensorkiln_value::Value;
+
+use crate::channels::call_with_ends;
+use crate::devices::{arriving, as_resident, resident};
+use crate::frame::{Cell, Frame};
+use crate::plan::overview::Unit;
+use crate::plan::{Plan, Run};
+use crate::session::{Request, Shared};
+use crate::strict;
+
+/// One way of calling a graph. Any number of threads may call it at once.
+pub struct Callable {
+    shared: Arc<Shared>,
+    feeds: Vec<Port>,
+    fetches: Vec<Port>,
+    plan: Plan,
+    is_strict: bool,
+    has_channels: bool,
+}
+
+impl Callable {
+    pub(crate) fn new(shared: &Arc<Shared>, request: &Request, is_strict: bool) -> Result<Self> {
+        let routine = shared.routines.subgraph(&request.feeds, &request.fetches, &request.targets)?;
+        Self::of_routine(shared, routine, &request.feeds, &request.fetches, is_strict)
+    }
+
+    /// `feeds` and `fetches` name its arguments and results in errors.
+    pub(crate) fn of_routine(
+        shared: &Arc<Shared>,
+        routine: Routine,
+        feeds: &[Port],
+        fetches: &[Port],
+        is_strict: bool,
+    ) -> Result<Self> {
+        check_support(shared, &routine)?;
+        if is_strict {
+            strict::check(&routine)?;
+        }
+        let has_channels = !routine.reach().channels.is_empty();
+        let plan = Plan::placed(shared, Arc::new(routine), false, shared.devices.default_device().name())?;
+        Ok(Self {
+            shared: shared.clone(),
+            feeds: feeds.to_vec(),
+            fetches: fetches.to_vec(),
+            plan,
+            is_strict,
+            has_channels,
+        })
+    }
+
+    /// Takes a tensor for each feed, and returns one for each fetch.
+    pub fn call(&self, feeds: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.call_in(feeds, &Isolated)
+    }
+
+    /// As [`Self::call`], with a way to interrupt loops and waits.
+    pub fn call_in(&self, feeds: Vec<Tensor>, environment: &dyn Environment) -> Result<Vec<Tensor>> {
+        let mut frame = self.run(feeds.into_iter().map(|tensor| Ok(Value::Tensor(tensor))), environment)?;
+        let mut fetched = Vec::with_capacity(self.fetches.len());
+        for (position, result) in self.plan.results(&mut frame).enumerate() {
+            fetched.push(self.fetched(position, result?.value)?);
+        }
+        Ok(fetched)
+    }
+
+    /// As [`Self::call`], taking tensors on any device and leaving each result, complete, on the one that
+    /// computed it.
+    pub fn call_on_device(&self, feeds: Vec<DeviceTensor>) -> Result<Vec<DeviceTensor>> {
+        let device = self.shared.devices.default_device();
+        let feeds = feeds.into_iter().map(|tensor| match tensor.in_host_memory() {
+            Some(tensor) => Ok(Value::Tensor(tensor)),
+            None => arriving(device, resident(tensor)),
+        });
+        let mut frame = self.run(feeds, &Isolated)?;
+        let on_device = |(position, result): (usize, Result<Cell>)| {
+            let value = result?.value;
+            match as_resident(&value) {
+                Some(tensor) => Ok(tensor.clone()),
+                None => DeviceTensor::computed_on(device, &self.fetched(position, value)?),
+            }
+        };
+        let results: Vec<_> =
+            self.plan.results_in_place(&mut frame).enumerate().map(on_device).try_collect()?;
+        results.iter().try_for_each(DeviceTensor::wait)?;
+        Ok(results)
+    }
+
+    /// What it has become after its calls so far.
+    pub fn overview(&self) -> Vec<Unit> {
+        self.plan.overview()
+    }
+
+    #[inline]
+    fn run(
+        &self,
+        feeds: impl ExactSizeIterator<Item = Result<Value>>,
+        environment: &dyn Environment,
+    ) -> Result<Frame> {
+        if !self.has_channels {
+            return self.run_plan(feeds, environment);
+        }
+        let ends = &self.plan.routine.reach().channels;
+        call_with_ends(&self.shared.channels, ends, environment, |connected| self.run_plan(feeds, connected))
+    }
+
+    #[inline]
+    fn run_plan(
+        &self,
+        feeds: impl ExactSizeIterator<Item = Result<Value>>,
+        environment: &dyn Environment,
+    ) -> Result<Frame> {
+        ensure!(
+            feeds.len() == self.feeds.len(),
+            "the call takes {} tensors, not {}",
+            self.feeds.len(),
+            feeds.len()
+        );
+        let mut frame = self.plan.frame();
+        for (position, value) in feeds.enumerate() {
+            let (value, expected) = (value?, self.plan.routine.slots[position].0);
+            if expected != value.data_type() {
+                return Err(invalid!(
+                    "{:?} takes {expected}, but was fed {value}",
+                    self.name(self.feeds[position])
+                ));
+            }
+            frame.push(Cell::from(value));
+        }
+        let (shared, is_strict) = (&*self.shared, self.is_strict);
+        self.plan.run(
+            &mut frame,
+            Run { shared, environment, device: shared.devices.default_device(), is_strict },
+        )?;
+        limits::verdict()?;
+        Ok(frame)
+    }
+
+    #[inline]
+    fn fetched(&self, position: usize, value: Value) -> Result<Tensor> {
+        let Value::Tensor(tensor) = value else {
+            let name = self
+                .fetches
+                .get(position)
+                .map_or("a result".into(), |&port| format!("{:?}", self.name(port)));
+            return Err(unsupported!("{name} is a {value}; only tensors can be fetched"));
+        };
+        tensor.detached()
+    }
+
+    fn name(&self, port: Port) -> String {
+        self.shared.routines.graph.body.name_of(port)
+    }
+}
+
+/// Names at once every op that is missing from a routine and its loops. A branch is looked at when it is taken.
+pub(crate) fn check_support(shared: &Shared, routine: &Routine) -> Result<()> {
+    let (mut pending, mut seen) = (vec![routine], BTreeSet::new());
+    let mut missing = Vec::new();
+    while let Some(routine) = pending.pop() {
+        for step in &routine.steps {
+            match step.control.as_deref() {
+                Some(control @ (Control::While { .. } | Control::For { .. } | Control::Dataflow(_))) => {
+                    let unseen =
+                        control.routines().into_iter().filter(|nested| seen.insert(Arc::as_ptr(nested)));
+                    pending.extend(unseen.map(Arc::as_ref));
+                }
+                None if Primitive::of(&step.node).is_some() => {}
+                None if step.rule.is_none() && !shared.options.host_ops.contains(&step.node.op) => {
+                    missing.push(&step.node)
+                }
+                _ => {}
+            }
+        }
+    }
+    let Some(first) = missing.first() else { return Ok(()) };
+    let ops = missing.iter().map(|node| &node.op).sorted().dedup().collect_vec();
+    let subject = if ops.len() == 1 { "op is" } else { "ops are" };
+    Err(unsupported!("{} {subject} not supported: {}", ops.len(), ops.iter().join(", "))
+        .note("node", &***first))
+}

@@ -1,0 +1,23 @@
+//! Planning calls, caching their code and running them. Internal to Tensorkiln; `docs/runtime.md` has the outline.
+#![forbid(unsafe_code)]
+
+mod callable;
+mod channels;
+mod checkpoint;
+mod cluster;
+mod devices;
+mod frame;
+mod op_set;
+mod plan;
+mod session;
+mod strict;
+mod survey;
+
+pub use callable::Callable;
+pub use channels::HostChannel;
+pub use devices::Devices;
+pub use op_set::{OpSet, OpSets, TypeConstraints, Way};
+pub use plan::overview::{Cut, Section, Unit, Version};
+pub use session::{Session, SessionOptions, Statistics};
+pub use survey::{Survey, Verdict};
+pub use tensorkiln_host::{Files, Registry as HostOps};

@@ -1,0 +1,161 @@
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tensorkiln_bridge::{Routines, Site};
+use tensorkiln_device::{Backend, Channels, Device, Interpreter};
+use tensorkiln_error::Result;
+use tensorkiln_graph::{Graph, NodeId, Port};
+use tensorkiln_host::{Files, Host, Registry};
+use tensorkiln_value::Resources;
+
+use crate::channels::Declarations;
+use crate::{Callable, Devices};
+
+const CALLABLES_KEPT: usize = 64;
+
+#[derive(Clone)]
+pub struct SessionOptions {
+    /// For the CPU and for virtual devices.
+    pub backend: Arc<dyn Backend>,
+    /// The default device, if that is not the CPU.
+    pub accelerator: Option<Arc<dyn Device>>,
+    /// Whether nodes run on the devices that the graph names.
+    pub follows_graph: bool,
+    /// Whether each call must compile as one computation.
+    pub is_strict: bool,
+    pub channel_timeout: Duration,
+    /// The folder in which the graph may name files.
+    pub model_dir: Option<PathBuf>,
+    /// Further folders in which it may.
+    pub allowed_dirs: Vec<PathBuf>,
+    pub host_ops: Arc<Registry>,
+    /// How many specialisations of one cluster are kept.
+    pub cache_capacity: usize,
+}
+
+impl Default for SessionOptions {
+    fn default() -> Self {
+        Self {
+            backend: Arc::new(Interpreter),
+            accelerator: None,
+            follows_graph: false,
+            is_strict: false,
+            channel_timeout: Duration::from_secs(30),
+            model_dir: None,
+            allowed_dirs: Vec::new(),
+            host_ops: Registry::standard().clone(),
+            cache_capacity: 64,
+        }
+    }
+}
+
+/// A graph with its variables and other resources.
+pub struct Session {
+    pub(crate) shared: Arc<Shared>,
+    /// The most recently used first.
+    callables: Mutex<VecDeque<(Request, Arc<Callable>)>>,
+}
+
+/// What a session's callables have in common.
+pub(crate) struct Shared {
+    pub routines: Arc<Routines>,
+    pub host: Host,
+    pub options: SessionOptions,
+    pub devices: Devices,
+    pub channels: Channels,
+    pub declared_channels: OnceLock<Declarations>,
+    /// Held while a checkpoint is written.
+    pub saving: Mutex<()>,
+    pub lowerings: AtomicUsize,
+    pub compilations: AtomicUsize,
+}
+
+/// Counts since a session began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Statistics {
+    /// How often a cluster was lowered for new shapes or values.
+    pub lowerings: usize,
+    /// How many programs the back end compiled.
+    pub compilations: usize,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Request {
+    pub feeds: Vec<Port>,
+    pub fetches: Vec<Port>,
+    pub targets: Vec<NodeId>,
+}
+
+impl Session {
+    pub fn new(graph: Arc<Graph>, options: SessionOptions) -> Self {
+        let resources = Arc::new(Resources::default());
+        let files = Files { model_dir: options.model_dir.clone(), allowed: options.allowed_dirs.clone() };
+        let devices = Devices::new(options.backend.clone(), options.accelerator.clone());
+        let device = devices.default_device().name().clone();
+        let site = Site { device, follows_graph: options.follows_graph, must_compile: options.is_strict };
+        let shared = Shared {
+            routines: Arc::new(Routines::new(graph, resources.clone(), site)),
+            host: Host { resources, files },
+            devices,
+            channels: Channels::new(options.channel_timeout),
+            declared_channels: OnceLock::new(),
+            saving: Mutex::default(),
+            options,
+            lowerings: AtomicUsize::new(0),
+            compilations: AtomicUsize::new(0),
+        };
+        Self { shared: Arc::new(shared), callables: Mutex::default() }
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.shared.routines.graph
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.shared.devices
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            lowerings: self.shared.lowerings.load(Ordering::Relaxed),
+            compilations: self.shared.compilations.load(Ordering::Relaxed),
+        }
+    }
+
+    /// The call that takes the tensors named by `feeds`, returns those named by `fetches` and runs the nodes named
+    /// by `targets`. Asking again gives the same one, with its compiled code.
+    pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
+        let request = self.request(feeds, fetches, targets)?;
+        let mut callables = self.callables.lock();
+        let known = callables.iter().position(|(known, _)| *known == request);
+        let callable = match known.and_then(|position| callables.remove(position)) {
+            Some((_, callable)) => callable,
+            None => Arc::new(Callable::new(&self.shared, &request, self.shared.options.is_strict)?),
+        };
+        callables.push_front((request, callable.clone()));
+        callables.truncate(CALLABLES_KEPT);
+        Ok(callable)
+    }
+
+    pub fn last_prepared(&self) -> Option<Arc<Callable>> {
+        self.callables.lock().front().map(|(_, callable)| callable.clone())
+    }
+
+    /// A call that sets the session up, such as its restore op. It is not kept, and strict mode does not apply.
+    pub fn prepare_setup(&self, feeds: &[&str], targets: &[&str]) -> Result<Callable> {
+        Callable::new(&self.shared, &self.request(feeds, &[], targets)?, false)
+    }
+
+    fn request(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Request> {
+        let body = &self.graph().body;
+        let ports =
+            |names: &[&str]| names.iter().map(|name| body.port_named(name)).collect::<Result<Vec<_>>>();
+        let targets = targets.iter().map(|name| body.node_named(name)).try_collect()?;
+        Ok(Request { feeds: ports(feeds)?, fetches: ports(fetches)?, targets })
+    }
+}
