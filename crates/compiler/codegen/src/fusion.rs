@@ -37,6 +37,7 @@ pub(crate) fn role(computation: &Computation, instruction: &Instruction) -> Role
     };
     match &instruction.op {
         Op::Reshape { .. }
+        | Op::Assigned { .. }
         | Op::Broadcast { .. }
         | Op::Transpose { .. }
         | Op::Slice { .. }

@@ -7,7 +7,7 @@
 //! | Compute once what depends only on weights | `precompute` |
 //! | Choose the values that are stored; all others are recomputed where they are used | `fusion` |
 //! | Make the steps that compute each stored value | `tasks`, `kernel_builder`, `view` |
-//! | Let results, loop state and updated variables share memory | `placement` |
+//! | Let results, loop state and updated variables share memory | `placement`, `updates` |
 //! | Run chains of row-wise kernels a band of rows at a time | `bands` |
 //! | Do the same for chains of products, with windows that slide | `pipelines` |
 //! | Check that every access stays inside its buffer | `bounds` |
@@ -28,6 +28,7 @@ mod placement;
 mod precompute;
 mod schedule;
 mod tasks;
+mod updates;
 mod view;
 mod walk;
 
@@ -38,6 +39,7 @@ pub use precompute::Precomputed;
 pub use schedule::*;
 pub use walk::{Walk, by_block, part, parts};
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use tensorkiln_error::Result;
@@ -106,9 +108,11 @@ pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Targe
     };
     let (arguments, results) = (arrays(&parameters, Home::Argument), arrays(&outputs, Home::Output));
     let destinations = results.into_iter().map(Destination::Plain);
-    let destinations =
-        destinations.chain(updated.iter().map(|&index| Destination::Variable(arguments[index].clone())));
-    let destinations: Vec<_> = destinations.collect();
+    let variables = zip(updated, &computation.results()[outputs.len()..]).map(|(&index, &last_value)| {
+        let number = updates::assignments(&computation, last_value).next().map(|(variable, _)| variable);
+        Destination::Variable(arguments[index].clone(), number)
+    });
+    let destinations: Vec<_> = destinations.chain(variables).collect();
 
     let mut steps =
         Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;

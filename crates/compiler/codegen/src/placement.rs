@@ -1,24 +1,29 @@
 //! Decides which values share memory: results are computed where they must end up, and updates happen in place
 //! when the old value is no longer needed. Where neither works, a copy is added.
+//!
+//! A variable's own memory has one more rule: wherever the call can fail, it holds the variable's first value or one
+//! that has been [assigned](Op::Assigned) to it. Take `a = scatter v ..; b = assigned a; check ..; c = scatter b ..`.
+//! Both scatters work in `v`. If the check came before `assigned`, or `a` were never assigned, `a` would be a copy.
 
 use std::iter::zip;
 
 use rustc_hash::FxHashMap;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Computation, Op};
+use tensorkiln_hlo::{Computation, Op, Value};
 use tensorkiln_tensor::{DType, Shape};
 
 use crate::buffers::{Buffers, Home};
 use crate::legalize::passes_through;
 use crate::tasks::{self, Block, Outcome, Task};
+use crate::updates::{assignments, slot, updated_operand};
 use crate::{Action, Array, Buffer, Step, Target};
 
 /// Where a result of a computation must end up. The array may be one of its arguments.
 #[derive(Clone)]
 pub(crate) enum Destination {
     Plain(Array),
-    /// Whenever the call can fail, this must hold either its old value or the result.
-    Variable(Array),
+    /// The memory of a variable, with the number by which its assignments name it.
+    Variable(Array, Option<usize>),
     /// The result is an argument that stays where it is.
     Unchanged,
 }
@@ -41,17 +46,18 @@ impl Placer<'_> {
         let block = tasks::block(computation, self.buffers, self.target);
         zip(&block.parameters, arguments)
             .for_each(|(&parameter, argument)| self.buffers.alias(parameter, argument));
-        let mut sharing = Sharing::new(&block, ends, self.buffers);
+        let mut sharing = Sharing::new(computation, &block, ends, self.buffers);
 
         let mut steps = Vec::new();
         for (position, task) in block.tasks.into_iter().enumerate() {
             for outcome in &task.results {
                 let in_place = sharing.place(outcome, &task, position, self.buffers);
-                if let (Some(seed), false) = (&outcome.seed, in_place) {
+                let needs_seed = !in_place && !matches!(task.instruction.op, Op::Case { .. });
+                if let (Some(seed), true) = (&outcome.seed, needs_seed) {
                     steps.extend(copy(seed, &outcome.array));
                 }
             }
-            if let Some(action) = self.control_flow(&task)? {
+            if let Some(action) = self.control_flow(&task, &sharing)? {
                 steps.push(Step { action, origins: Vec::new() });
             }
             steps.extend(task.steps);
@@ -60,22 +66,21 @@ impl Placer<'_> {
         Ok(steps)
     }
 
-    fn control_flow(&mut self, task: &Task) -> Result<Option<Action>> {
-        let mut results = task.results.iter().map(|outcome| outcome.array.clone());
+    fn control_flow(&mut self, task: &Task, sharing: &Sharing) -> Result<Option<Action>> {
+        let results = task.results.iter().map(|outcome| &outcome.array);
         Ok(Some(match &task.instruction.op {
             Op::While { condition, body } => {
                 let mut state = task.operands.clone();
                 let mut next = vec![Destination::Unchanged; state.len()];
-                for (index, array) in zip((0..next.len()).filter(|&i| !passes_through(body, i)), &mut results)
-                {
-                    (state[index], next[index]) = (array.clone(), Destination::Plain(array));
+                for (index, array) in zip((0..next.len()).filter(|&i| !passes_through(body, i)), results) {
+                    (state[index], next[index]) = (array.clone(), sharing.destination(array, self.buffers));
                 }
                 let verdict = self.buffers.array(&Shape::scalar(DType::Bool), Home::Temporary);
                 let condition = self.block(condition, &state, &[Destination::Plain(verdict.clone())])?;
                 Action::While { condition, verdict, body: self.block(body, &state, &next)? }
             }
             Op::Case { branches } => {
-                let ends: Vec<_> = results.map(Destination::Plain).collect();
+                let ends: Vec<_> = results.map(|array| sharing.destination(array, self.buffers)).collect();
                 let branches = branches.iter().map(|branch| self.block(branch, &task.operands[1..], &ends));
                 Action::Case { index: task.operands[0].clone(), branches: branches.collect::<Result<_>>()? }
             }
@@ -111,7 +116,7 @@ fn copy(from: &Array, to: &Array) -> Option<Step> {
 impl Destination {
     fn array(&self) -> Option<&Array> {
         match self {
-            Destination::Plain(array) | Destination::Variable(array) => Some(array),
+            Destination::Plain(array) | Destination::Variable(array, _) => Some(array),
             Destination::Unchanged => None,
         }
     }
@@ -124,6 +129,8 @@ struct Sharing {
     /// The storage in which a buffer is best placed.
     wishes: FxHashMap<Buffer, Buffer>,
     writable: FxHashMap<Buffer, Storage>,
+    /// The storages that are variables, with their numbers.
+    variables: FxHashMap<Buffer, Option<usize>>,
 }
 
 struct Storage {
@@ -133,7 +140,7 @@ struct Storage {
 }
 
 impl Sharing {
-    fn new(block: &Block, ends: &[Destination], buffers: &Buffers) -> Self {
+    fn new(computation: &Computation, block: &Block, ends: &[Destination], buffers: &Buffers) -> Self {
         let mut last_reads = FxHashMap::default();
         for (position, task) in block.tasks.iter().enumerate() {
             last_reads.extend(task.reads.iter().map(|&buffer| (buffer, position)));
@@ -150,47 +157,96 @@ impl Sharing {
                 storage.needed_until = storage.needed_until.max(last_reads.get(parameter).copied());
             }
         }
-        let wishes = Self::wishes(block, ends, buffers, &last_reads);
-        Self { last_reads, wishes, writable }
+        let variables = ends.iter().filter_map(|end| match end {
+            Destination::Variable(array, number) => Some((buffers.storage(array.buffer), *number)),
+            _ => None,
+        });
+        let (wishes, variables) = (FxHashMap::default(), variables.collect());
+        let mut sharing = Self { last_reads, wishes, writable, variables };
+        sharing.make_wishes(computation, block, ends, buffers);
+        sharing
     }
 
     /// A result wishes for its destination, and so does whatever becomes that result by updates in place.
-    fn wishes(
+    fn make_wishes(
+        &mut self,
+        computation: &Computation,
         block: &Block,
         ends: &[Destination],
         buffers: &Buffers,
-        last_reads: &FxHashMap<Buffer, usize>,
-    ) -> FxHashMap<Buffer, Buffer> {
-        // For a variable, also the number of later tasks that can fail once the value is its last: no task
-        // that can fail may come between the first write and the last.
-        let mut pending: FxHashMap<Buffer, (&Destination, Option<usize>)> = FxHashMap::default();
-        for (result, end) in zip(&block.results, ends).rev().filter(|(result, _)| buffers.is_whole(result)) {
-            pending.insert(result.buffer, (end, None));
+    ) {
+        // With its storage, each buffer has the position at which it, or an update of it, is assigned.
+        let mut pending: FxHashMap<Buffer, (Buffer, usize)> = FxHashMap::default();
+        for ((result, &value), end) in zip(zip(&block.results, computation.results()), ends).rev() {
+            if let Some(destination) = end.array().filter(|_| buffers.is_whole(result)) {
+                let storage = buffers.storage(destination.buffer);
+                let assigned = self.assignment(computation, value, storage).unwrap_or(END);
+                pending.insert(result.buffer, (storage, assigned));
+            }
         }
-        let (mut wishes, mut later_failures) = (FxHashMap::default(), 0);
+        let mut next_failure = END;
         for (position, task) in block.tasks.iter().enumerate().rev() {
-            let op = &task.instruction.op;
-            let can_fail = op.has_effect() || matches!(op, Op::While { .. } | Op::Case { .. });
-            for Outcome { array, seed } in &task.results {
-                let Some(&(end, failures_at_last)) = pending.get(&array.buffer) else { continue };
-                let exposed = can_fail || failures_at_last.is_some_and(|count| count != later_failures);
-                let destination = match end {
-                    Destination::Plain(destination) => destination,
-                    Destination::Variable(destination) if !exposed => destination,
-                    _ => continue,
-                };
-                wishes.insert(array.buffer, buffers.storage(destination.buffer));
-                if let Some(seed) = seed
+            for outcome in &task.results {
+                let Some(&(storage, assigned)) = pending.get(&outcome.array.buffer) else { continue };
+                if self.variables.contains_key(&storage)
+                    && (next_failure < assigned || !self.trips_assign(computation, outcome, storage, buffers))
+                {
+                    continue;
+                }
+                self.wishes.insert(outcome.array.buffer, storage);
+                if let Some(seed) = &outcome.seed
                     && buffers.is_whole(seed)
-                    && last_reads[&seed.buffer] == position
+                    && self.last_reads[&seed.buffer] == position
                     && task.reads.iter().filter(|&&read| read == seed.buffer).count() == 1
                 {
-                    pending.insert(seed.buffer, (end, Some(later_failures)));
+                    let own = self.seed_assignment(computation, outcome, storage);
+                    pending.insert(seed.buffer, (storage, own.unwrap_or(assigned)));
                 }
             }
-            later_failures += usize::from(can_fail);
+            if task.can_fail() {
+                next_failure = task.position;
+            }
         }
-        wishes
+    }
+
+    /// The position at which `value` is first assigned to the variable in `storage`, if it is.
+    fn assignment(&self, computation: &Computation, value: Value, storage: Buffer) -> Option<usize> {
+        let number = (*self.variables.get(&storage)?)?;
+        let own = assignments(computation, value).filter(|&(variable, _)| variable == number);
+        own.map(|(_, position)| position).last()
+    }
+
+    fn seed_assignment(
+        &self,
+        computation: &Computation,
+        outcome: &Outcome,
+        storage: Buffer,
+    ) -> Option<usize> {
+        self.assignment(computation, updated_operand(computation, outcome.value)?, storage)
+    }
+
+    /// False for the state of a loop, unless it is a value of the variable in `storage` before and after each trip.
+    fn trips_assign(
+        &self,
+        computation: &Computation,
+        outcome: &Outcome,
+        storage: Buffer,
+        buffers: &Buffers,
+    ) -> bool {
+        let instruction = computation.definition(outcome.value);
+        let (Op::While { body, .. }, Some(seed)) = (&instruction.op, &outcome.seed) else { return true };
+        let starts_assigned = buffers.storage(seed.buffer) == storage
+            || self.seed_assignment(computation, outcome, storage).is_some();
+        let next = body.results()[slot(computation, outcome.value)];
+        starts_assigned && self.assignment(body, next, storage).is_some()
+    }
+
+    /// For a nested block whose result is to be in `array`, which has its memory.
+    fn destination(&self, array: &Array, buffers: &Buffers) -> Destination {
+        match self.variables.get(&buffers.storage(array.buffer)) {
+            Some(&number) => Destination::Variable(array.clone(), number),
+            None => Destination::Plain(array.clone()),
+        }
     }
 
     /// Gives a result its memory, and says whether that already holds the result's seed.

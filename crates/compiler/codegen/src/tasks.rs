@@ -1,20 +1,24 @@
 //! Makes the steps that compute each stored value of one computation. Every value still has a buffer of its own.
 
 mod contraction;
+mod early_reads;
 mod loops;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_hlo::{Computation, Instruction, Op, Value};
 
 use crate::buffers::{Buffers, Home};
 use crate::fusion::{Role, role, stored_values};
 use crate::legalize::passes_through;
+use crate::updates::updated_operand;
 use crate::view::layout;
 use crate::{Action, Array, Buffer, Step, Target};
 
 /// The work for one instruction, and for all that were fused into it.
 pub(crate) struct Task<'a> {
     pub instruction: &'a Instruction,
+    /// That of the instruction in its computation.
+    pub position: usize,
     /// Empty for a loop or a branch, whose bodies are scheduled once their buffers are placed.
     pub steps: Vec<Step>,
     /// The operands of a loop or a branch.
@@ -24,9 +28,25 @@ pub(crate) struct Task<'a> {
     pub results: Vec<Outcome>,
 }
 
+impl Task<'_> {
+    /// Whether the call may end within it. A loop may be interrupted after any trip.
+    pub fn can_fail(&self) -> bool {
+        fn loops(op: &Op) -> bool {
+            let mut nested = op.regions().flat_map(|region| region.instructions());
+            matches!(op, Op::While { .. }) || nested.any(|instruction| loops(&instruction.op))
+        }
+        self.instruction.op.has_effect() || loops(&self.instruction.op)
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = &Array> {
+        self.results.iter().filter_map(|outcome| outcome.seed.as_ref())
+    }
+}
+
 pub(crate) struct Outcome {
+    pub value: Value,
     pub array: Array,
-    /// What the array must hold before the task, which then changes it in place.
+    /// What the array must hold before the task, which then changes it in place. A case can also do without.
     pub seed: Option<Array>,
 }
 
@@ -47,23 +67,29 @@ pub(crate) fn block<'a>(
         buffers.add(computation.shape(value).byte_size(), home)
     };
     let homes: Vec<Buffer> = computation.values().map(own_buffer).collect();
+    let mut stored = stored_values(computation);
+    early_reads::store_slices(computation, &mut stored);
     let mut maker = TaskMaker {
         computation,
         target,
         buffers,
         homes,
-        stored: stored_values(computation),
+        stored,
+        position: 0,
         tasks: Vec::new(),
         readers: FxHashMap::default(),
     };
     let results: Vec<Array> = computation.results().iter().map(|&result| maker.dense(result)).collect();
     results.iter().for_each(|result| _ = maker.readers.insert(result.buffer, None));
     // Backwards, so that every user has asked for a value before its turn comes.
-    computation.instructions().iter().rev().for_each(|instruction| maker.add(instruction));
+    for (position, instruction) in computation.instructions().iter().enumerate().rev() {
+        maker.position = position;
+        maker.add(instruction);
+    }
     maker.tasks.reverse();
     let parameters =
         computation.parameters().iter().map(|parameter| maker.homes[parameter.index()]).collect();
-    Block { tasks: maker.tasks, parameters, results }
+    Block { tasks: early_reads::hoist(maker.tasks), parameters, results }
 }
 
 struct TaskMaker<'a, 'b> {
@@ -73,6 +99,8 @@ struct TaskMaker<'a, 'b> {
     /// The buffer that each value has if it is stored.
     homes: Vec<Buffer>,
     stored: Vec<bool>,
+    /// That of the instruction whose turn it is.
+    position: usize,
     /// From the last to the first.
     tasks: Vec<Task<'a>>,
     /// For each buffer that is read, the task that reads it, if that is the only reader.
@@ -101,7 +129,14 @@ impl<'a> TaskMaker<'a, '_> {
         let operands: Vec<Array> = instruction.operands.iter().map(|&operand| self.dense(operand)).collect();
         let reads = operands.iter().map(|operand| operand.buffer).collect();
         let mut results = self.outcomes(instruction);
-        let mut task = Task { instruction, steps: Vec::new(), operands, reads, results: Vec::new() };
+        let mut task = Task {
+            instruction,
+            position: self.position,
+            steps: Vec::new(),
+            operands,
+            reads,
+            results: Vec::new(),
+        };
         match &instruction.op {
             Op::While { body, .. } => {
                 for (index, outcome) in
@@ -111,7 +146,13 @@ impl<'a> TaskMaker<'a, '_> {
                 }
                 results.retain(|outcome| outcome.seed.is_some());
             }
-            Op::Case { .. } => {}
+            Op::Case { .. } => {
+                let mut taken = FxHashSet::default();
+                for outcome in &mut results {
+                    let seed = updated_operand(self.computation, outcome.value).map(|it| self.dense(it));
+                    outcome.seed = seed.filter(|seed| taken.insert(seed.buffer));
+                }
+            }
             op => {
                 let mut operands = std::mem::take(&mut task.operands);
                 if matches!(op, Op::DynamicUpdateSlice | Op::Scatter { .. }) {
@@ -130,7 +171,7 @@ impl<'a> TaskMaker<'a, '_> {
         let mut reads = Vec::new();
         steps.iter().for_each(|step| step.action.for_each_buffer(&mut |buffer| reads.push(buffer)));
         reads.retain(|&buffer| buffer != results[0].array.buffer);
-        self.push(Task { instruction, steps, operands: Vec::new(), reads, results });
+        self.push(Task { instruction, position: self.position, steps, operands: Vec::new(), reads, results });
     }
 
     fn push(&mut self, task: Task<'a>) {
@@ -146,7 +187,10 @@ impl<'a> TaskMaker<'a, '_> {
     }
 
     fn outcomes(&self, instruction: &Instruction) -> Vec<Outcome> {
-        instruction.results().map(|result| Outcome { array: self.own_array(result), seed: None }).collect()
+        instruction
+            .results()
+            .map(|value| Outcome { value, array: self.own_array(value), seed: None })
+            .collect()
     }
 
     fn own_array(&self, value: Value) -> Array {

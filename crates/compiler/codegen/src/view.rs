@@ -118,6 +118,7 @@ pub(crate) fn layout(computation: &Computation, instruction: &Instruction) -> Op
     let operand = computation.shape(*instruction.operands.first()?).dims();
     let mut view = View::dense(operand);
     match &instruction.op {
+        Op::Assigned { .. } => {}
         Op::Reshape { dims } => view = View::dense(dims),
         Op::Broadcast { dims, axes } => {
             let mut strides = Strides::from_elem(0, dims.len());

@@ -70,6 +70,7 @@ fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
             ensure!(fits && axes.len() == x.rank(), "cannot broadcast {x} to {dims:?} along axes {axes:?}");
             Shape::new(x.dtype(), dims)
         }
+        (Op::Assigned { .. }, [x]) => Ok((*x).clone()),
         (Op::Reshape { dims }, [x]) => {
             let shape = Shape::new(x.dtype(), dims)?;
             ensure!(shape.len() == x.len(), "cannot reshape {x} to {dims:?}");

@@ -56,6 +56,7 @@ fn single_result(op: &Op, mut operands: Vec<Tensor>, shape: &Shape) -> Result<Te
             elementwise::apply(op, &operands.iter().collect::<SmallVec<[_; 3]>>(), &mut result, shape.len())?;
             Ok(result)
         }
+        (Op::Assigned { .. }, [x]) => Ok(x.clone()),
         (Op::Bitcast(_) | Op::Reshape { .. }, [x]) => x.reinterpreted(shape.clone()),
 
         (Op::Broadcast { axes, .. }, [x]) => movement::broadcast(x, shape, axes),

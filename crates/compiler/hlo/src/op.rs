@@ -80,6 +80,11 @@ pub enum Op {
     Scatter {
         combine: Option<Reduction>,
     },
+    /// Its operand, which the variable of this number is given here. If the call fails later, the variable may be
+    /// left with this value, so its updates can go on in place past checks and through loops.
+    Assigned {
+        variable: usize,
+    },
 
     /// Removes `axes`, which ascend. Sums may be taken in any order; 16-bit floats are summed in `f32`.
     Reduce {

@@ -11,6 +11,7 @@ mod list;
 mod math;
 mod order;
 mod random;
+mod rows;
 mod scan;
 mod special;
 mod tensor_array;

@@ -65,6 +65,8 @@ pub(crate) struct Tracer {
     guards: Vec<Guard>,
     /// Variables whose values are constants in the code.
     baked: Vec<Arc<Variable>>,
+    /// The number of each variable that has been assigned, by its address.
+    assigned: FxHashMap<usize, usize>,
     /// Other variables, with the shapes that the code assumes; none for one that is not initialised.
     observed: Vec<(Arc<Variable>, Option<Shape>)>,
     /// Goes with the error that is on its way up.

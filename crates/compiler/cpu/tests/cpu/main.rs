@@ -4,3 +4,4 @@ mod batched;
 mod guards;
 mod layers;
 mod random_programs;
+mod variables;

@@ -82,6 +82,7 @@ syntax! {
     "while" condition body => (Op::While { condition, body });
     "case" branches => (Op::Case { branches });
     "check" check => (Op::Check(check));
+    "assigned", variable => (Op::Assigned { variable });
     "send" channel => (Op::Send { channel });
     "recv" channel shape => (Op::Recv { channel, shape });
 

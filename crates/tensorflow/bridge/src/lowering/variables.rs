@@ -34,8 +34,7 @@ impl Lowering<'_> {
     pub fn assign(&mut self, variable: &Arc<Variable>, value: Value) -> Result<()> {
         let (name, expected, given) = (&variable.name, variable.dtype, self.dtype(value));
         ensure!(expected == given.into(), "variable {name:?} holds {expected}, and cannot be given {given}");
-        self.tracer.write(variable, value);
-        Ok(())
+        self.tracer.assign(self.ir, variable, value)
     }
 
     /// A hidden variable of this node, which lasts as long as the model: a random generator's counter, say.

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashSet, FxHasher};
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Builder, Computation, Op};
 use tensorkiln_tensor::Shape;
@@ -102,6 +102,7 @@ impl Tracer {
             inputs: inputs.iter().map(|input| input.value.clone()).collect(),
             guards: vec![Guard::Any; inputs.len()],
             baked: Vec::new(),
+            assigned: FxHashMap::default(),
             observed: Vec::new(),
             obstacle: None,
             inputs_are_given: false,
@@ -178,7 +179,7 @@ pub(super) fn work(ir: &Computation, start: usize) -> usize {
         let nested =
             || instruction.op.regions().fold(0usize, |sum, region| sum.saturating_add(work(region, 0)));
         match &instruction.op {
-            Op::Parameter { .. } | Op::Constant(_) | Op::Reshape { .. } => 0,
+            Op::Parameter { .. } | Op::Constant(_) | Op::Reshape { .. } | Op::Assigned { .. } => 0,
             Op::Dot => produced.saturating_mul(operand(0).dims()[operand(0).rank() - 1]),
             Op::Conv(_) => produced.saturating_mul(operand(1).dims().iter().rev().skip(1).product()),
             Op::ReduceWindow { windows, .. } => {

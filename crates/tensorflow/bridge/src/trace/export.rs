@@ -174,7 +174,7 @@ impl Exporter<'_> {
     /// The value, if no code is needed to get it.
     fn forward(&mut self, value: Value) -> Result<Option<Array>> {
         let mut source = value;
-        while let Op::Reshape { .. } = self.ir.definition(source).op {
+        while let Op::Reshape { .. } | Op::Assigned { .. } = self.ir.definition(source).op {
             source = self.ir.definition(source).operands[0];
         }
         let shape = self.ir.shape(value);
@@ -195,6 +195,7 @@ impl Exporter<'_> {
             }
             _ => return Ok(None),
         };
-        Ok(Some(if source == value { array } else { Array::Reshaped(Box::new(array), shape.clone()) }))
+        let is_reshaped = self.ir.shape(source) != shape;
+        Ok(Some(if is_reshaped { Array::Reshaped(Box::new(array), shape.clone()) } else { array }))
     }
 }

@@ -200,6 +200,18 @@ impl Tracer {
         Ok(variable)
     }
 
+    /// As [`Self::write`], and tells the compiler that a failed call may leave the variable with this value.
+    pub fn assign(&mut self, ir: &mut Builder, variable: &Arc<Variable>, mut value: Value) -> Result<()> {
+        // Lowerings must still see that a constant is one.
+        if ir.as_constant(value).is_none() {
+            let next = self.assigned.len();
+            let number = *self.assigned.entry(Arc::as_ptr(variable).addr()).or_insert(next);
+            value = ir.push(Op::Assigned { variable: number }, &[value])?;
+        }
+        self.write(variable, value);
+        Ok(())
+    }
+
     pub fn write(&mut self, variable: &Arc<Variable>, value: Value) {
         self.scopes[self.outer.len()].bind(variable, None, value);
     }

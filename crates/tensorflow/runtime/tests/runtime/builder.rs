@@ -173,6 +173,14 @@ impl Nodes {
     }
 
     pub fn load_with(self, options: SessionOptions) -> Model {
+        self.load_recording(Arc::new(Interpreter), options)
+    }
+
+    pub fn load_on(self, backend: Arc<dyn Backend>) -> Model {
+        self.load_recording(backend, SessionOptions::default())
+    }
+
+    fn load_recording(self, backend: Arc<dyn Backend>, options: SessionOptions) -> Model {
         let graph = if self.functions.is_empty() {
             Arc::new(Graph::new(self.nodes).unwrap())
         } else {
@@ -181,7 +189,7 @@ impl Nodes {
                 format!("{nodes} library {{ {} }} versions {{ producer: 2000 }}", self.functions.join("\n"));
             MetaGraph::from_graph_def(text.into()).unwrap().graph
         };
-        let backend = Arc::new(Recorder::default());
+        let backend = Arc::new(Recorder(Mutex::default(), backend));
         Model {
             session: Session::new(graph, SessionOptions { backend: backend.clone(), ..options }),
             backend,
@@ -250,14 +258,13 @@ fn attr_text(attr: &Attr) -> String {
     }
 }
 
-/// The interpreter, with a record of what it was asked to compile.
-#[derive(Default)]
-struct Recorder(Mutex<Vec<Program>>);
+/// A record of what a back end was asked to compile.
+struct Recorder(Mutex<Vec<Program>>, Arc<dyn Backend>);
 
 impl Backend for Recorder {
     fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
         self.0.lock().push(program.clone());
-        Interpreter.compile(program)
+        self.1.compile(program)
     }
 }
 

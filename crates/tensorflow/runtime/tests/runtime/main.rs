@@ -8,5 +8,6 @@ mod limits;
 mod lists;
 mod op_sets;
 mod planning;
+mod sparse_updates;
 mod tf1;
 mod variables;

@@ -8,6 +8,7 @@ use super::indices::{
     check_each, check_range, check_vector_range, check_vectors, constant_vector, ignores_bad_indices,
 };
 use crate::formula::formula;
+use crate::ops::rows::RowChanges;
 use crate::{Lowering, Registry};
 
 /// How an update meets the old value. Without an op it takes that value's place.
@@ -105,8 +106,20 @@ fn into_rows(cx: &mut Lowering, target: &str, combine: Combine) -> Result<()> {
     }
     let (vectors, updates) =
         (cx.ir.expand_dims(indices, cx.rank(indices))?, cx.ir.broadcast_to(updates, &expected)?);
-    let updated = scatter(cx.ir, current, vectors, updates, combine)?;
+    let updated = match combine {
+        Some(BinaryOp::Div) => divide_rows(cx.ir, current, indices, updates)?,
+        _ => scatter(cx.ir, current, vectors, updates, combine)?,
+    };
     cx.assign_variable(target, updated)
+}
+
+/// The IR's scatter cannot divide.
+fn divide_rows(ir: &mut Builder, table: Value, indices: Value, divisors: Value) -> Result<Value> {
+    let (indices, mut dims) = (ir.flatten(indices)?, ir.dims(table));
+    dims[0] = ir.shape(indices).len();
+    let changes = ir.reshape(divisors, &dims)?;
+    let divide = |ir: &mut Builder, rows: &[Value], by, _: &[Value]| Ok(vec![ir.div(rows[0], by)?]);
+    Ok(RowChanges { indices, changes }.apply(ir, &[table], &[], divide)?[0])
 }
 
 /// Indices wrap around the first axis.

@@ -9,6 +9,9 @@ use super::indices::{Offset, constant_entry, in_range};
 use super::slice::block_at;
 use crate::{Lowering, Registry};
 
+/// A slice that spans more than so many times its own elements is written by index.
+const SPARSE: usize = 16;
+
 pub(super) fn register(ops: &mut Registry) {
     ops.add("StridedSlice", read);
     ops.add("StridedSliceGrad", gradient);
@@ -203,6 +206,10 @@ impl Selection {
         let (starts, counts) = (self.each(|run| run.start), self.each(|run| run.count));
         let value = ir.reshape(value, &counts)?;
         let mut block = self.flip(ir, value)?;
+        let spanned: usize = self.runs.iter().map(Run::span).product();
+        if spanned / SPARSE > ir.shape(block).len() {
+            return self.scatter(ir, x, block);
+        }
         if self.runs.iter().any(|run| run.step > 1) {
             // The elements in the gaps are written back as they are.
             let gaps = self.each(|run| Padding { interior: run.step - 1, ..Padding::NONE });
@@ -214,5 +221,20 @@ impl Selection {
         }
         let starts: Vec<_> = starts.iter().map(|start| start.value(ir)).try_collect()?;
         ir.dynamic_update_slice(x, block, &starts)
+    }
+
+    /// Writes `block`, which has an axis for each run, without touching the gaps.
+    fn scatter(&self, ir: &mut Builder, x: Value, block: Value) -> Result<Value> {
+        let (counts, dims) = (ir.dims(block), ir.dims(x));
+        let depth = (0..dims.len()).rfind(|&axis| counts[axis] != dims[axis]).map_or(0, |axis| axis + 1);
+        let points = [&counts[..depth], &[1]].concat();
+        let coordinate = |(axis, run): (usize, &Run)| {
+            let (counter, start) = (ir.iota(DType::I64, &points, axis)?, run.start.value(ir)?);
+            let distance = ir.mul(counter, run.step)?;
+            ir.add(distance, start)
+        };
+        let coordinates: Vec<_> = self.runs[..depth].iter().enumerate().map(coordinate).try_collect()?;
+        let indices = ir.concat(&coordinates, depth)?;
+        ir.scatter(x, indices, block, None)
     }
 }

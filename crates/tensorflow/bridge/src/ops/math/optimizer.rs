@@ -11,6 +11,7 @@ use tensorkiln_tensor::DType;
 
 use super::update_rules::{OPTIMIZERS, Optimizer};
 use crate::formula::{Sheet, Term, formula};
+use crate::ops::rows::RowChanges;
 use crate::{Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -119,18 +120,17 @@ fn check_signs(cx: &mut Lowering) -> Result<()> {
     Ok(())
 }
 
-/// Updates one row after another, since a row that is named twice must see its own first update.
 fn update_rows(
     cx: &mut Lowering,
     variables: &[Value],
     gradient: Value,
     scalars: &[Value],
-    update: impl FnOnce(&mut Builder, &[Value], Value, &[Value]) -> Result<Vec<Value>>,
+    update: impl Fn(&mut Builder, &[Value], Value, &[Value]) -> Result<Vec<Value>>,
 ) -> Result<Vec<Value>> {
-    let (indices, mut row) = (cx.input_of_rank("indices", 1)?, cx.dims(variables[0]));
-    ensure!(!row.is_empty(), "`var` must have rows, but is a scalar");
-    let (count, rows) = (cx.dims(indices)[0], std::mem::replace(&mut row[0], 1));
-    let (expected, given) = ([&[count], &row[1..]].concat(), cx.ir.shape(gradient));
+    let (indices, dims) = (cx.input_of_rank("indices", 1)?, cx.dims(variables[0]));
+    ensure!(!dims.is_empty(), "`var` must have rows, but is a scalar");
+    let (count, rows) = (cx.dims(indices)[0], dims[0]);
+    let (expected, given) = ([&[count], &dims[1..]].concat(), cx.ir.shape(gradient));
     ensure!(given.dims() == expected, "`grad` must have shape {expected:?}, but is {given}");
     let inside = formula(cx.ir, [indices], |[index]| index.ge(0) & index.lt(rows))?;
     let outside = format!(" is outside [0, {rows})").into();
@@ -139,12 +139,5 @@ fn update_rows(
     if rows == 0 {
         return Ok(variables.to_vec());
     }
-    cx.ir.repeat(count, &[&[indices, gradient], scalars].concat(), variables, |ir, i, captured, variables| {
-        let index = ir.take(captured[0], i, 0)?;
-        let gradient = ir.dynamic_slice(captured[1], &[i], &row)?;
-        let old: Vec<_> =
-            variables.iter().map(|&whole| ir.dynamic_slice(whole, &[index], &row)).try_collect()?;
-        let new = update(ir, &old, gradient, &captured[2..])?;
-        zip(variables, new).map(|(&whole, row)| ir.dynamic_update_slice(whole, row, &[index])).collect()
-    })
+    RowChanges { indices, changes: gradient }.apply(cx.ir, variables, scalars, update)
 }

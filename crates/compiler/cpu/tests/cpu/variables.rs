@@ -1,0 +1,167 @@
+//! However a call fails, each variable is left with its first value or with one that had been assigned to it.
+
+use std::cell::{Cell, RefCell};
+use std::iter::zip;
+
+use fastrand::Rng;
+use tensorkiln_cpu::CpuBackend;
+use tensorkiln_device::{Backend, Program};
+use tensorkiln_error::{Result, invalid};
+use tensorkiln_hlo::{Builder, ChannelName, Computation, Environment, Op, Reduction, Value, interpret};
+use tensorkiln_tensor::{DType, Shape, Tensor};
+
+const LEN: usize = 300;
+
+/// The state of a random program is four arrays, of which the first two are variables, and then three scalars.
+const VARIABLES: usize = 2;
+const ARRAYS: usize = 4;
+/// How many checks have been made, the number of the one that fails, and a digest of all that was read.
+const CHECKS: usize = 4;
+const FAILING: usize = 5;
+const DIGEST: usize = 6;
+
+struct Generator {
+    rng: Rng,
+    /// Whether each assignment is also sent, on a channel that is named after its variable.
+    tells: bool,
+}
+
+impl Generator {
+    fn program(seed: u64, tells: bool) -> Result<Computation> {
+        let mut ir = Builder::new();
+        let first: Vec<_> = arguments(0).iter().map(|it| ir.parameter(it.shape().clone())).collect();
+        let last = Self { rng: Rng::with_seed(seed), tells }.block(&mut ir, &first, 0)?;
+        Ok(ir.finish(&[last[DIGEST], last[0], last[1]]))
+    }
+
+    fn block(&mut self, ir: &mut Builder, state: &[Value], depth: usize) -> Result<Vec<Value>> {
+        let (mut state, mut late_reads) = (state.to_vec(), Vec::new());
+        for _ in 0..self.rng.usize(..7 - 2 * depth) {
+            let target = self.rng.usize(..ARRAYS) / self.rng.usize(1..3);
+            let source = state[if self.rng.usize(..4) == 0 { self.rng.usize(..ARRAYS) } else { target }];
+            match self.rng.usize(..if depth < 2 { 10 } else { 7 }) {
+                0..3 => {
+                    let mut value = self.change(ir, source, state[DIGEST])?;
+                    if self.rng.usize(..4) == 0 {
+                        check(ir, &mut state)?;
+                        value = if self.rng.bool() { self.change(ir, value, state[DIGEST])? } else { value };
+                    }
+                    state[target] = self.assign(ir, target, value)?;
+                }
+                3 => state[target] = self.assign(ir, target, source)?,
+                4 | 5 => check(ir, &mut state)?,
+                6 => late_reads.push(source),
+                7 | 8 => {
+                    let index = ir.and(state[DIGEST], 1)?;
+                    let mut branch = || ir.region(&state, |ir, state| self.block(ir, state, depth + 1));
+                    let branches = vec![branch()?, branch()?];
+                    let next = ir.push_many(Op::Case { branches }, &[&[index], &state[..]].concat())?;
+                    state = self.settle(ir, &next)?;
+                }
+                _ => {
+                    let trips = self.rng.usize(..4);
+                    let next =
+                        ir.repeat(trips, &[], &state, |ir, _, _, state| self.block(ir, state, depth + 1))?;
+                    state = self.settle(ir, &next)?;
+                }
+            }
+        }
+        for array in late_reads {
+            let element = match self.rng.bool() {
+                true => ir.index_axis(array, 0, 0)?,
+                false => ir.and(state[DIGEST], 3).and_then(|index| ir.take(array, index, 0))?,
+            };
+            state[DIGEST] = ir.add(state[DIGEST], element)?;
+        }
+        Ok(state)
+    }
+
+    fn change(&mut self, ir: &mut Builder, array: Value, digest: Value) -> Result<Value> {
+        let (index, amount) = (ir.integer(DType::I32, self.rng.i64(0..4))?, self.rng.i64(1..1000));
+        let amount = ir.add(digest, amount)?;
+        let (vector, entry) = (ir.flatten(index)?, ir.flatten(amount)?);
+        match self.rng.usize(..5) {
+            0 => ir.add(array, amount),
+            1 | 2 => ir.scatter(array, vector, amount, Some(Reduction::Sum)),
+            _ => ir.dynamic_update_slice(array, entry, &[index]),
+        }
+    }
+
+    fn assign(&self, ir: &mut Builder, variable: usize, value: Value) -> Result<Value> {
+        if variable >= VARIABLES {
+            return Ok(value);
+        }
+        if self.tells {
+            ir.push_many(Op::Send { channel: variable.to_string().into() }, &[value])?;
+        }
+        ir.push(Op::Assigned { variable }, &[value])
+    }
+
+    /// The state after a loop or a branch, whose variables are assigned as a lowering does it.
+    fn settle(&self, ir: &mut Builder, state: &[Value]) -> Result<Vec<Value>> {
+        zip(0.., state).map(|(slot, &value)| self.assign(ir, slot, value)).collect()
+    }
+}
+
+fn check(ir: &mut Builder, state: &mut [Value]) -> Result<()> {
+    state[CHECKS] = ir.add(state[CHECKS], 1)?;
+    let passes = ir.ne(state[CHECKS], state[FAILING])?;
+    ir.check(passes, ["no".into()], &[])
+}
+
+fn arguments(failing_check: i32) -> Vec<Tensor> {
+    let arrays = (0..ARRAYS as i32).map(|number| Tensor::vector(vec![number; LEN]));
+    arrays.chain([0, failing_check, 1].map(Tensor::scalar)).collect()
+}
+
+/// Keeps what is sent, and ends the call at one of its polls.
+#[derive(Default)]
+struct Watcher {
+    sent: RefCell<Vec<(String, Tensor)>>,
+    polls: Cell<usize>,
+    last_poll: usize,
+}
+
+impl Environment for Watcher {
+    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()> {
+        self.sent.borrow_mut().push((channel.to_string(), value));
+        Ok(())
+    }
+
+    fn recv(&self, _: &ChannelName, _: &Shape) -> Result<Tensor> {
+        unreachable!("nothing is received")
+    }
+
+    fn poll(&self) -> Result<()> {
+        self.polls.set(self.polls.get() + 1);
+        if self.polls.get() == self.last_poll { Err(invalid!("interrupted")) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn a_failed_call_leaves_each_variable_with_an_assigned_value() {
+    let (backend, mut kept_updates) = (CpuBackend::new(Some(1)), 0);
+    for seed in 0..200 {
+        let [computation, telling] = [false, true].map(|tells| Generator::program(seed, tells).unwrap());
+        let executable = backend.compile(Program { computation, updated: vec![0, 1] }).unwrap();
+        for (failing_check, last_poll) in (0..6).map(|n| (n, 0)).chain((1..12).map(|n| (0, n))) {
+            let (first, oracle) = (arguments(failing_check), Watcher::default());
+            let expected = interpret(&telling, &first, &oracle);
+            let mut last = first.clone();
+            let Ok(outputs) = executable.run(&mut last, &Watcher { last_poll, ..Watcher::default() }) else {
+                assert!(expected.is_err() || last_poll > 0, "seed {seed}");
+                for variable in (0..VARIABLES).filter(|&variable| last[variable] != first[variable]) {
+                    let assignment = (variable.to_string(), last[variable].clone());
+                    assert!(
+                        oracle.sent.borrow().contains(&assignment),
+                        "seed {seed}, {failing_check}, {last_poll}"
+                    );
+                    kept_updates += 1;
+                }
+                continue;
+            };
+            assert_eq!([&outputs[..], &last[..VARIABLES]].concat(), expected.unwrap(), "seed {seed}");
+        }
+    }
+    assert!(kept_updates > 0);
+}
