@@ -1,5 +1,6 @@
 //! A loaded program, and one call of it.
 
+use std::cell::Cell;
 use std::iter::zip;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,13 +14,13 @@ use tensorkiln_hlo::{Environment, Op};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::address::{Address, Dense, Space};
-use crate::ffi::{DevicePointer, Handle};
+use crate::ffi::{DevicePointer, Stream};
 use crate::gpu::control::Control;
 use crate::gpu::graphs::Replays;
 use crate::gpu::modules::Kernel;
 use crate::gpu::weights::Weight;
 use crate::gpu::{Gpu, Queue};
-use crate::plan::{Callee, HostOp, Launch, Plan, Step};
+use crate::plan::{Callee, HostOp, Launch, Plan, Routine, StandIn, Step};
 use crate::{CudaDevice, address_of};
 
 pub(crate) struct CudaExecutable {
@@ -120,29 +121,49 @@ impl Call<'_> {
     }
 
     fn launch_all(&self, number: usize, launches: &[Launch]) -> Result<()> {
-        let queue = self.executable.gpu.queue()?;
-        let launch_all = |stream| launches.iter().try_for_each(|launch| self.launch(&queue, launch, stream));
-        match launches {
+        let CudaExecutable { gpu, kernels, replays, .. } = self.executable;
+        let refusal = Cell::new(None);
+        let launch_from = |first: usize, queue: &Queue, stream| {
+            refusal.set(None);
+            zip(first.., &launches[first..]).try_for_each(|(position, launch)| {
+                let stand_in = unused_stand_in(launch);
+                let launched = self.launch(queue, launch, kernels, stream);
+                launched.inspect_err(|_| refusal.set(stand_in.map(|it| (position, it))))
+            })
+        };
+        let queue = gpu.queue()?;
+        let launch_all = |stream| launch_from(0, &queue, stream);
+        let mut outcome = match launches {
             [_] => launch_all(queue.stream()),
-            _ => queue.replay(
-                self.executable.replays.lock().entry(number).or_default(),
-                &self.bases,
-                launch_all,
-            ),
+            _ => queue.replay(replays.lock().entry(number).or_default(), &self.bases, launch_all),
+        };
+        drop(queue);
+        // What came before a refused call is queued and may have changed variables, so the list goes on from there.
+        while let (Err(error), Some((position, stand_in))) = (&outcome, refusal.take()) {
+            tracing::warn!("using generated kernels in place of {}: {error}", launches[position].label);
+            _ = stand_in.kernels.set(gpu.kernels(&stand_in.sources)?);
+            let queue = gpu.queue()?;
+            outcome = launch_from(position, &queue, queue.stream());
         }
+        outcome
     }
 
-    fn launch(&self, queue: &Queue, launch: &Launch, stream: Handle) -> Result<()> {
+    fn launch(&self, queue: &Queue, launch: &Launch, kernels: &[Arc<Kernel>], stream: Stream) -> Result<()> {
         let pointers = launch.pointers.iter().map(|&address| self.pointer(address)).collect_vec();
         // SAFETY: this thread has the queue. The blocks have the sizes that were planned for, and those that are
         // written belong to this call.
         unsafe {
-            match launch.callee {
-                Callee::Kernel { number, blocks, is_cooperative } => {
-                    queue.launch(&self.executable.kernels[number], blocks, is_cooperative, &pointers, stream)
+            match &launch.callee {
+                &Callee::Kernel { number, blocks, is_cooperative } => {
+                    queue.launch(&kernels[number], blocks, is_cooperative, &pointers, stream)
                 }
-                Callee::Gemm(ref gemm) => gemm.launch(&pointers, stream),
-                Callee::Conv(ref conv) => conv.launch(&pointers, stream),
+                Callee::Library(routine, stand_in) => match (stand_in.kernels.get(), &**routine) {
+                    (Some(own), _) => {
+                        stand_in.launches.iter().try_for_each(|it| self.launch(queue, it, own, stream))
+                    }
+                    (None, Routine::Gemm(gemm)) => gemm.launch(&pointers, stream),
+                    (None, Routine::Conv(conv)) => conv.launch(&pointers, stream),
+                },
             }
         }
     }
@@ -204,5 +225,12 @@ impl Call<'_> {
         let shape = Shape::new(DType::U8, &[report.bytes])?;
         Err(report
             .error(self.read(&Dense { address: Address::start_of(Space::Report), shape })?.as_bytes()?)?)
+    }
+}
+
+fn unused_stand_in(launch: &Launch) -> Option<&StandIn> {
+    match &launch.callee {
+        Callee::Library(_, stand_in) if stand_in.kernels.get().is_none() => Some(stand_in),
+        _ => None,
     }
 }

@@ -1,59 +1,118 @@
-//! NVIDIA's libraries, loaded at run time. Each module declares the few functions that it calls.
+//! NVIDIA's libraries, loaded at run time and declared by `cudarc`.
+//!
+//! The driver is called through `cudarc`'s own functions. Those open the first library of a name that the system
+//! offers, whatever its version, which will not do for the other three: they are called through [`call`].
 
 pub(crate) mod cublas;
 pub(crate) mod cudnn;
-pub(crate) mod driver;
 pub(crate) mod nvrtc;
 pub(crate) mod search;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::c_void;
+use std::fmt::Debug;
+use std::mem::MaybeUninit;
 use std::ptr;
 
+pub(crate) use cudarc::driver::sys::CUdeviceptr as DevicePointer;
+use cudarc::driver::sys::{CUresult, CUstream};
+use libloading::Library;
+use tensorkiln_error::{Error, ErrorKind, Result, internal, unsupported};
 use tensorkiln_tensor::DType;
 
 /// An opaque pointer of a library's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(transparent)]
-pub(crate) struct Handle(usize);
+#[derive(Clone, Copy)]
+pub(crate) struct Handle<T>(pub T);
 
-/// An address in the card's memory. It is passed as a pointer is, since CUDA runs only on 64-bit hosts.
-pub(crate) type DevicePointer = u64;
+// SAFETY: CUDA's objects belong to a context and not to a thread. The unsafe calls that take one say who else may.
+unsafe impl<T> Send for Handle<*mut T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<*mut T> {}
 
-/// Each library's own enum, in which 0 is success.
-type Status = c_int;
+pub(crate) type Stream = Handle<CUstream>;
 
-/// Declares a table of a library's functions.
-macro_rules! functions {
-    ($table:ident { $(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty;)* }) => {
-        #[allow(non_snake_case, reason = "the library's names")]
-        pub(crate) struct $table {
-            $(pub $name: unsafe extern "C" fn($($parameter: $type),*) -> $result,)*
+/// For `map_err` on a call of the driver.
+pub(crate) fn failed(action: &'static str) -> impl Fn(cudarc::driver::DriverError) -> Error {
+    move |error| {
+        let is_exhaustion = error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        let kind = if is_exhaustion { ErrorKind::ResourceExhausted } else { ErrorKind::Internal };
+        let text = error.error_string().unwrap_or(c"unknown").to_string_lossy();
+        Error::new(kind, format!("{action} failed with CUDA error {}: {text}", error.0 as u32))
+    }
+}
+
+/// The type of one of `cudarc`'s functions, which has the signature of a C function.
+trait Signature: Sized {
+    type C: Copy;
+
+    /// # Safety
+    /// `self` is `cudarc`'s function of that name.
+    unsafe fn find(self, library: &'static Library, name: &str) -> Result<Self::C> {
+        // SAFETY: the caller's promise, and the library is never unloaded.
+        let symbol = unsafe { library.get::<Self::C>(name.as_bytes()) };
+        symbol.map(|function| *function).map_err(|error| unsupported!("{name} is missing: {error}"))
+    }
+}
+
+macro_rules! signatures {
+    () => {};
+    ($first:ident $($other:ident)*) => {
+        impl<$first, $($other,)* Status> Signature for unsafe fn($first, $($other),*) -> Status {
+            type C = unsafe extern "C" fn($first, $($other),*) -> Status;
         }
-
-        impl $table {
-            fn bind(library: &'static libloading::Library) -> Result<Self, libloading::Error> {
-                // SAFETY: the signatures are those of the library's header, and it is never unloaded.
-                unsafe { Ok(Self { $($name: *library.get(concat!(stringify!($name), "\0").as_bytes())?,)* }) }
-            }
-        }
+        signatures!($($other)*);
     };
 }
-use functions;
+signatures!(A B C D E F G H I J K L M N O P);
 
-/// Calls a function of `$library.api`, and has `$library.check` make a result of its status.
+/// Calls a function of the `sys` module that is in scope, as `$library` defines it, and checks its status.
 macro_rules! call {
-    ($library:expr, $name:ident($($argument:expr),*)) => {
-        $library.check(stringify!($name), ($library.api.$name)($($argument),*))
+    (@type $argument:expr) => { _ };
+    ($library:expr, $name:ident($($argument:expr),*)) => {{
+        let declared: unsafe fn($(call!(@type $argument)),*) -> _ = sys::$name;
+        let function = $crate::ffi::Signature::find(declared, $library, stringify!($name));
+        function.and_then(|function| $crate::ffi::checked(stringify!($name), function($($argument),*).result()))
+    }};
+}
+use call;
+
+fn checked(function: &str, outcome: Result<(), impl Debug>) -> Result<()> {
+    outcome.map_err(|error| internal!("{function} failed with {error:?}"))
+}
+
+/// What a C function gives through a pointer.
+///
+/// # Safety
+/// If `write` succeeds, it has written the value.
+pub(crate) unsafe fn output<T, E>(write: impl FnOnce(*mut T) -> Result<(), E>) -> Result<T, E> {
+    let mut value = MaybeUninit::uninit();
+    // SAFETY: the caller's promise.
+    write(value.as_mut_ptr()).map(|()| unsafe { value.assume_init() })
+}
+
+/// An object of a library's, which is destroyed with this.
+struct Owned<T: Copy> {
+    handle: Handle<T>,
+    library: &'static Library,
+    destroy: fn(&'static Library, T) -> Result<()>,
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        _ = (self.destroy)(self.library, self.handle.0);
+    }
+}
+
+/// Makes an [`Owned`] with a function whose first parameter receives the object.
+macro_rules! owned {
+    ($library:expr, $create:ident($($argument:expr),*), $destroy:ident) => {
+        $crate::ffi::output(|it| call!($library, $create(it $(, $argument)*))).map(|it| $crate::ffi::Owned {
+            handle: $crate::ffi::Handle(it),
+            library: $library,
+            destroy: |library, it| call!(library, $destroy(it)),
+        })
     };
 }
-pub(crate) use call;
-
-/// # Safety
-/// `text` is null, or ends with a zero byte.
-pub(crate) unsafe fn text_at(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    if text.is_null() { "unknown".into() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
-}
+use owned;
 
 /// A factor of 0 or 1, as the libraries take it for arrays of `dtype`.
 fn scale(factor: usize, dtype: DType) -> *const c_void {
@@ -66,27 +125,7 @@ fn scale(factor: usize, dtype: DType) -> *const c_void {
     }
 }
 
-/// An object of a library's, which is destroyed with this.
-struct Owned {
-    handle: Handle,
-    destroy: unsafe extern "C" fn(Handle) -> Status,
-}
-
-impl Owned {
-    /// # Safety
-    /// `destroy` takes what `create` makes.
-    unsafe fn new(
-        create: impl FnOnce(*mut Handle) -> tensorkiln_error::Result<()>,
-        destroy: unsafe extern "C" fn(Handle) -> Status,
-    ) -> tensorkiln_error::Result<Self> {
-        let mut handle = Handle::default();
-        create(&mut handle).map(|()| Self { handle, destroy })
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: the promise made to `new`.
-        unsafe { (self.destroy)(self.handle) };
-    }
+/// An address on the card, as the libraries take it.
+fn on_card(address: DevicePointer) -> *mut c_void {
+    ptr::without_provenance_mut(address as usize)
 }

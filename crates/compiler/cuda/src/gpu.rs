@@ -10,7 +10,6 @@ pub(crate) mod modules;
 mod transfers;
 pub(crate) mod weights;
 
-use std::ffi::{c_char, c_int};
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -18,14 +17,16 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use cudarc::driver::result::stream::StreamKind;
+use cudarc::driver::result::{self as driver, DriverError, device, event};
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute, CUevent, CUresult};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{ErrorKind, Result, unsupported};
 
 use crate::ffi::cublas::{Cublas, Gemm, PreparedGemm};
-use crate::ffi::cudnn::{Conv2d, Cudnn, PreparedConv};
-use crate::ffi::driver::{self, Driver};
-use crate::ffi::{Handle, call, text_at};
+use crate::ffi::cudnn::{self, Conv2d, Cudnn, PreparedConv};
+use crate::ffi::{Handle, Stream, failed, output};
 use crate::{Nvrtc, Search};
 
 /// How often one who waits asks whether the call should end. For the first of these it spins.
@@ -58,19 +59,19 @@ impl fmt::Display for Card {
 pub struct Gpu {
     card: Card,
     search: Search,
-    driver: Driver,
     nvrtc: Nvrtc,
-    cublas: OnceLock<Result<Cublas>>,
-    cudnn: OnceLock<Result<Cudnn>>,
-    context: Handle,
-    stream: Handle,
+    /// An error if a library is missing, and nothing if it does not start.
+    cublas: OnceLock<Result<Option<Cublas>>>,
+    cudnn: OnceLock<Result<Option<Cudnn>>>,
+    context: Handle<CUcontext>,
+    stream: Stream,
     /// Graphs are recorded on a stream of their own, which nothing runs on.
-    capture_stream: Handle,
+    capture_stream: Stream,
     queue: Mutex<()>,
     /// How often work has been queued, and how much of that is known to be done.
     submitted: AtomicU64,
     finished: AtomicU64,
-    idle_events: Mutex<Vec<Handle>>,
+    idle_events: Mutex<Vec<Handle<CUevent>>>,
     pool: Mutex<memory::Pool>,
     staging: Mutex<transfers::Staging>,
     controls: Mutex<control::Idle>,
@@ -79,26 +80,27 @@ pub struct Gpu {
 }
 
 /// The card's context is this thread's current one for as long as this lives.
-pub(crate) struct Current<'a>(&'a Driver, PhantomData<*const ()>);
+pub(crate) struct Current(PhantomData<*const ()>);
 
-impl<'a> Current<'a> {
-    fn new(driver: &'a Driver, context: Handle) -> Result<Self> {
+impl Current {
+    fn new(context: Handle<CUcontext>) -> Result<Self> {
         // SAFETY: the context is never released.
-        unsafe { call!(driver, cuCtxPushCurrent_v2(context)) }.map(|()| Self(driver, PhantomData))
+        unsafe { sys::cuCtxPushCurrent_v2(context.0) }.result().map_err(failed("entering the context"))?;
+        Ok(Self(PhantomData))
     }
 }
 
-impl Drop for Current<'_> {
+impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: this thread pushed it.
-        unsafe { (self.0.api.cuCtxPopCurrent_v2)(&mut Handle::default()) };
+        _ = unsafe { sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
     }
 }
 
 /// The sole right to launch, to use the libraries, and to do what would disturb the recording of a graph.
 pub(crate) struct Queue {
     gpu: &'static Gpu,
-    _current: Current<'static>,
+    _current: Current,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -116,24 +118,21 @@ impl Gpu {
     }
 
     pub fn open(search: Search) -> Result<&'static Self> {
-        let driver = Driver::load(&search)?;
-        let found = find_card(&driver).map_err(|error| error.with_kind(ErrorKind::Unsupported));
+        search.load_driver()?;
+        let found = find_card().map_err(|error| error.with_kind(ErrorKind::Unsupported));
         let (device, card) =
             found.map_err(|error| error.context("device cuda found no GPU that it can use"))?;
         let nvrtc = Nvrtc::load(&search, card.cuda_version)?;
-        let [mut context, mut stream, mut capture_stream] = [Handle::default(); 3];
-        // SAFETY: these only write their handles.
-        unsafe {
-            call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
-            let _current = Current::new(&driver, context)?;
-            // It takes turns with the default stream, where other libraries use the arrays that they share with us.
-            call!(driver, cuStreamCreate(&mut stream, driver::STREAM_DEFAULT))?;
-            call!(driver, cuStreamCreate(&mut capture_stream, driver::STREAM_NON_BLOCKING))?;
-        }
+        // SAFETY: the driver gave the device.
+        let context = unsafe { driver::primary_ctx::retain(device) }.map_err(failed("making a context"))?;
+        let (context, _current) = (Handle(context), Current::new(Handle(context))?);
+        let new_stream = |kind| driver::stream::create(kind).map(Handle).map_err(failed("making a stream"));
+        // The first takes turns with the default stream, where other libraries use the arrays that they share with us.
+        let (stream, capture_stream) =
+            (new_stream(StreamKind::Default)?, new_stream(StreamKind::NonBlocking)?);
         Ok(Box::leak(Box::new(Self {
             card,
             search,
-            driver,
             nvrtc,
             cublas: OnceLock::new(),
             cudnn: OnceLock::new(),
@@ -156,41 +155,46 @@ impl Gpu {
         &self.card
     }
 
-    fn enter(&self) -> Result<Current<'_>> {
-        Current::new(&self.driver, self.context)
+    fn enter(&self) -> Result<Current> {
+        Current::new(self.context)
     }
 
     pub(crate) fn queue(&'static self) -> Result<Queue> {
         Ok(Queue { gpu: self, _turn: self.queue.lock(), _current: self.enter()? })
     }
 
-    /// Nothing if cuBLASLt has no kernel for it.
+    /// Nothing if cuBLASLt will not do it.
     pub(crate) fn prepare_gemm(&'static self, gemm: &Gemm) -> Result<Option<PreparedGemm>> {
         let _queue = self.queue()?;
-        self.cublas()?.prepare(gemm)
+        let Some(cublas) = self.cublas()? else { return Ok(None) };
+        let prepared = cublas.prepare(gemm);
+        Ok(prepared.inspect_err(|why| tracing::debug!("cuBLASLt has no kernel for {gemm:?}: {why}")).ok())
     }
 
-    /// Nothing if cuDNN has no kernel for it.
+    /// Nothing if cuDNN will not do it.
     pub(crate) fn prepare_conv(&'static self, conv: &Conv2d) -> Result<Option<PreparedConv>> {
+        if self.card.capability < cudnn::LEAST_CAPABILITY {
+            return Ok(None);
+        }
         let _queue = self.queue()?;
         // cuDNN asks the loader for cuBLASLt by name, and may end the process if it is not found.
         self.cublas()?;
-        let cudnn = self.cudnn.get_or_init(|| Cudnn::load(&self.search, self.card.cuda_version));
+        let loaded = self.cudnn.get_or_init(|| Cudnn::load(&self.search, self.card.cuda_version));
+        let Some(cudnn) = loaded.as_ref().map_err(Clone::clone)? else { return Ok(None) };
         // SAFETY: this thread has the queue.
-        unsafe { cudnn.as_ref().map_err(Clone::clone)?.prepare(conv) }
+        let prepared = unsafe { cudnn.prepare(conv) };
+        Ok(prepared.inspect_err(|why| tracing::debug!("cuDNN has no kernel for {conv:?}: {why}")).ok())
     }
 
-    fn cublas(&self) -> Result<&Cublas> {
-        self.cublas
-            .get_or_init(|| Cublas::load(&self.search, self.card.cuda_version))
-            .as_ref()
-            .map_err(Clone::clone)
+    fn cublas(&self) -> Result<&Option<Cublas>> {
+        let loaded = self.cublas.get_or_init(|| Cublas::load(&self.search, self.card.cuda_version));
+        loaded.as_ref().map_err(Clone::clone)
     }
 
     /// Waits for all the work that is queued.
     pub(crate) fn wait(&self) -> Result<()> {
         // SAFETY: the event has been recorded.
-        self.with_event(|event| unsafe { call!(self.driver, cuEventSynchronize(event)) })
+        self.with_event(|event| unsafe { event::synchronize(event) })
     }
 
     /// As [`Self::wait`], and calls `meanwhile` now and then.
@@ -199,9 +203,9 @@ impl Gpu {
             let (start, mut next_poll) = (Instant::now(), POLL_INTERVAL);
             loop {
                 // SAFETY: the event has been recorded.
-                match unsafe { (self.driver.api.cuEventQuery)(event) } {
-                    driver::NOT_READY => {}
-                    status => return self.driver.check("cuEventQuery", status),
+                match unsafe { event::query(event) } {
+                    Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => {}
+                    outcome => return outcome,
                 }
                 let waited = start.elapsed();
                 if waited >= next_poll {
@@ -221,54 +225,50 @@ impl Gpu {
     }
 
     /// Gives `wait` an event that follows all the work that is queued, unless that has been waited for already.
-    fn with_event(&self, wait: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+    fn with_event(&self, wait: impl FnOnce(CUevent) -> Result<(), DriverError>) -> Result<()> {
         let submitted = self.submitted.load(SeqCst);
         if self.finished.load(SeqCst) >= submitted {
             return Ok(());
         }
         let _current = self.enter()?;
         let idle = self.idle_events.lock().pop();
-        let event = idle.map_or_else(|| self.new_event(), Ok)?;
+        let event = idle.map_or_else(new_event, Ok)?;
         // SAFETY: no other thread has the event.
-        let outcome =
-            unsafe { call!(self.driver, cuEventRecord(event, self.stream)) }.and_then(|()| wait(event));
+        let outcome = unsafe { event::record(event.0, self.stream.0) }.and_then(|()| wait(event.0));
         self.idle_events.lock().push(event);
-        outcome.map(|()| _ = self.finished.fetch_max(submitted, SeqCst))
-    }
-
-    /// The context must be current.
-    fn new_event(&self) -> Result<Handle> {
-        let mut event = Handle::default();
-        // SAFETY: it only writes the handle.
-        unsafe { call!(self.driver, cuEventCreate(&mut event, driver::EVENT_DISABLE_TIMING)) }.map(|()| event)
+        outcome
+            .map(|()| _ = self.finished.fetch_max(submitted, SeqCst))
+            .map_err(failed("waiting for the card"))
     }
 }
 
-fn find_card(driver: &Driver) -> Result<(c_int, Card)> {
-    let (mut version, mut device, mut name, mut memory_bytes) = (0, 0, [0 as c_char; 256], 0);
-    // SAFETY: these only write what they are given, and the name's last byte stays zero.
-    unsafe {
-        call!(driver, cuInit(0))?;
-        call!(driver, cuDriverGetVersion(&mut version))?;
-        call!(driver, cuDeviceGet(&mut device, 0))?;
-        call!(driver, cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int - 1, device))?;
-        call!(driver, cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
-        let attribute = |attribute| {
-            let mut value = 0;
-            call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)).map(|()| value as u32)
-        };
-        let capability =
-            10 * attribute(driver::COMPUTE_CAPABILITY_MAJOR)? + attribute(driver::COMPUTE_CAPABILITY_MINOR)?;
-        let (name, multiprocessors) =
-            (text_at(name.as_ptr()), attribute(driver::MULTIPROCESSOR_COUNT)? as usize);
-        if version < 12_000 || capability < 70 {
-            let has = format!("{name} is sm_{capability}, with a driver for CUDA {}", version / 1000);
-            return Err(unsupported!("{has}; sm_70 and CUDA 12 are the least"));
-        }
-        // CUDA 13 dropped the cards before sm_75.
-        let cuda_version = if version >= 13_000 && capability >= 75 { 13 } else { 12 };
-        Ok((device, Card { name, capability, multiprocessors, memory_bytes, cuda_version }))
+/// The context must be current.
+fn new_event() -> Result<Handle<CUevent>> {
+    event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Handle).map_err(failed("making an event"))
+}
+
+/// It asks only what drivers of any age can answer. One that passes has all the functions that this crate calls.
+fn find_card() -> Result<(CUdevice, Card)> {
+    let failed = failed("asking the driver");
+    let device = driver::init().and_then(|()| device::get(0)).map_err(&failed)?;
+    let name = device::get_name(device).map_err(&failed)?;
+    // SAFETY: it only writes the version.
+    let version = unsafe { output(|it| sys::cuDriverGetVersion(it).result()) }.map_err(&failed)?;
+    // SAFETY: the driver gave the device.
+    let attribute = |attribute| unsafe { device::get_attribute(device, attribute) }.map_err(&failed);
+    let capability = (10 * attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+        + attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+        as u32;
+    if version < 12_000 || capability < 70 {
+        let has = format!("{name} is sm_{capability}, with a driver for CUDA {}", version / 1000);
+        return Err(unsupported!("{has}; sm_70 and CUDA 12 are the least"));
     }
+    let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+    // SAFETY: the driver gave the device.
+    let memory_bytes = unsafe { device::total_mem(device) }.map_err(&failed)?;
+    // CUDA 13 dropped the cards before sm_75.
+    let cuda_version = if version >= 13_000 && capability >= 75 { 13 } else { 12 };
+    Ok((device, Card { name, capability, multiprocessors, memory_bytes, cuda_version }))
 }
 
 /// Adds to a map that keeps nothing alive, and that drops its dead entries rather than grow.

@@ -6,7 +6,7 @@ mod stages;
 mod steps;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tensorkiln_codegen::{Conv, Precomputed, Target};
 use tensorkiln_device::Program;
@@ -18,6 +18,7 @@ use crate::CudaDevice;
 use crate::address::{Address, Dense};
 use crate::ffi::cublas::PreparedGemm;
 use crate::ffi::cudnn::PreparedConv;
+use crate::gpu::modules::Kernel;
 use crate::phases::bands;
 use crate::phases::check::Report;
 
@@ -64,8 +65,21 @@ pub(crate) struct Launch {
 
 pub(crate) enum Callee {
     Kernel { number: usize, blocks: u32, is_cooperative: bool },
-    Gemm(Box<PreparedGemm>),
-    Conv(Box<PreparedConv>),
+    Library(Box<Routine>, Box<StandIn>),
+}
+
+pub(crate) enum Routine {
+    Gemm(PreparedGemm),
+    Conv(PreparedConv),
+}
+
+/// Generated kernels that do the work of one call of a library, should that refuse to launch.
+pub(crate) struct StandIn {
+    pub sources: Vec<String>,
+    /// Their numbers are those of `sources`.
+    pub launches: Vec<Launch>,
+    /// Compiled at the first refusal, and used from then on.
+    pub kernels: OnceLock<Vec<Arc<Kernel>>>,
 }
 
 /// An op with no kernel. Its operands travel to the host, and its results back.
@@ -119,7 +133,7 @@ fn write_steps(f: &mut fmt::Formatter, steps: &[Step], indent: &str) -> fmt::Res
         Step::Launches(_, launches) => {
             launches.iter().try_for_each(|Launch { label, callee, .. }| match callee {
                 Callee::Kernel { blocks, .. } => writeln!(f, "{indent}kernel<{blocks}> {label}"),
-                _ => writeln!(f, "{indent}{label}"),
+                Callee::Library(..) => writeln!(f, "{indent}{label}"),
             })
         }
         Step::OnHost(it) => writeln!(f, "{indent}on the host: {}", it.op.name()),

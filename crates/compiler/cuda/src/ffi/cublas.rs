@@ -1,65 +1,31 @@
-//! cuBLASLt, as `cublasLt.h` declares it. Its matrices are column-major.
+//! cuBLASLt's product. Its matrices are column-major.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::iter::zip;
 
-use tensorkiln_error::{Error, ErrorKind, Result};
+use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
+use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
+use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::*;
+use cudarc::cublaslt::sys::{self, cublasComputeType_t as Compute, cudaDataType};
+use libloading::Library;
+use tensorkiln_error::{Result, ensure, unsupported};
 use tensorkiln_tensor::DType;
 
 use super::search::{Search, Wanted};
-use super::{DevicePointer, Handle, Owned, Status, call, functions, scale, text_at};
+use super::{DevicePointer, Handle, Owned, Stream, call, checked, on_card, output, owned, scale};
 
 /// What NVIDIA recommends for Hopper.
 pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
 
-const ALLOC_FAILED: Status = 3;
-const COMPUTE_32F: c_int = 68;
-const COMPUTE_64F: c_int = 70;
-const COMPUTE_32F_FAST_TF32: c_int = 77;
-const DESC_TRANSA: c_int = 3;
-const DESC_TRANSB: c_int = 4;
-const DESC_EPILOGUE: c_int = 7;
-const DESC_BIAS_POINTER: c_int = 8;
-const EPILOGUE_BIAS: u32 = 4;
-const LAYOUT_BATCH_COUNT: c_int = 5;
-const LAYOUT_STRIDED_BATCH_OFFSET: c_int = 6;
-const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
-const PREF_REDUCTION_SCHEME_MASK: c_int = 3;
-/// Those for B, C and D follow it.
-const PREF_MIN_ALIGNMENT_A_BYTES: c_int = 5;
-const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
-
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Heuristic {
-    algorithm: [u64; 8],
-    workspace_bytes: usize,
-    state: Status,
-    waves: f32,
-    reserved: [c_int; 4],
+/// Sets an attribute of an [`Owned`]. The value must have the type that the header gives the attribute.
+macro_rules! set {
+    ($setter:ident, $object:expr, $attribute:expr, $value:expr) => {{
+        let value = $value;
+        call!(
+            $object.library,
+            $setter($object.handle.0, $attribute, (&raw const value).cast(), size_of_val(&value))
+        )
+    }};
 }
-
-functions!(Api {
-    fn cublasLtGetStatusString(status: Status) -> *const c_char;
-    fn cublasLtCreate(library: *mut Handle) -> Status;
-    fn cublasLtMatmulDescCreate(operation: *mut Handle, compute: c_int, scale_type: c_int) -> Status;
-    fn cublasLtMatmulDescSetAttribute(operation: Handle, attribute: c_int, value: *const c_void, bytes: usize) -> Status;
-    fn cublasLtMatmulDescDestroy(operation: Handle) -> Status;
-    fn cublasLtMatrixLayoutCreate(layout: *mut Handle, data_type: c_int, rows: u64, columns: u64, leading: i64) -> Status;
-    fn cublasLtMatrixLayoutSetAttribute(layout: Handle, attribute: c_int, value: *const c_void, bytes: usize) -> Status;
-    fn cublasLtMatrixLayoutDestroy(layout: Handle) -> Status;
-    fn cublasLtMatmulPreferenceCreate(preference: *mut Handle) -> Status;
-    fn cublasLtMatmulPreferenceSetAttribute(preference: Handle, attribute: c_int, value: *const c_void, bytes: usize) -> Status;
-    fn cublasLtMatmulPreferenceDestroy(preference: Handle) -> Status;
-    fn cublasLtMatmulAlgoGetHeuristic(
-        library: Handle, operation: Handle, a: Handle, b: Handle, c: Handle, d: Handle, preference: Handle,
-        wanted: c_int, results: *mut Heuristic, found: *mut c_int
-    ) -> Status;
-    fn cublasLtMatmul(
-        library: Handle, operation: Handle, alpha: *const c_void, a: DevicePointer, a_layout: Handle, b: DevicePointer,
-        b_layout: Handle, beta: *const c_void, c: DevicePointer, c_layout: Handle, d: DevicePointer, d_layout: Handle,
-        algorithm: *const [u64; 8], workspace: DevicePointer, workspace_bytes: usize, stream: Handle
-    ) -> Status;
-});
 
 /// A batch of column-major matrices, as they are stored.
 #[derive(Clone, Copy, Debug)]
@@ -89,140 +55,152 @@ pub(crate) struct Gemm {
 
 /// A product for which the library has chosen a kernel.
 pub(crate) struct PreparedGemm {
-    library: &'static Cublas,
+    cublas: &'static Cublas,
     gemm: Gemm,
-    operation: Owned,
-    layouts: [Owned; 3],
-    choice: Heuristic,
+    operation: Owned<sys::cublasLtMatmulDesc_t>,
+    layouts: [Owned<sys::cublasLtMatrixLayout_t>; 3],
+    algorithm: sys::cublasLtMatmulAlgo_t,
 }
 
 pub(crate) struct Cublas {
-    api: Api,
-    handle: Handle,
+    library: &'static Library,
+    handle: Handle<sys::cublasLtHandle_t>,
 }
 
-type Setter = unsafe extern "C" fn(Handle, c_int, *const c_void, usize) -> Status;
-
-/// `cudaDataType`.
-fn data_type(dtype: DType) -> Option<c_int> {
-    [(DType::F32, 0), (DType::F64, 1), (DType::F16, 2), (DType::BF16, 14)]
-        .into_iter()
-        .find(|it| it.0 == dtype)
-        .map(|it| it.1)
+fn data_type(dtype: DType) -> Result<cudaDataType> {
+    match dtype {
+        DType::F16 => Ok(cudaDataType::CUDA_R_16F),
+        DType::BF16 => Ok(cudaDataType::CUDA_R_16BF),
+        DType::F32 => Ok(cudaDataType::CUDA_R_32F),
+        DType::F64 => Ok(cudaDataType::CUDA_R_64F),
+        _ => Err(unsupported!("it does not multiply {dtype}")),
+    }
 }
 
 impl Cublas {
-    /// The card's context must be current.
-    pub fn load(search: &Search, newest: u32) -> Result<Self> {
-        let wanted = Wanted::of_toolkit("cuBLASLt", "libcublasLt", "nvidia-cublas", newest);
-        let mut library = Self { api: search.load(&wanted, Api::bind)?, handle: Handle::default() };
-        let mut handle = Handle::default();
+    /// Nothing if the library is there but does not start. The card's context must be current.
+    pub fn load(search: &Search, newest: u32) -> Result<Option<Self>> {
+        let library = search.load(&Wanted::of_toolkit("cuBLASLt", "libcublasLt", "nvidia-cublas", newest))?;
         // SAFETY: it only writes the handle.
-        unsafe { call!(library, cublasLtCreate(&mut handle)) }?;
-        library.handle = handle;
-        Ok(library)
+        let started = unsafe { output(|handle| call!(library, cublasLtCreate(handle))) };
+        let started = started.inspect_err(|error| tracing::warn!("doing without cuBLASLt: {error}"));
+        Ok(started.ok().map(|handle| Self { library, handle: Handle(handle) }))
     }
 
-    /// Nothing if the library has no kernel for it. The card's context must be current.
-    pub fn prepare(&'static self, gemm: &Gemm) -> Result<Option<PreparedGemm>> {
+    /// An error says why the library has no kernel for it. The card's context must be current.
+    pub fn prepare(&'static self, gemm: &Gemm) -> Result<PreparedGemm> {
         let is_in_range = |it: &Matrix| it.leading.max(it.columns).max(gemm.batch) <= i32::MAX as usize;
-        let (Some(element), Some(scale_type), true) = (
-            data_type(gemm.dtype),
-            data_type(gemm.dtype.accumulator()),
-            gemm.matrices.iter().all(is_in_range),
-        ) else {
-            return Ok(None);
+        ensure!(gemm.matrices.iter().all(is_in_range), "its sizes need more than 32 bits");
+        let (operation, preference) = (self.operation(gemm)?, self.preference(gemm)?);
+        let [a, b, d] = gemm.matrices.map(|matrix| self.layout(gemm, matrix));
+        let (layouts, mut found) = ([a?, b?, d?], 0);
+        let (handle, [a, b, d]) = (self.handle.0, layouts.each_ref().map(|it| it.handle.0));
+        let (asked, wishes) = (operation.handle.0, preference.handle.0);
+        // SAFETY: the objects are alive, and the library writes as many results as it has found.
+        let choice = unsafe {
+            output(|choice| {
+                call!(
+                    self.library,
+                    cublasLtMatmulAlgoGetHeuristic(
+                        handle,
+                        asked,
+                        a,
+                        b,
+                        d,
+                        d,
+                        wishes,
+                        1,
+                        choice,
+                        &raw mut found
+                    )
+                )?;
+                (found > 0).then_some(()).ok_or_else(|| unsupported!("it suggests none"))
+            })?
         };
+        checked("its suggestion", choice.state.result())?;
+        Ok(PreparedGemm { cublas: self, gemm: gemm.clone(), operation, layouts, algorithm: choice.algo })
+    }
+
+    fn operation(&self, gemm: &Gemm) -> Result<Owned<sys::cublasLtMatmulDesc_t>> {
         let compute = match gemm.dtype {
-            DType::F64 => COMPUTE_64F,
-            DType::F32 if gemm.allows_tf32 => COMPUTE_32F_FAST_TF32,
-            _ => COMPUTE_32F,
+            DType::F64 => Compute::CUBLAS_COMPUTE_64F,
+            DType::F32 if gemm.allows_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ => Compute::CUBLAS_COMPUTE_32F,
         };
-        let (api, [a, b, d]) = (&self.api, gemm.matrices);
-        // SAFETY: each object goes with its destructor, and each attribute with the type that the header gives it.
+        let scale_type = data_type(gemm.dtype.accumulator())?;
+        // SAFETY: the object goes with its destructor, and each attribute with its type.
         unsafe {
-            let create = |handle| call!(self, cublasLtMatmulDescCreate(handle, compute, scale_type));
-            let operation = Owned::new(create, api.cublasLtMatmulDescDestroy)?;
-            let set = api.cublasLtMatmulDescSetAttribute;
-            self.set(set, &operation, DESC_TRANSA, i32::from(a.is_transposed))?;
-            self.set(set, &operation, DESC_TRANSB, i32::from(b.is_transposed))?;
+            let it = owned!(
+                self.library,
+                cublasLtMatmulDescCreate(compute, scale_type),
+                cublasLtMatmulDescDestroy
+            )?;
+            for (attribute, matrix) in
+                zip([CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB], gemm.matrices)
+            {
+                set!(cublasLtMatmulDescSetAttribute, it, attribute, i32::from(matrix.is_transposed))?;
+            }
             if let Some(alignment) = gemm.bias {
-                self.set(set, &operation, DESC_EPILOGUE, EPILOGUE_BIAS)?;
+                let epilogue = sys::cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS;
+                set!(cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
                 // The heuristic looks only at the pointer's alignment.
-                self.set(set, &operation, DESC_BIAS_POINTER, alignment as DevicePointer)?;
+                set!(cublasLtMatmulDescSetAttribute, it, CUBLASLT_MATMUL_DESC_BIAS_POINTER, alignment)?;
             }
-            let layout = |matrix: Matrix| {
-                let (rows, columns, leading) =
-                    (matrix.rows as u64, matrix.columns as u64, matrix.leading as i64);
-                let create =
-                    |handle| call!(self, cublasLtMatrixLayoutCreate(handle, element, rows, columns, leading));
-                let (layout, set) = (
-                    Owned::new(create, api.cublasLtMatrixLayoutDestroy)?,
-                    api.cublasLtMatrixLayoutSetAttribute,
-                );
-                if gemm.batch > 1 {
-                    self.set(set, &layout, LAYOUT_BATCH_COUNT, gemm.batch as i32)?;
-                    self.set(set, &layout, LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride as i64)?;
-                }
-                Ok::<_, Error>(layout)
-            };
-            let layouts = [layout(a)?, layout(b)?, layout(d)?];
-
-            let create = |handle| call!(self, cublasLtMatmulPreferenceCreate(handle));
-            let preference = Owned::new(create, api.cublasLtMatmulPreferenceDestroy)?;
-            let set = api.cublasLtMatmulPreferenceSetAttribute;
-            self.set(set, &preference, PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64)?;
-            if gemm.dtype != gemm.dtype.accumulator() {
-                // The other schemes round partial sums to 16 bits.
-                self.set(set, &preference, PREF_REDUCTION_SCHEME_MASK, REDUCTION_SCHEME_COMPUTE_TYPE)?;
-            }
-            let alignments = [a.alignment, b.alignment, gemm.addend.unwrap_or(d.alignment), d.alignment];
-            for (attribute, alignment) in (PREF_MIN_ALIGNMENT_A_BYTES..).zip(alignments) {
-                self.set(set, &preference, attribute, alignment as u32)?;
-            }
-
-            let (mut choice, mut found, [a, b, d]) =
-                (Heuristic::default(), 0, layouts.each_ref().map(|it| it.handle));
-            let asked = call!(
-                self,
-                cublasLtMatmulAlgoGetHeuristic(
-                    self.handle,
-                    operation.handle,
-                    a,
-                    b,
-                    d,
-                    d,
-                    preference.handle,
-                    1,
-                    &mut choice,
-                    &mut found
-                )
-            );
-            if asked.is_err() || found == 0 || choice.state != 0 {
-                tracing::debug!("cuBLASLt has no kernel for {gemm:?}: {asked:?}");
-                return Ok(None);
-            }
-            Ok(Some(PreparedGemm { library: self, gemm: gemm.clone(), operation, layouts, choice }))
+            Ok(it)
         }
     }
 
-    /// # Safety
-    /// `set` takes this kind of object, whose attribute has the type `T`.
-    unsafe fn set<T>(&self, set: Setter, object: &Owned, attribute: c_int, value: T) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.check("setting an attribute", unsafe {
-            set(object.handle, attribute, (&raw const value).cast(), size_of::<T>())
-        })
+    fn layout(&self, gemm: &Gemm, matrix: Matrix) -> Result<Owned<sys::cublasLtMatrixLayout_t>> {
+        let (element, rows, columns) = (data_type(gemm.dtype)?, matrix.rows as u64, matrix.columns as u64);
+        let (leading, batch, stride) = (matrix.leading as i64, gemm.batch as i32, matrix.batch_stride as i64);
+        // SAFETY: the object goes with its destructor, and each attribute with its type.
+        unsafe {
+            let it = owned!(
+                self.library,
+                cublasLtMatrixLayoutCreate(element, rows, columns, leading),
+                cublasLtMatrixLayoutDestroy
+            )?;
+            if batch > 1 {
+                set!(cublasLtMatrixLayoutSetAttribute, it, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch)?;
+                set!(
+                    cublasLtMatrixLayoutSetAttribute,
+                    it,
+                    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                    stride
+                )?;
+            }
+            Ok(it)
+        }
     }
 
-    fn check(&self, action: &str, status: Status) -> Result<()> {
-        if status == 0 {
-            return Ok(());
+    fn preference(&self, gemm: &Gemm) -> Result<Owned<sys::cublasLtMatmulPreference_t>> {
+        let [a, b, d] = gemm.matrices.map(|matrix| matrix.alignment as u32);
+        let mut wishes = vec![
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, gemm.addend.map_or(d, |c| c as u32)),
+            (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, d),
+        ];
+        if gemm.dtype != gemm.dtype.accumulator() {
+            // The other schemes round partial sums to 16 bits.
+            let scheme = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+            wishes.push((CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme as u32));
         }
-        // SAFETY: it gives a static string.
-        let text = unsafe { text_at((self.api.cublasLtGetStatusString)(status)) };
-        let kind = if status == ALLOC_FAILED { ErrorKind::ResourceExhausted } else { ErrorKind::Internal };
-        Err(Error::new(kind, format!("cuBLASLt failed in {action}: {text}")))
+        // SAFETY: the object goes with its destructor, and each attribute with its type.
+        unsafe {
+            let it = owned!(self.library, cublasLtMatmulPreferenceCreate(), cublasLtMatmulPreferenceDestroy)?;
+            let workspace = WORKSPACE_BYTES as u64;
+            set!(
+                cublasLtMatmulPreferenceSetAttribute,
+                it,
+                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                workspace
+            )?;
+            for (attribute, value) in wishes {
+                set!(cublasLtMatmulPreferenceSetAttribute, it, attribute, value)?;
+            }
+            Ok(it)
+        }
     }
 }
 
@@ -230,40 +208,41 @@ impl PreparedGemm {
     /// # Safety
     /// The pointers are to the workspace, A, B and D, and then the bias and C where there are such, all as the
     /// [`Gemm`] says. The context is current, and no other thread is in this call.
-    pub unsafe fn launch(&self, pointers: &[DevicePointer], stream: Handle) -> Result<()> {
-        let (library, [a, b, d]) = (self.library, self.layouts.each_ref().map(|it| it.handle));
-        let (alpha, beta) =
-            (scale(1, self.gemm.dtype), scale(self.gemm.addend.is_some().into(), self.gemm.dtype));
-        let addend = if self.gemm.addend.is_some() { pointers[pointers.len() - 1] } else { pointers[3] };
+    pub unsafe fn launch(&self, pointers: &[DevicePointer], stream: Stream) -> Result<()> {
+        let Self { cublas, gemm, operation, .. } = self;
+        let [a_layout, b_layout, d_layout] = self.layouts.each_ref().map(|it| it.handle.0);
+        let [alpha, beta] = [1, gemm.addend.is_some().into()].map(|factor| scale(factor, gemm.dtype));
+        let addend = if gemm.addend.is_some() { pointers.len() - 1 } else { 3 };
+        let [workspace, a, b, c, d] = [0, 1, 2, addend, 3].map(|index| on_card(pointers[index]));
         // SAFETY: the caller's promise.
         unsafe {
-            if self.gemm.bias.is_some() {
-                library.set(
-                    library.api.cublasLtMatmulDescSetAttribute,
-                    &self.operation,
-                    DESC_BIAS_POINTER,
-                    pointers[4],
+            if gemm.bias.is_some() {
+                set!(
+                    cublasLtMatmulDescSetAttribute,
+                    operation,
+                    CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                    pointers[4]
                 )?;
             }
             call!(
-                library,
+                cublas.library,
                 cublasLtMatmul(
-                    library.handle,
-                    self.operation.handle,
+                    cublas.handle.0,
+                    operation.handle.0,
                     alpha,
-                    pointers[1],
                     a,
-                    pointers[2],
+                    a_layout,
                     b,
+                    b_layout,
                     beta,
-                    addend,
+                    c,
+                    d_layout,
                     d,
-                    pointers[3],
-                    d,
-                    &self.choice.algorithm,
-                    pointers[0],
+                    d_layout,
+                    &self.algorithm,
+                    workspace,
                     WORKSPACE_BYTES,
-                    stream
+                    stream.0.cast()
                 )
             )
         }

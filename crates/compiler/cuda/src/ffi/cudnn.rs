@@ -1,52 +1,21 @@
-//! cuDNN 9's forward convolution, as `cudnn.h` declares it.
+//! cuDNN 9's forward convolution.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_int;
 
-use tensorkiln_error::{Error, ErrorKind, Result};
+use cudarc::cudnn::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
+use cudarc::cudnn::sys::cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
+use cudarc::cudnn::sys::{self, cudnnConvolutionFwdAlgo_t as Algorithm, cudnnDataType_t, cudnnMathType_t};
+use libloading::Library;
+use tensorkiln_error::{Result, ensure, unsupported};
 use tensorkiln_tensor::DType;
 
 use super::search::{Search, Wanted};
-use super::{DevicePointer, Handle, Owned, Status, call, functions, scale, text_at};
+use super::{DevicePointer, Handle, Owned, Stream, call, on_card, output, owned, scale};
 
-const DEVICE_ALLOCATION_FAILED: Status = 4004;
-const TENSOR_NHWC: c_int = 1;
-const CROSS_CORRELATION: c_int = 1;
-const TENSOR_OP_MATH: c_int = 1;
-/// The default would use TF32.
-const FMA_MATH: c_int = 3;
-const DEFAULT_MATH: c_int = 0;
-/// Implicit products, with and without a table of indices. Transforms would spread a NaN over a whole tile.
-const ALGORITHMS: [c_int; 2] = [1, 0];
+/// cuDNN 9.11 dropped the cards before this one.
+pub(crate) const LEAST_CAPABILITY: u32 = 75;
+
 const MAX_WORKSPACE_BYTES: usize = 1 << 30;
-
-functions!(Api {
-    fn cudnnGetErrorString(status: Status) -> *const c_char;
-    fn cudnnCreate(library: *mut Handle) -> Status;
-    fn cudnnSetStream(library: Handle, stream: Handle) -> Status;
-    fn cudnnCreateTensorDescriptor(tensor: *mut Handle) -> Status;
-    fn cudnnSetTensor4dDescriptor(tensor: Handle, format: c_int, data_type: c_int, n: c_int, c: c_int, h: c_int, w: c_int) -> Status;
-    fn cudnnDestroyTensorDescriptor(tensor: Handle) -> Status;
-    fn cudnnCreateFilterDescriptor(filter: *mut Handle) -> Status;
-    fn cudnnSetFilter4dDescriptor(filter: Handle, data_type: c_int, format: c_int, k: c_int, c: c_int, h: c_int, w: c_int) -> Status;
-    fn cudnnDestroyFilterDescriptor(filter: Handle) -> Status;
-    fn cudnnCreateConvolutionDescriptor(convolution: *mut Handle) -> Status;
-    fn cudnnSetConvolution2dDescriptor(
-        convolution: Handle, pad_h: c_int, pad_w: c_int, stride_h: c_int, stride_w: c_int, dilation_h: c_int,
-        dilation_w: c_int, mode: c_int, compute_type: c_int
-    ) -> Status;
-    fn cudnnSetConvolutionGroupCount(convolution: Handle, groups: c_int) -> Status;
-    fn cudnnSetConvolutionMathType(convolution: Handle, math: c_int) -> Status;
-    fn cudnnDestroyConvolutionDescriptor(convolution: Handle) -> Status;
-    fn cudnnGetConvolutionForwardWorkspaceSize(
-        library: Handle, input: Handle, filter: Handle, convolution: Handle, output: Handle, algorithm: c_int,
-        bytes: *mut usize
-    ) -> Status;
-    fn cudnnConvolutionForward(
-        library: Handle, alpha: *const c_void, input: Handle, x: DevicePointer, filter: Handle, w: DevicePointer,
-        convolution: Handle, algorithm: c_int, workspace: DevicePointer, workspace_bytes: usize, beta: *const c_void,
-        output: Handle, y: DevicePointer
-    ) -> Status;
-});
 
 /// Dense arrays, aligned to 16 bytes. Pairs are for the height and the width.
 #[derive(Debug)]
@@ -67,155 +36,139 @@ pub(crate) struct Conv2d {
 
 /// A convolution for which the library has a kernel.
 pub(crate) struct PreparedConv {
-    library: &'static Cudnn,
+    cudnn: &'static Cudnn,
     dtype: DType,
-    /// Of the input, the filter, the convolution and the output.
-    descriptors: [Owned; 4],
-    algorithm: c_int,
+    /// The input and the output.
+    images: [Owned<sys::cudnnTensorDescriptor_t>; 2],
+    filter: Owned<sys::cudnnFilterDescriptor_t>,
+    convolution: Owned<sys::cudnnConvolutionDescriptor_t>,
+    algorithm: Algorithm,
     pub workspace_bytes: usize,
 }
 
 pub(crate) struct Cudnn {
-    api: Api,
-    handle: Handle,
+    library: &'static Library,
+    handle: Handle<sys::cudnnHandle_t>,
 }
 
-/// `cudnnDataType_t`.
-fn data_type(dtype: DType) -> Option<c_int> {
-    [(DType::F32, 0), (DType::F64, 1), (DType::F16, 2), (DType::BF16, 9)]
-        .into_iter()
-        .find(|it| it.0 == dtype)
-        .map(|it| it.1)
+fn data_type(dtype: DType) -> Result<cudnnDataType_t> {
+    match dtype {
+        DType::F16 => Ok(cudnnDataType_t::CUDNN_DATA_HALF),
+        DType::BF16 => Ok(cudnnDataType_t::CUDNN_DATA_BFLOAT16),
+        DType::F32 => Ok(cudnnDataType_t::CUDNN_DATA_FLOAT),
+        DType::F64 => Ok(cudnnDataType_t::CUDNN_DATA_DOUBLE),
+        _ => Err(unsupported!("it does not convolve {dtype}")),
+    }
 }
 
 impl Cudnn {
-    /// The card's context must be current.
-    pub fn load(search: &Search, newest: u32) -> Result<Self> {
-        let wanted = Wanted {
-            name: "cuDNN",
-            files: vec!["libcudnn.so.9".into()],
-            wheel: Some(format!("nvidia-cudnn-cu{newest}")),
-        };
-        let mut library = Self { api: search.load(&wanted, Api::bind)?, handle: Handle::default() };
-        let mut handle = Handle::default();
+    /// Nothing if the library is there but does not start. The card's context must be current.
+    pub fn load(search: &Search, newest: u32) -> Result<Option<Self>> {
+        let wheel = Some(format!("nvidia-cudnn-cu{newest}"));
+        let library = search.load(&Wanted { name: "cuDNN", files: vec!["libcudnn.so.9".into()], wheel })?;
         // SAFETY: it only writes the handle.
-        unsafe { call!(library, cudnnCreate(&mut handle)) }?;
-        library.handle = handle;
-        Ok(library)
+        let started = unsafe { output(|handle| call!(library, cudnnCreate(handle))) };
+        let started = started.inspect_err(|error| tracing::warn!("doing without cuDNN: {error}"));
+        Ok(started.ok().map(|handle| Self { library, handle: Handle(handle) }))
     }
 
-    /// Nothing if the library has no kernel for it.
+    /// An error says why the library has no kernel for it.
     ///
     /// # Safety
     /// The card's context is current, and no other thread is using the library.
-    pub unsafe fn prepare(&'static self, conv: &Conv2d) -> Result<Option<PreparedConv>> {
+    pub unsafe fn prepare(&'static self, conv: &Conv2d) -> Result<PreparedConv> {
         let lens = [conv.input, conv.filter, conv.output].map(|dims| dims.iter().product());
         let largest = [&lens[..], &conv.padding, &conv.strides, &conv.dilations].concat().into_iter().max();
-        let (Some(element), Some(compute), true) =
-            (data_type(conv.dtype), data_type(conv.dtype.accumulator()), largest <= Some(i32::MAX as usize))
-        else {
-            return Ok(None);
-        };
-        let math = match conv.dtype {
-            DType::F32 if !conv.allows_tf32 => FMA_MATH,
-            DType::F64 => DEFAULT_MATH,
-            _ => TENSOR_OP_MATH,
-        };
-        let api = &self.api;
-        // SAFETY: each descriptor goes with its destructor and its setters; the rest is the caller's promise.
-        unsafe {
-            let tensor = || {
-                Owned::new(
-                    |it| call!(self, cudnnCreateTensorDescriptor(it)),
-                    api.cudnnDestroyTensorDescriptor,
-                )
-            };
-            let descriptors = [
-                tensor()?,
-                Owned::new(
-                    |it| call!(self, cudnnCreateFilterDescriptor(it)),
-                    api.cudnnDestroyFilterDescriptor,
-                )?,
-                Owned::new(
-                    |it| call!(self, cudnnCreateConvolutionDescriptor(it)),
-                    api.cudnnDestroyConvolutionDescriptor,
-                )?,
-                tensor()?,
-            ];
-            let [input, filter, convolution, output] = descriptors.each_ref().map(|it| it.handle);
-            let workspace_for = |algorithm| {
-                // The sizes are given as NCHW, whatever the layout.
-                for (tensor, dims) in [(input, conv.input), (output, conv.output)] {
-                    let [n, h, w, c] = dims.map(|size| size as c_int);
-                    call!(self, cudnnSetTensor4dDescriptor(tensor, TENSOR_NHWC, element, n, c, h, w))?;
-                }
-                let [k, h, w, c] = conv.filter.map(|size| size as c_int);
-                call!(self, cudnnSetFilter4dDescriptor(filter, element, TENSOR_NHWC, k, c, h, w))?;
-                let [p, s, d] =
-                    [conv.padding, conv.strides, conv.dilations].map(|pair| pair.map(|it| it as c_int));
-                call!(
-                    self,
-                    cudnnSetConvolution2dDescriptor(
-                        convolution,
-                        p[0],
-                        p[1],
-                        s[0],
-                        s[1],
-                        d[0],
-                        d[1],
-                        CROSS_CORRELATION,
-                        compute
-                    )
-                )?;
-                call!(self, cudnnSetConvolutionGroupCount(convolution, conv.groups as c_int))?;
-                call!(self, cudnnSetConvolutionMathType(convolution, math))?;
-                let mut bytes = 0;
-                call!(
-                    self,
-                    cudnnGetConvolutionForwardWorkspaceSize(
-                        self.handle,
-                        input,
-                        filter,
-                        convolution,
-                        output,
-                        algorithm,
-                        &mut bytes
-                    )
-                )?;
-                Ok::<_, Error>(bytes)
-            };
-            for algorithm in ALGORITHMS {
-                match workspace_for(algorithm) {
-                    Ok(workspace_bytes) if workspace_bytes <= MAX_WORKSPACE_BYTES => {
-                        return Ok(Some(PreparedConv {
-                            library: self,
-                            dtype: conv.dtype,
-                            descriptors,
+        ensure!(largest <= Some(i32::MAX as usize), "its sizes need more than 32 bits");
+        let images = [self.image(conv.dtype, conv.input)?, self.image(conv.dtype, conv.output)?];
+        let (filter, convolution) = (self.filter(conv)?, self.convolution(conv)?);
+        let ([x, y], w, spec) =
+            (images.each_ref().map(|it| it.handle.0), filter.handle.0, convolution.handle.0);
+        let with_workspace = |algorithm| {
+            // SAFETY: the descriptors are alive; the rest is the caller's promise.
+            let bytes = unsafe {
+                output(|bytes| {
+                    call!(
+                        self.library,
+                        cudnnGetConvolutionForwardWorkspaceSize(
+                            self.handle.0,
+                            x,
+                            w,
+                            spec,
+                            y,
                             algorithm,
-                            workspace_bytes,
-                        }));
-                    }
-                    outcome => {
-                        tracing::debug!("cuDNN's algorithm {algorithm} will not do for {conv:?}: {outcome:?}")
-                    }
-                }
-            }
-            Ok(None)
+                            bytes
+                        )
+                    )
+                })?
+            };
+            ensure!(bytes <= MAX_WORKSPACE_BYTES, "it needs a workspace of {bytes} bytes");
+            Ok((algorithm, bytes))
+        };
+        // Implicit products, with and without a table of indices. Transforms would spread a NaN over a whole tile.
+        let (algorithm, workspace_bytes) =
+            with_workspace(Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM)
+                .or_else(|_| with_workspace(Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM))?;
+        Ok(PreparedConv {
+            cudnn: self,
+            dtype: conv.dtype,
+            images,
+            filter,
+            convolution,
+            algorithm,
+            workspace_bytes,
+        })
+    }
+
+    fn image(&self, dtype: DType, dims: [usize; 4]) -> Result<Owned<sys::cudnnTensorDescriptor_t>> {
+        let (element, [n, h, w, c]) = (data_type(dtype)?, dims.map(|size| size as c_int));
+        // SAFETY: the descriptor goes with its destructor and its setter.
+        unsafe {
+            let it = owned!(self.library, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
+            // The sizes are given as NCHW, whatever the layout.
+            call!(
+                self.library,
+                cudnnSetTensor4dDescriptor(it.handle.0, CUDNN_TENSOR_NHWC, element, n, c, h, w)
+            )?;
+            Ok(it)
         }
     }
 
-    fn check(&self, function: &str, status: Status) -> Result<()> {
-        if status == 0 {
-            return Ok(());
+    fn filter(&self, conv: &Conv2d) -> Result<Owned<sys::cudnnFilterDescriptor_t>> {
+        let (element, [k, h, w, c]) = (data_type(conv.dtype)?, conv.filter.map(|size| size as c_int));
+        // SAFETY: the descriptor goes with its destructor and its setter.
+        unsafe {
+            let it = owned!(self.library, cudnnCreateFilterDescriptor(), cudnnDestroyFilterDescriptor)?;
+            call!(
+                self.library,
+                cudnnSetFilter4dDescriptor(it.handle.0, element, CUDNN_TENSOR_NHWC, k, c, h, w)
+            )?;
+            Ok(it)
         }
-        // SAFETY: it gives a static string.
-        let text = unsafe { text_at((self.api.cudnnGetErrorString)(status)) };
-        let kind = if status == DEVICE_ALLOCATION_FAILED {
-            ErrorKind::ResourceExhausted
-        } else {
-            ErrorKind::Internal
+    }
+
+    fn convolution(&self, conv: &Conv2d) -> Result<Owned<sys::cudnnConvolutionDescriptor_t>> {
+        let math = match conv.dtype {
+            // The default would use TF32.
+            DType::F32 if !conv.allows_tf32 => cudnnMathType_t::CUDNN_FMA_MATH,
+            DType::F64 => cudnnMathType_t::CUDNN_DEFAULT_MATH,
+            _ => cudnnMathType_t::CUDNN_TENSOR_OP_MATH,
         };
-        Err(Error::new(kind, format!("{function} failed: {text}")))
+        let (library, mode, sums) =
+            (self.library, CUDNN_CROSS_CORRELATION, data_type(conv.dtype.accumulator())?);
+        let [p, s, d] = [conv.padding, conv.strides, conv.dilations].map(|pair| pair.map(|it| it as c_int));
+        // SAFETY: the descriptor goes with its destructor and its setters.
+        unsafe {
+            let owned =
+                owned!(library, cudnnCreateConvolutionDescriptor(), cudnnDestroyConvolutionDescriptor)?;
+            let it = owned.handle.0;
+            call!(
+                library,
+                cudnnSetConvolution2dDescriptor(it, p[0], p[1], s[0], s[1], d[0], d[1], mode, sums)
+            )?;
+            call!(library, cudnnSetConvolutionGroupCount(it, conv.groups as c_int))?;
+            call!(library, cudnnSetConvolutionMathType(it, math)).map(|()| owned)
+        }
     }
 }
 
@@ -223,29 +176,30 @@ impl PreparedConv {
     /// # Safety
     /// The pointers are to the workspace, the input, the filter and the output, as the [`Conv2d`] says. The context is
     /// current, and no other thread is using the library.
-    pub unsafe fn launch(&self, pointers: &[DevicePointer], stream: Handle) -> Result<()> {
-        let (library, [input, filter, convolution, output]) =
-            (self.library, self.descriptors.each_ref().map(|it| it.handle));
-        let [alpha, beta] = [1, 0].map(|it| scale(it, self.dtype));
+    pub unsafe fn launch(&self, pointers: &[DevicePointer], stream: Stream) -> Result<()> {
+        let Cudnn { library, handle } = self.cudnn;
+        let [input, output] = self.images.each_ref().map(|it| it.handle.0);
+        let [alpha, beta] = [1, 0].map(|factor| scale(factor, self.dtype));
+        let [workspace, x, w, y] = [0, 1, 2, 3].map(|index| on_card(pointers[index]));
         // SAFETY: the caller's promise.
         unsafe {
-            call!(library, cudnnSetStream(library.handle, stream))?;
+            call!(library, cudnnSetStream(handle.0, stream.0.cast()))?;
             call!(
                 library,
                 cudnnConvolutionForward(
-                    library.handle,
+                    handle.0,
                     alpha,
                     input,
-                    pointers[1],
-                    filter,
-                    pointers[2],
-                    convolution,
+                    x,
+                    self.filter.handle.0,
+                    w,
+                    self.convolution.handle.0,
                     self.algorithm,
-                    pointers[0],
+                    workspace,
                     self.workspace_bytes,
                     beta,
                     output,
-                    pointers[3]
+                    y
                 )
             )
         }

@@ -1,6 +1,7 @@
 //! Where the libraries are.
 
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -55,24 +56,30 @@ impl Search {
         }
     }
 
-    /// The library stays loaded for good. `bind` takes its functions.
-    pub(super) fn load<T>(
-        &self,
-        wanted: &Wanted,
-        bind: fn(&'static Library) -> Result<T, libloading::Error>,
-    ) -> Result<T> {
+    /// Loads the driver where `cudarc` finds it by name. Its functions panic without one.
+    pub(crate) fn load_driver(&self) -> Result<()> {
+        self.load(&Wanted { name: "NVIDIA's driver", files: vec!["libcuda.so.1".into()], wheel: None })?;
+        // SAFETY: as in `open`.
+        let is_present = unsafe { cudarc::driver::sys::is_culib_present() };
+        is_present
+            .then_some(())
+            .ok_or_else(|| unsupported!("the libcuda.so.1 that was found is another library"))
+    }
+
+    /// The library stays loaded for good.
+    pub(super) fn load(&self, wanted: &Wanted) -> Result<&'static Library> {
         let mut problem = None;
         for file in &wanted.files {
             let found = self.folders.iter().map(|folder| folder.join(file)).filter(|path| path.exists());
             let by_name = (self.asks_loader || wanted.wheel.is_none()).then(|| PathBuf::from(file));
             for path in found.chain(by_name) {
                 load_companions(&path);
-                match open(&path).and_then(bind) {
-                    Ok(functions) => {
+                match open(&path) {
+                    Ok(library) => {
                         tracing::debug!("loaded {} from {}", wanted.name, path.display());
-                        return Ok(functions);
+                        return Ok(library);
                     }
-                    Err(error) => _ = problem.get_or_insert(error),
+                    Err(error) => _ = problem.get_or_insert(error.source().unwrap_or(&error).to_string()),
                 }
             }
         }

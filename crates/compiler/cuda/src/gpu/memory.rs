@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 
+use cudarc::driver::{result as driver, sys};
 use tensorkiln_error::{Error, ErrorKind, Result, internal};
 use tensorkiln_tensor::Shape;
 
 use super::Gpu;
 use crate::address::BLOCK_ALIGNMENT;
-use crate::ffi::{DevicePointer, call, driver};
+use crate::ffi::{DevicePointer, failed, output};
 
 /// Idle blocks are given back before the pool grows, once they are one part in so many of the card.
 const IDLE_SHARE: usize = 8;
@@ -73,9 +74,9 @@ impl Gpu {
             self.release_idle()?;
         }
         let from_driver = || {
-            let (_queue, mut address) = (self.queue()?, 0);
-            // SAFETY: it only writes the address.
-            unsafe { call!(self.driver, cuMemAlloc_v2(&mut address, bytes)) }?;
+            let _queue = self.queue()?;
+            // SAFETY: no step reads a block before another has written it.
+            let address = unsafe { driver::malloc_sync(bytes) }.map_err(failed("allocating"))?;
             Ok(Block { gpu: self, address, bytes })
         };
         let is_exhaustion = |error: &Error| error.kind() == ErrorKind::ResourceExhausted;
@@ -95,7 +96,8 @@ impl Gpu {
         self.wait()?;
         let _queue = self.queue()?;
         // SAFETY: nothing holds the blocks, and the work on them is done.
-        idle.into_iter().try_for_each(|(_, address)| unsafe { call!(self.driver, cuMemFree_v2(address)) })
+        let freed = idle.into_iter().try_for_each(|(_, address)| unsafe { driver::free_sync(address) });
+        freed.map_err(failed("freeing"))
     }
 
     /// While this stays the same, so does the block behind each address.
@@ -105,13 +107,13 @@ impl Gpu {
 
     /// Page-locked memory that the card can reach too. It is never freed.
     pub(super) fn allocate_pinned(&'static self, bytes: usize) -> Result<Pinned> {
-        let (_queue, mut on_host, mut on_device) = (self.queue()?, std::ptr::null_mut(), 0);
-        // SAFETY: these only write the addresses.
+        let (_queue, failed) = (self.queue()?, failed("allocating page-locked memory"));
+        // SAFETY: these only give addresses.
         unsafe {
-            call!(self.driver, cuMemHostAlloc(&mut on_host, bytes, driver::HOST_ALLOC_DEVICE_MAP))?;
-            call!(self.driver, cuMemHostGetDevicePointer_v2(&mut on_device, on_host, 0))?;
+            let on_host = driver::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP).map_err(&failed)?;
+            let on_device = output(|it| sys::cuMemHostGetDevicePointer_v2(it, on_host, 0).result());
+            Ok(Pinned { on_host: on_host.expose_provenance(), on_device: on_device.map_err(&failed)? })
         }
-        Ok(Pinned { on_host: on_host.expose_provenance(), on_device })
     }
 }
 

@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 use std::ffi::{CString, c_int, c_uint};
 use std::iter::zip;
 use std::num::NonZero;
-use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 use std::thread;
 
+use cudarc::driver::result::{self as driver, module, occupancy};
+use cudarc::driver::sys::{CUfunction, CUmodule};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, ErrorKind, Result, internal};
 
 use super::{Gpu, Queue};
-use crate::ffi::{DevicePointer, Handle, call};
+use crate::ffi::{DevicePointer, Handle, Stream, failed};
 use crate::phases::THREADS;
 use crate::plan::kernels::{kernel_name, module_source};
 
@@ -28,20 +29,20 @@ const COOPERATING_BLOCKS: usize = 4;
 
 struct Module {
     gpu: &'static Gpu,
-    handle: Handle,
+    handle: Handle<CUmodule>,
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         if let Ok(_queue) = self.gpu.wait().and_then(|()| self.gpu.queue()) {
             // SAFETY: its kernels are gone, and their launches are done.
-            unsafe { (self.gpu.driver.api.cuModuleUnload)(self.handle) };
+            _ = unsafe { module::unload(self.handle.0) };
         }
     }
 }
 
 pub(crate) struct Kernel {
-    function: Handle,
+    function: Handle<CUfunction>,
     /// How many blocks a cooperative launch may have.
     resident_blocks: usize,
     _module: Arc<Module>,
@@ -99,25 +100,23 @@ impl Gpu {
     }
 
     fn load(&'static self, image: &[u8]) -> Result<Module> {
-        let (_queue, mut handle) = (self.queue()?, Handle::default());
+        let _queue = self.queue()?;
         // SAFETY: the image is NVRTC's, and the driver copies it.
-        unsafe { call!(self.driver, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
-        Ok(Module { gpu: self, handle })
+        let handle =
+            unsafe { module::load_data(image.as_ptr().cast()) }.map_err(failed("loading kernels"))?;
+        Ok(Module { gpu: self, handle: Handle(handle) })
     }
 
     fn kernel(&'static self, module: &Arc<Module>, position: usize) -> Result<Kernel> {
         let name = CString::new(kernel_name(position)).expect("a name has no zero byte");
-        let (_queue, mut function, mut blocks) = (self.queue()?, Handle::default(), 0);
-        // SAFETY: the module is loaded, and these only write what they are given.
-        unsafe {
-            call!(self.driver, cuModuleGetFunction(&mut function, module.handle, name.as_ptr()))?;
-            call!(
-                self.driver,
-                cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function, THREADS as c_int, 0)
-            )?;
-        }
-        let resident_blocks = (blocks as usize).min(COOPERATING_BLOCKS) * self.card.multiprocessors;
-        Ok(Kernel { function, resident_blocks, _module: module.clone() })
+        let (_queue, failed) = (self.queue()?, failed("loading a kernel"));
+        // SAFETY: the module is loaded.
+        let function = unsafe { module::get_function(module.handle.0, name) }.map_err(&failed)?;
+        // SAFETY: so is the function.
+        let blocks = unsafe { occupancy::max_active_block_per_multiprocessor(function, THREADS as c_int, 0) };
+        let resident_blocks =
+            (blocks.map_err(&failed)? as usize).min(COOPERATING_BLOCKS) * self.card.multiprocessors;
+        Ok(Kernel { function: Handle(function), resident_blocks, _module: module.clone() })
     }
 }
 
@@ -132,26 +131,20 @@ impl Queue {
         blocks: u32,
         is_cooperative: bool,
         pointers: &[DevicePointer],
-        stream: Handle,
+        stream: Stream,
     ) -> Result<()> {
         let mut parameters =
             pointers.iter().map(|pointer| std::ptr::from_ref(pointer).cast_mut().cast()).collect_vec();
-        let (driver, function, threads, parameters) =
-            (&self.gpu.driver, kernel.function, THREADS as c_uint, parameters.as_mut_ptr());
+        let (function, threads) = (kernel.function.0, (THREADS as c_uint, 1, 1));
         // SAFETY: the caller's promise. The driver copies the parameters.
-        unsafe {
+        let launched = unsafe {
             if is_cooperative {
-                let blocks = blocks.min(kernel.resident_blocks as u32);
-                call!(
-                    driver,
-                    cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters)
-                )
+                let grid = (blocks.min(kernel.resident_blocks as u32), 1, 1);
+                driver::launch_cooperative_kernel(function, grid, threads, 0, stream.0, &mut parameters)
             } else {
-                call!(
-                    driver,
-                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, null_mut())
-                )
+                driver::launch_kernel(function, (blocks, 1, 1), threads, 0, stream.0, &mut parameters)
             }
-        }
+        };
+        launched.map_err(failed("launching a kernel"))
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use cudarc::driver::result::{self as driver, event};
+use cudarc::driver::sys::{self, CUevent};
 use tensorkiln_error::Result;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use super::Gpu;
 use super::memory::{Block, Pinned};
-use crate::ffi::{DevicePointer, Handle, call};
+use crate::ffi::{DevicePointer, Handle, failed};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -17,7 +19,7 @@ const STAGES: usize = 4;
 /// Room for one chunk, and the event of the last copy that used it.
 pub(super) struct Stage {
     memory: Pinned,
-    copied: Handle,
+    copied: Handle<CUevent>,
 }
 
 /// The stages that no thread is filling or reading, the oldest first.
@@ -33,7 +35,7 @@ impl Taken {
             .and_then(|mut idle| idle.pop_front());
         let stage = match oldest {
             Some(stage) => stage,
-            None => Stage { memory: gpu.allocate_pinned(CHUNK_BYTES)?, copied: gpu.new_event()? },
+            None => Stage { memory: gpu.allocate_pinned(CHUNK_BYTES)?, copied: super::new_event()? },
         };
         Ok(Self(gpu, Some(stage)))
     }
@@ -45,13 +47,13 @@ impl Taken {
     /// Marks the end of the copy that has just been queued.
     fn record(&self) -> Result<()> {
         // SAFETY: no other thread has the event.
-        unsafe { call!(self.0.driver, cuEventRecord(self.stage().copied, self.0.stream)) }
+        unsafe { event::record(self.stage().copied.0, self.0.stream.0) }.map_err(failed("marking a copy"))
     }
 
     /// The memory, once the card is done with it.
     fn when_free(&self) -> Result<*mut u8> {
         // SAFETY: no other thread has the event. One that was never recorded counts as done.
-        unsafe { call!(self.0.driver, cuEventSynchronize(self.stage().copied)) }?;
+        unsafe { event::synchronize(self.stage().copied.0) }.map_err(failed("waiting for a copy"))?;
         Ok(self.stage().memory.as_ptr().cast())
     }
 }
@@ -80,7 +82,9 @@ impl Gpu {
             // SAFETY: the stage holds a chunk, and is not touched again before its event.
             unsafe {
                 staged.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
-                call!(self.driver, cuMemcpyHtoDAsync_v2(to, staged.cast(), chunk.len(), self.stream))?;
+                let staged = std::slice::from_raw_parts(staged, chunk.len());
+                driver::memcpy_htod_async(to, staged, self.stream.0)
+                    .map_err(failed("copying to the card"))?;
             }
             self.note_work();
             taken.record()?;
@@ -98,18 +102,10 @@ impl Gpu {
         let tensor = unsafe { Tensor::uninitialized(shape.clone()) }?;
         let start = |offset: usize| {
             let (taken, len) = (Taken::new(self)?, CHUNK_BYTES.min(bytes - offset));
+            let (to, from) = (taken.stage().memory.as_ptr(), from + offset as u64);
             // SAFETY: the stage holds a chunk, and the stream puts this copy after any earlier one from it.
-            unsafe {
-                call!(
-                    self.driver,
-                    cuMemcpyDtoHAsync_v2(
-                        taken.stage().memory.as_ptr(),
-                        from + offset as u64,
-                        len,
-                        self.stream
-                    )
-                )
-            }?;
+            let queued = unsafe { sys::cuMemcpyDtoHAsync_v2(to, from, len, self.stream.0) };
+            queued.result().map_err(failed("copying from the card"))?;
             taken.record().map(|()| (taken, offset, len))
         };
         let mut copies = (0..bytes).step_by(CHUNK_BYTES).map(start).peekable();
@@ -132,7 +128,8 @@ impl Gpu {
     pub(crate) unsafe fn duplicate(&'static self, from: DevicePointer, bytes: usize) -> Result<Block> {
         let (block, _current) = (self.allocate(bytes)?, self.enter()?);
         // SAFETY: the caller's promise.
-        unsafe { call!(self.driver, cuMemcpyDtoDAsync_v2(block.address, from, bytes, self.stream)) }?;
+        unsafe { driver::memcpy_dtod_async(block.address, from, bytes, self.stream.0) }
+            .map_err(failed("copying"))?;
         self.note_work();
         Ok(block)
     }

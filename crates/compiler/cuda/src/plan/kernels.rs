@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, ErrorKind, Result};
 
 use super::stages::{MAX_POINTERS, Stage, Together};
-use super::{Callee, Launch, Step};
+use super::{Callee, Launch, StandIn, Step};
 use crate::address::{Address, Space};
 use crate::phases::Phase;
 
@@ -50,6 +50,14 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(can_fail: bool) -> Self {
         Self { can_fail, is_controlled: false, numbers: FxHashMap::default(), lists: 0 }
+    }
+
+    /// A kernel for each phase. As the library's, they pay no heed to checks.
+    pub fn stand_in(phases: Vec<Phase>) -> Result<StandIn> {
+        let mut writer = Self::new(false);
+        let alone = |phase| writer.kernel(|text| text.side_by_side(&Together::of(phase)));
+        let launches = phases.into_iter().map(alone).try_collect()?;
+        Ok(StandIn { launches, sources: writer.into_kernels(), kernels: Default::default() })
     }
 
     pub fn into_kernels(self) -> Vec<String> {

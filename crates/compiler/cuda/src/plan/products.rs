@@ -9,16 +9,17 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::{BinaryOp, Builder, Convolution, Op, Padding, Window};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
+use super::kernels::Writer;
 use super::steps::{Planner, Work};
-use super::{Callee, Launch};
+use super::{Callee, Launch, Routine};
 use crate::Libraries;
 use crate::address::{Address, Dense, Region, Space, Viewed, common_alignment};
 use crate::ffi::cublas::{self, Gemm, Matrix};
 use crate::ffi::cudnn::Conv2d;
-use crate::phases::Pointer;
 use crate::phases::convolution::Conv;
 use crate::phases::nest::{Access, Nest};
 use crate::phases::product::{Destination, Factor, Product};
+use crate::phases::{Phase, Pointer};
 
 /// A generated kernel should do so many multiply-adds in about ten microseconds. A library could not save enough of
 /// that to pay for a separate epilogue, or for the second that it takes to load.
@@ -97,14 +98,14 @@ impl Planner<'_> {
         let needs_epilogue = Additions::of(destination).is_none();
         // A product with a vector is bound by memory, and gains nothing from a library.
         let work = if rows.min(columns) == 1 { 0 } else { destination.output.len().saturating_mul(terms) };
-        if self.wants_library(work, needs_epilogue, destination)
-            && self.add_gemm([&lhs, &rhs], destination)?
-        {
-            return Ok(());
-        }
         let factors = [Factor::of(&lhs), Factor::of(&transposed(&rhs))];
         let (product, capacity) =
             (Product { batch, rows, columns, terms, factors, is_grouped: false }, self.capacity);
+        if self.wants_library(work, needs_epilogue, destination)
+            && self.add_gemm([&lhs, &rhs], &product, destination)?
+        {
+            return Ok(());
+        }
         self.add_phases(|scratch| product.phases(destination, capacity, scratch))
     }
 
@@ -159,7 +160,12 @@ impl Planner<'_> {
     }
 
     /// A row-major `lhs rhs` is the column-major `rhsᵀ lhsᵀ`. Says whether the library took it.
-    fn add_gemm(&mut self, [lhs, rhs]: [&Viewed; 2], destination: &Destination) -> Result<bool> {
+    fn add_gemm(
+        &mut self,
+        [lhs, rhs]: [&Viewed; 2],
+        product: &Product,
+        destination: &Destination,
+    ) -> Result<bool> {
         let (output, settings, mark) = (&destination.output, self.device.settings, self.work.len());
         let mut readable = |operand: &Viewed| match as_matrix(&transposed(operand)) {
             Some(_) => Ok(transposed(operand)),
@@ -189,7 +195,10 @@ impl Planner<'_> {
             let regions = operands.iter().map(Viewed::region).chain(added).collect();
             let label =
                 ["cuBLASLt", bias.map_or("", |_| " + bias"), addend.map_or("", |_| " + matrix")].concat();
-            self.add_call(label, Callee::Gemm(Box::new(prepared)), cublas::WORKSPACE_BYTES, regions);
+            let bare = Destination { output: output.clone(), epilogue: None };
+            let own = if is_fused { destination } else { &bare };
+            let stand_in = product.phases(own, self.capacity, &mut |bytes| self.scratch(bytes))?;
+            self.add_call(label, Routine::Gemm(prepared), cublas::WORKSPACE_BYTES, regions, stand_in)?;
             destination
                 .epilogue
                 .iter()
@@ -240,6 +249,9 @@ impl Planner<'_> {
             groups: spec.groups,
         };
         let Some(prepared) = self.device.gpu.prepare_conv(&conv)? else { return Ok(false) };
+        let bare = Destination { output: output.clone(), epilogue: None };
+        let stand_in = Conv { spec, input: input.clone(), filter: filter.clone(), destination: &bare }
+            .phases(self.capacity, &mut |bytes| self.scratch(bytes))?;
 
         let input = match is_padded_first {
             true => self.add_padded_copy(input, windows, input_shape)?.region(),
@@ -252,21 +264,31 @@ impl Planner<'_> {
         };
         let (workspace_bytes, regions) =
             (prepared.workspace_bytes, vec![input, filter.region(), output.region()]);
-        self.add_call("cuDNN".into(), Callee::Conv(Box::new(prepared)), workspace_bytes, regions);
+        self.add_call("cuDNN".into(), Routine::Conv(prepared), workspace_bytes, regions, stand_in)?;
         destination.epilogue.iter().try_for_each(|epilogue| self.add_nest(epilogue))?;
         Ok(true)
     }
 
     /// The third of `regions` is written. The call's pointers are a workspace, and then those.
-    fn add_call(&mut self, label: String, callee: Callee, workspace_bytes: usize, regions: Vec<Region>) {
+    fn add_call(
+        &mut self,
+        label: String,
+        routine: Routine,
+        workspace_bytes: usize,
+        regions: Vec<Region>,
+        stand_in: Vec<Phase>,
+    ) -> Result<()> {
         let address = self.scratch(workspace_bytes);
         let workspace = Region::visited(address, DType::U8, [(workspace_bytes.max(1), 1)]);
         let regions = [workspace].into_iter().chain(regions).enumerate();
-        let uses = regions
+        let mut uses = regions
             .map(|(index, region)| Pointer { region, is_written: matches!(index, 0 | 3) })
             .collect_vec();
         let pointers = uses.iter().map(|it| it.region.address).collect();
+        uses.extend(stand_in.iter().flat_map(|phase| phase.pointers.iter().cloned()));
+        let callee = Callee::Library(Box::new(routine), Box::new(Writer::stand_in(stand_in)?));
         self.work.push(Work::Library(Launch { label, callee, pointers }, uses));
+        Ok(())
     }
 
     /// Has the host rearrange a filter once, if it is the whole of a constant.

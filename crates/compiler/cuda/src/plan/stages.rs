@@ -31,6 +31,10 @@ pub(super) struct Together {
 }
 
 impl Together {
+    pub fn of(phase: Phase) -> Self {
+        Self { phases: vec![phase], ..Self::default() }
+    }
+
     pub fn units(&self) -> usize {
         self.phases.iter().map(|phase| phase.units).fold(0, usize::saturating_add)
     }

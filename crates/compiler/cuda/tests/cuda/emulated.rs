@@ -1,4 +1,4 @@
-//! What only the emulator can show: what the driver is asked, and what happens when a library is missing.
+//! What only the emulator can show: what the driver is asked, and what happens when a library is missing or fails.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_long};
@@ -9,7 +9,7 @@ use tensorkiln_error::ErrorKind;
 use tensorkiln_hlo::Isolated;
 use tensorkiln_tensor::Tensor;
 
-use crate::support::{EMULATOR, Loaded, arguments_of, device_on, program};
+use crate::support::{EMULATOR, Loaded, arguments_of, assert_agrees, device_on, program};
 
 /// How often this thread does each of these things in `work`.
 fn counted<const N: usize>(things: [&CStr; N], work: impl FnOnce()) -> [c_long; N] {
@@ -25,10 +25,26 @@ fn counted<const N: usize>(things: [&CStr; N], work: impl FnOnce()) -> [c_long; 
     std::array::from_fn(|index| after[index] - before[index])
 }
 
+/// For this thread, sets the card's `capability`, or how many of the next calls of a function fail.
+fn set(what: &CStr, value: c_long) {
+    // SAFETY: it is the emulator, which has this function. It is never unloaded, so that it keeps the setting.
+    unsafe {
+        let library = Box::leak(Box::new(libloading::Library::new(EMULATOR.join("emulator.so")).unwrap()));
+        library.get::<unsafe extern "C" fn(*const c_char, c_long)>(b"emulator_set").unwrap()(
+            what.as_ptr(),
+            value,
+        );
+    }
+}
+
 /// With a pool that no other test disturbs.
 fn own_gpu(libraries: &[&str]) -> tensorkiln_error::Result<&'static Gpu> {
+    assert!(
+        std::env::var_os("TENSORKILN_TEST_GPU").is_none(),
+        "a process has one driver: pass `--skip emulated`"
+    );
     let folder = tempfile::tempdir_in(&*EMULATOR).unwrap().keep();
-    libraries.iter().for_each(|name| symlink(EMULATOR.join(name), folder.join(name)).unwrap());
+    libraries.iter().for_each(|name| symlink(EMULATOR.join("emulator.so"), folder.join(name)).unwrap());
     Gpu::open(Search::only([folder]))
 }
 
@@ -92,4 +108,66 @@ fn a_missing_library_is_named_with_its_wheel_when_it_is_needed() {
         assert!(error.message().contains(wheel), "{error}");
         device_on(gpu, Settings::default()).plan(program(text)).expect("so small a product needs no library");
     }
+}
+
+#[test]
+fn a_spoiled_recording_is_tried_again_ever_more_rarely() {
+    let layers = || program("fn(x: f32[8, 8]) { y = dot x x; z = dot y x; return z }");
+    for (spoiled, recordings, replays) in [(1, 2, 37), (3, 4, 29), (1000, 6, 0)] {
+        let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), layers());
+        let arguments = arguments_of(&layers().computation, false);
+        let expected = tensorkiln_hlo::interpret(&layers().computation, &arguments, &Isolated).unwrap();
+        // The pool settles in the first call, and gives the same addresses from then on.
+        loaded.run(&arguments).unwrap();
+        set(c"cuStreamEndCapture", spoiled);
+        let calls = || (0..40).for_each(|_| assert_eq!(loaded.run(&arguments).unwrap(), expected));
+        assert_eq!(counted([c"recording", c"replay"], calls), [recordings, replays]);
+    }
+}
+
+/// Products with a fused bias and with an epilogue of their own, and a convolution whose input is copied for cuDNN.
+const LAYERS: &str = "fn(x: f32[8, 8], b: f32[8], image: f32[1, 4, 4, 2], filter: f32[2, 2, 2, 4]) {
+    p = dot x x; bias = broadcast b [8, 8] axes=[1]; y = add p bias; q = dot y x; z = neg q
+    c = conv image filter [2 padding=(1, 0), 2] groups=1; d = abs c; return z d }";
+
+/// How often each library does its work in two calls, whose answers must be right.
+fn library_calls(gpu: &'static Gpu) -> [c_long; 2] {
+    counted([c"gemm", c"convolution"], || assert_agrees(device_on(gpu, ALWAYS), program(LAYERS), false))
+}
+
+#[test]
+fn generated_kernels_replace_a_library_that_does_not_start() {
+    for (function, expected) in [(c"cublasLtCreate", [0, 2]), (c"cudnnCreate", [4, 0])] {
+        set(function, 1);
+        assert_eq!(library_calls(own_gpu(&ALL).unwrap()), expected);
+    }
+}
+
+#[test]
+fn generated_kernels_replace_a_call_that_a_library_refuses() {
+    let (gemm, convolution) = (c"cublasLtMatmul", c"cudnnConvolutionForward");
+    for (function, refusals, expected) in [(gemm, 1, [2, 2]), (gemm, 2, [0, 2]), (convolution, 1, [4, 0])] {
+        set(function, refusals);
+        assert_eq!(library_calls(own_gpu(&ALL).unwrap()), expected);
+    }
+}
+
+#[test]
+fn an_update_before_a_refused_call_happens_once() {
+    let text = "fn(v: f32[2, 2]) { w = add v v; y = dot w w; return y w }";
+    let updating = tensorkiln_device::Program { updated: vec![0], ..program(text) };
+    let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), updating);
+    let full = |value: f32| Tensor::from_vec(&[2, 2], vec![value; 4]).unwrap();
+    let mut arguments = loaded.upload(&[full(1.0)]);
+    set(c"cublasLtMatmul", 1);
+    let outputs = loaded.executable.run(&mut arguments, &Isolated).unwrap();
+    assert_eq!([outputs, arguments].map(crate::support::download), [[full(8.0)], [full(2.0)]]);
+}
+
+#[test]
+fn cudnn_is_not_even_loaded_for_a_card_that_it_has_dropped() {
+    set(c"capability", 70);
+    assert_eq!(library_calls(own_gpu(&[ALL[0], "libnvrtc.so.12", "libcublasLt.so.12"]).unwrap()), [4, 0]);
+    set(c"capability", 75);
+    assert_eq!(library_calls(own_gpu(&ALL).unwrap()), [4, 2]);
 }

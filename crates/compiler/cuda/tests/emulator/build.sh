@@ -9,9 +9,11 @@ folder=$1
 shift
 
 mkdir -p "$folder/kernels"
+# The driver is opened by name, and this is the first name tried: once loaded, the emulator hides a real driver.
 cat "$here"/{threads,driver,nvrtc,cublas,cudnn}.cpp |
   g++ -std=c++17 -O1 -shared -fPIC -pthread -Wall -Werror -Wno-deprecated-declarations -I "$here" "$@" \
-    -DSOURCES="\"$here\"" -DKERNELS="\"$(cd "$folder" && pwd)/kernels\"" -x c++ - -ldl -o "$folder/emulator.$$"
+    -DSOURCES="\"$here\"" -DKERNELS="\"$(cd "$folder" && pwd)/kernels\"" -x c++ - -ldl \
+    -Wl,-soname,libcuda.so -o "$folder/emulator.$$"
 # A running process that loaded its next library from a new file would have two emulators.
 cmp -s "$folder/emulator.$$" "$folder/emulator.so" || mv "$folder/emulator.$$" "$folder/emulator.so"
 rm -f "$folder/emulator.$$"

@@ -38,8 +38,11 @@ void require_matrix(const void* start, const Layout& layout, uint64_t alignment)
 extern "C" {
 using namespace cublas;
 
-const char* cublasLtGetStatusString(cublasStatus_t) { return "emulated failure"; }
-cublasStatus_t cublasLtCreate(cublasLtHandle_t* library) { return REQUIRE(has_context()), *library = (cublasLtHandle_t)library, CUBLAS_STATUS_SUCCESS; }
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* library) {
+  if (is_to_fail(__func__)) return CUBLAS_STATUS_NOT_INITIALIZED;
+  return REQUIRE(has_context()), *library = (cublasLtHandle_t)library, CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t it) { return delete (Operation*)it, CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t it) { return delete (Layout*)it, CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t it) { return delete (Preference*)it, CUBLAS_STATUS_SUCCESS; }
@@ -111,6 +114,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t it, const v
   if (has_bias) require_matrix(operation.bias, {type, size[0], 1, 0, 1, 0}, algorithm->data[4]);
   REQUIRE(workspace_bytes >= algorithm->data[5] && is_device_memory(workspace, workspace_bytes) && (uintptr_t)workspace % 256 == 0);
 
+  if (is_to_fail(__func__)) return CUBLAS_STATUS_NOT_SUPPORTED;
   count("gemm");
   enqueue(stream, [=] {
     const auto index = [&](int operand, int batch, size_t row, size_t column) {

@@ -33,8 +33,11 @@ void require_array(const void* start, const cudnnTensorStruct& tensor) {
 extern "C" {
 using namespace cudnn;
 
-const char* cudnnGetErrorString(cudnnStatus_t) { return "emulated failure"; }
-cudnnStatus_t cudnnCreate(cudnnHandle_t* library) { return REQUIRE(has_context()), *library = new cudnnContext{}, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnCreate(cudnnHandle_t* library) {
+  if (is_to_fail(__func__)) return CUDNN_STATUS_NOT_INITIALIZED;
+  return REQUIRE(has_context()), *library = new cudnnContext{}, CUDNN_STATUS_SUCCESS;
+}
+
 cudnnStatus_t cudnnSetStream(cudnnHandle_t library, CUstream stream) { return library->stream = stream, CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* it) { return *it = new cudnnTensorStruct{}, CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* it) { return *it = new cudnnFilterStruct{}, CUDNN_STATUS_SUCCESS; }
@@ -83,6 +86,7 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t library, const void* alpha, 
   REQUIRE(load_scale(output->type, alpha) == 1 && load_scale(output->type, beta) == 0);
   require_array(x, *input), require_array(w, *filter), require_array(y, *output);
 
+  if (is_to_fail(__func__)) return CUDNN_STATUS_NOT_SUPPORTED;
   count("convolution");
   enqueue(library->stream, [=, in = *input, taps = *filter, out = *output, it = *convolution] {
     const bool as_tf32 = it.math != CUDNN_FMA_MATH;

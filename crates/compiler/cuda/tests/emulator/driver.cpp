@@ -33,7 +33,7 @@ struct State {
 }& state = *new State;
 
 thread_local int contexts;
-thread_local std::map<std::string, long> counts;
+thread_local std::map<std::string, long> counts, settings = {{"capability", 90}};
 
 void work() {
   for (std::unique_lock held(state.lock);; ++state.done, state.changed.notify_all()) {
@@ -82,6 +82,7 @@ size_t mapped_bytes(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE + PA
 bool has_context() { return driver::contexts > 0; }
 bool is_device_memory(const void* start, size_t bytes) { return driver::lies_in(driver::state.blocks, start, bytes); }
 void count(const char* what) { ++driver::counts[what]; }
+bool is_to_fail(const char* function) { return driver::settings[function] > 0 && driver::settings[function]--; }
 
 void enqueue(CUstream stream, std::function<void()> work) {
   REQUIRE(has_context() && stream->is_blocking == !stream->recording);
@@ -95,6 +96,9 @@ using namespace driver;
 
 // How often this thread has done something.
 long emulator_count(const char* what) { return counts[what]; }
+
+// For this thread: the card's "capability", or how many of the next calls of a function fail.
+void emulator_set(const char* what, long value) { settings[what] = value; }
 
 CUresult cuInit(unsigned) {
   static const bool is_started = (std::thread(work).detach(), true);
@@ -112,8 +116,8 @@ CUresult cuCtxPopCurrent_v2(CUcontext*) { return REQUIRE(has_context()), --conte
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   *value = std::map<int, int>{{CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, MULTIPROCESSORS},
-                              {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-                              {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0}}.at(attribute);
+                              {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, int(settings["capability"] / 10)},
+                              {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, int(settings["capability"] % 10)}}.at(attribute);
   return CUDA_SUCCESS;
 }
 
@@ -218,7 +222,8 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   REQUIRE(stream->recording);
-  return *graph = stream->recording, stream->recording = nullptr, CUDA_SUCCESS;
+  *graph = stream->recording, stream->recording = nullptr, count("recording");
+  return is_to_fail(__func__) ? (delete *graph, *graph = nullptr, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) : CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {

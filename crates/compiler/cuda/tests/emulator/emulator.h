@@ -35,6 +35,9 @@ bool has_context();
 // Counts a call for `emulator_count`.
 void count(const char* function);
 
+// Whether a test has asked, with `emulator_set`, that this call fail.
+bool is_to_fail(const char* function);
+
 enum class Element { f16, bf16, f32, f64 };
 
 inline size_t size_of(Element type) { return type == Element::f64 ? 8 : type == Element::f32 ? 4 : 2; }

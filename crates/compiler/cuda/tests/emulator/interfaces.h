@@ -7,7 +7,7 @@ OPAQUE(CUcontext, CUctx_st) OPAQUE(CUstream, CUstream_st) OPAQUE(CUevent, CUeven
 OPAQUE(CUfunction, CUfunc_st) OPAQUE(CUgraph, CUgraph_st) OPAQUE(CUgraphExec, CUgraphExec_st)
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
-enum CUresult { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600 };
+enum CUresult { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901 };
 enum CUdevice_attribute {
   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -21,7 +21,7 @@ enum nvrtcResult { NVRTC_SUCCESS = 0, NVRTC_ERROR_COMPILATION = 6 };
 
 OPAQUE(cublasLtHandle_t, cublasLtContext) OPAQUE(cublasLtMatmulDesc_t, Operation_st)
 OPAQUE(cublasLtMatrixLayout_t, Layout_st) OPAQUE(cublasLtMatmulPreference_t, Preference_st)
-enum cublasStatus_t { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_NOT_SUPPORTED = 15 };
+enum cublasStatus_t { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_NOT_INITIALIZED = 1, CUBLAS_STATUS_NOT_SUPPORTED = 15 };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_64F = 70, CUBLAS_COMPUTE_32F_FAST_TF32 = 77 };
 enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_R_16F = 2, CUDA_R_16BF = 14 };
 enum { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1, CUBLASLT_EPILOGUE_BIAS = 4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2 };
@@ -51,7 +51,7 @@ struct cublasLtMatmulHeuristicResult_t {
 
 OPAQUE(cudnnHandle_t, cudnnContext) OPAQUE(cudnnTensorDescriptor_t, cudnnTensorStruct)
 OPAQUE(cudnnFilterDescriptor_t, cudnnFilterStruct) OPAQUE(cudnnConvolutionDescriptor_t, cudnnConvolutionStruct)
-enum cudnnStatus_t { CUDNN_STATUS_SUCCESS = 0, CUDNN_STATUS_NOT_SUPPORTED = 3000 };
+enum cudnnStatus_t { CUDNN_STATUS_SUCCESS = 0, CUDNN_STATUS_NOT_INITIALIZED = 1001, CUDNN_STATUS_NOT_SUPPORTED = 3000 };
 enum cudnnDataType_t { CUDNN_DATA_FLOAT = 0, CUDNN_DATA_DOUBLE = 1, CUDNN_DATA_HALF = 2, CUDNN_DATA_BFLOAT16 = 9 };
 enum cudnnTensorFormat_t { CUDNN_TENSOR_NHWC = 1 };
 enum cudnnConvolutionMode_t { CUDNN_CROSS_CORRELATION = 1 };

@@ -38,8 +38,6 @@ std::string for_the_cpu(std::string source) {
 extern "C" {
 using namespace nvrtc;
 
-const char* nvrtcGetErrorString(nvrtcResult) { return "g++ failed"; }
-
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int, const char* const*, const char* const*) {
   return *program = new _nvrtcProgram{source, "", ""}, NVRTC_SUCCESS;
 }
