@@ -208,13 +208,13 @@ impl Options {
     fn backends(&self) -> Result<Backends> {
         let threads = self.threads.unwrap_or(0);
         ensure!(threads <= MAX_THREADS, "cannot use {threads} threads; the limit is {MAX_THREADS}");
-        let cpu = || Arc::new(CpuBackend::new(self.threads));
+        let cpu = Arc::new(CpuBackend::from_environment(self.threads)?);
         Ok(match self.device {
             Device::Interpreter => (Arc::new(Interpreter), None),
-            Device::Cpu => (cpu(), None),
+            Device::Cpu => (cpu, None),
             Device::Cuda => {
                 let settings = Settings { tf32: self.tf32, libraries: Libraries::from_environment()? };
-                (cpu(), Some(Arc::new(CudaDevice::new(Gpu::get()?, settings, cpu()))))
+                (cpu.clone(), Some(Arc::new(CudaDevice::new(Gpu::get()?, settings, cpu))))
             }
         })
     }

@@ -1,8 +1,10 @@
+use std::env::consts::ARCH;
 use std::num::NonZero;
 use std::thread::available_parallelism;
 
 use clap::Args;
 use tensorkiln::{Device, Result};
+use tensorkiln_cpu::CpuBackend;
 use tensorkiln_cuda::Gpu;
 
 use crate::print::print_lines;
@@ -14,9 +16,11 @@ pub struct Devices {}
 impl Devices {
     pub fn execute(&self) -> Result<()> {
         let cores = available_parallelism().map_or(1, NonZero::get);
+        let cpu = CpuBackend::from_environment(None)?;
+        let loops = if cpu.generates_code() { "generated code" } else { "no generated code" };
         let gpu = Gpu::get().inspect_err(|error| eprintln!("note: {}", error.message()));
         let lines = [
-            format!("{:<12} /device:CPU:0  {}, {cores} cores", Device::Cpu, std::env::consts::ARCH),
+            format!("{:<12} /device:CPU:0  {ARCH}, {cores} cores, {}, {loops}", Device::Cpu, cpu.isa()),
             format!("{:<12} /device:CPU:0  the slow reference", Device::Interpreter),
         ];
         print_lines(

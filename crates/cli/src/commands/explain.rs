@@ -52,9 +52,9 @@ pub struct Explain {
 
 impl Explain {
     pub fn execute(&self) -> Result<()> {
+        let cpu = CpuBackend::from_environment(self.load.threads())?;
         let model = self.load.load_adjusted(|options| {
             if self.load.device == Device::Cpu {
-                let cpu = CpuBackend::new(self.load.threads());
                 options.backend = Arc::new(ListingBackend::new(cpu, self.recorder.clone()));
             }
         })?;

@@ -53,7 +53,10 @@ impl Profile {
                 Ok(serde_json::to_writer(file, &trace(&measurement.last_call))?)
             })?;
         }
-        print_lines(report(&measurement, &CpuBackend::new(self.load.threads()).measure_limits()))
+        print_lines(report(
+            &measurement,
+            &CpuBackend::from_environment(self.load.threads())?.measure_limits(),
+        ))
     }
 }
 

@@ -12,6 +12,25 @@ fn devices_lists_the_cpu_and_says_why_there_is_no_gpu() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_environment_chooses_the_instruction_set() {
+    let with_isa = |name: &str, arguments: &[&str]| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tensorkiln"));
+        let output =
+            command.args(arguments).env("TENSORKILN_ISA", name).current_dir(crate::fixtures()).output();
+        output
+            .map(|it| (it.status.code(), String::from_utf8([it.stdout, it.stderr].concat()).unwrap()))
+            .unwrap()
+    };
+    assert!(!with_isa("", &["devices"]).1.contains("avx512"));
+    assert!(with_isa("SSE2", &["devices"]).1.contains("sse2, no generated code"));
+    let run = ["run", "tf2", "--input", "x=[[1, 2, 3], [4, 5, 6]]"];
+    assert_eq!(with_isa("sse2", &run), (Some(0), crate::Y.to_owned()));
+    let (status, message) = with_isa("avx3", &run);
+    assert!(status == Some(1) && message.contains("instruction sets are: sse2"), "{message}");
+}
+
 #[test]
 fn ops_prints_names_or_constraints() {
     let names = succeeds(&["ops", "--device", "XLA_GPU_JIT"]);

@@ -30,12 +30,13 @@ use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use tensorkiln_codegen::{Conv, Precomputed, Schedule, Target};
 use tensorkiln_device::{Backend, Executable, Interpreter, Program, has_strings};
-use tensorkiln_error::Result;
+use tensorkiln_error::{Result, invalid};
 use tensorkiln_hlo::{Computation, Convolution, Isolated};
-use tensorkiln_kernels::Isa;
+pub use tensorkiln_kernels::Isa;
 use tensorkiln_tensor::Shape;
 
 use executable::{Arenas, CpuExecutable};
@@ -52,11 +53,12 @@ pub struct CpuBackend {
     arenas: Arc<Arenas>,
     outputs: Arc<Outputs>,
     isa: Isa,
-    /// Whether fused loops become machine code, rather than run on the tile evaluator.
-    generates_code: bool,
 }
 
 impl CpuBackend {
+    /// Names the instruction set to use in place of the default.
+    const ISA_VARIABLE: &str = "TENSORKILN_ISA";
+
     /// By default there is a thread for each core that the process may use.
     pub fn new(threads: Option<usize>) -> Self {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -65,13 +67,42 @@ impl CpuBackend {
             arenas: Arc::default(),
             outputs: Arc::default(),
             isa: Isa::detect(),
-            generates_code: loops::can_generate_code(),
+        }
+    }
+
+    #[must_use]
+    pub fn with_isa(self, isa: Isa) -> Self {
+        Self { isa, ..self }
+    }
+
+    /// As [`Self::new`], on the instruction set that the user chose, if any.
+    pub fn from_environment(threads: Option<usize>) -> Result<Self> {
+        let Some(name) = std::env::var_os(Self::ISA_VARIABLE).filter(|name| !name.is_empty()) else {
+            return Ok(Self::new(threads));
+        };
+        let available = Isa::available();
+        match available.iter().find(|isa| name.eq_ignore_ascii_case(isa.name())) {
+            Some(&isa) => Ok(Self::new(threads).with_isa(isa)),
+            None => Err(invalid!(
+                "{} is {name:?}, but this processor's instruction sets are: {}",
+                Self::ISA_VARIABLE,
+                available.iter().format(", ")
+            )),
         }
     }
 
     /// The back end as it runs on a CPU for which no code is generated, with the narrowest vectors.
     pub fn portable(threads: Option<usize>) -> Self {
-        Self { isa: Isa::baseline(), generates_code: false, ..Self::new(threads) }
+        Self::new(threads).with_isa(Isa::baseline())
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// Whether fused loops become machine code, rather than run on the tile evaluator.
+    pub fn generates_code(&self) -> bool {
+        self.isa.has_avx2()
     }
 
     /// As [`Backend::compile`], and also gives the schedule, unless the program is left to the interpreter.

@@ -45,13 +45,6 @@ trait Rows: Send + Sync {
     unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize);
 }
 
-pub(crate) fn can_generate_code() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return x86::is_available();
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
 pub(crate) struct Loop {
     nest: Nest,
     /// The loop that is divided among the tasks, in units of `grain` iterations.

@@ -8,6 +8,7 @@ mod depth;
 pub mod depthwise;
 mod finish;
 pub mod gemm;
+mod isa;
 pub mod lanes;
 pub mod math;
 pub mod pack;
@@ -15,35 +16,11 @@ pub mod wide_math;
 pub mod window_max;
 pub mod winograd;
 
-use fearless_simd::{Level, Simd, dispatch, prelude::*};
+use fearless_simd::{Simd, prelude::*};
 
 pub use depth::Depth;
 pub use finish::Finish;
-
-/// The SIMD instruction set that kernels run on.
-#[derive(Clone, Copy, Debug)]
-pub struct Isa(Level);
-
-impl Isa {
-    /// The best that this CPU has.
-    pub fn detect() -> Self {
-        Self(Level::new())
-    }
-
-    /// What every CPU of this architecture has.
-    pub fn baseline() -> Self {
-        Self(Level::baseline())
-    }
-
-    /// The number of `f32` in a vector.
-    pub fn lanes(self) -> usize {
-        dispatch!(self.0, simd => lanes_of(simd))
-    }
-}
-
-fn lanes_of<S: Simd>(_: S) -> usize {
-    S::f32s::LEN
-}
+pub use isa::Isa;
 
 /// The most `f32` that any vector holds.
 const MAX_LANES: usize = 16;

@@ -199,7 +199,7 @@ impl Nest {
 
 fn compile(compiler: &Compiler, inner: Inner) -> Result<Arc<dyn Rows>> {
     #[cfg(target_arch = "x86_64")]
-    if compiler.backend.generates_code
+    if compiler.backend.generates_code()
         && let Some(code) = super::x86::compile(&inner)?
     {
         return Ok(code);

@@ -32,10 +32,6 @@ use instructions::{LANES, VECTOR_BYTES, Width, memory};
 /// `r9` points at the constants, and `rax` and `r10` are free.
 type Entry = unsafe extern "sysv64" fn(*mut usize, *const isize, usize, usize);
 
-pub(super) fn is_available() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
-}
-
 pub(super) struct Code {
     memory: Mmap,
     entry: usize,

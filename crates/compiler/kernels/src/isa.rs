@@ -1,0 +1,71 @@
+//! Which SIMD instruction set the kernels run on.
+
+use std::fmt;
+
+use fearless_simd::{Level, Simd, dispatch, prelude::*};
+
+/// An instruction set that this processor has. It prints as its name, such as `avx2`.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(pub(crate) Level, &'static str);
+
+impl Isa {
+    /// All that this processor has, from the narrowest on.
+    pub fn available() -> Vec<Self> {
+        let best = Level::new();
+        #[cfg(target_arch = "x86_64")]
+        let levels = [
+            (best.as_sse2().map(Level::Sse2), "sse2"),
+            (best.as_sse4_2().map(Level::Sse4_2), "sse4.2"),
+            (best.as_avx2().map(Level::Avx2), "avx2"),
+            (best.as_avx512().map(Level::Avx512), "avx512"),
+        ];
+        #[cfg(not(target_arch = "x86_64"))]
+        let levels = [(Some(best), if cfg!(target_arch = "aarch64") { "neon" } else { "portable" })];
+        levels.into_iter().filter_map(|(level, name)| Some(Self(level?, name))).collect()
+    }
+
+    /// The widest that has been tuned and measured, which AVX-512 has not.
+    pub fn detect() -> Self {
+        Self::available().into_iter().rfind(|isa| isa.name() != "avx512").expect("there is a baseline")
+    }
+
+    /// What every processor of this architecture has.
+    pub fn baseline() -> Self {
+        Self::available()[0]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.1
+    }
+
+    /// Whether it includes AVX2 and fused multiply-adds.
+    pub fn has_avx2(self) -> bool {
+        matches!(self.name(), "avx2" | "avx512")
+    }
+
+    /// The number of `f32` in a vector.
+    pub fn lanes(self) -> usize {
+        fn lanes_of<S: Simd>(_: S) -> usize {
+            S::f32s::LEN
+        }
+        dispatch!(self.0, simd => lanes_of(simd))
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_name_selects_its_own_vectors_and_the_default_is_never_avx512() {
+        let lanes: Vec<_> = Isa::available().into_iter().map(Isa::lanes).collect();
+        assert_eq!(lanes, [4, 4, 8, 16][..lanes.len()]);
+        assert!(Isa::detect().lanes() <= 8);
+    }
+}
