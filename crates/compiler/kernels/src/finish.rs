@@ -7,11 +7,13 @@ use fearless_simd::{Simd, prelude::*};
 use crate::gemm::TILE_ROWS;
 use crate::{MAX_LANES, load, prefetch, prefetch_for_writing, store};
 
-/// `clamp((sum + bias) * scale + shift + residual)`, where any part may be absent.
+/// `clamp((sum + bias + centre) * scale + shift + residual)`, where any part may be absent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Finish {
-    /// One value for each column, as are `scale` and `shift`.
+    /// One value for each column, as are `centre`, `scale` and `shift`.
     pub bias: Option<*const f32>,
+    /// A batch norm's negated mean, after a bias. It is added by itself, since it may cancel all before it.
+    pub centre: Option<*const f32>,
     pub scale: Option<*const f32>,
     pub shift: Option<*const f32>,
     /// The distance in bytes from an element of the output to the one that is added to it.
@@ -25,7 +27,8 @@ impl Finish {
     #[must_use]
     pub fn from_column(self, column: usize) -> Self {
         let skip = |values: Option<*const f32>| values.map(|values| values.wrapping_add(column));
-        Self { bias: skip(self.bias), scale: skip(self.scale), shift: skip(self.shift), ..self }
+        let [bias, centre, scale, shift] = [self.bias, self.centre, self.scale, self.shift].map(skip);
+        Self { bias, centre, scale, shift, ..self }
     }
 
     /// Prepares for storing to the cache lines at these addresses, which may be any.
@@ -64,6 +67,9 @@ impl Finish {
         unsafe {
             if let Some(bias) = self.bias {
                 each!(|sum, _, at| sum + load(simd, bias.add(at)));
+                if let Some(centre) = self.centre {
+                    each!(|sum, _, at| sum + load(simd, centre.add(at)));
+                }
             }
             match (self.scale, self.shift) {
                 (Some(scale), Some(shift)) => {
@@ -95,8 +101,8 @@ type Row = [f32; 2 * MAX_LANES];
 pub(crate) struct Edge {
     finish: Finish,
     columns: usize,
-    /// The bias, the scale and the shift.
-    parts: [Row; 3],
+    /// The bias, the centre, the scale and the shift.
+    parts: [Row; 4],
     /// The residuals, and then the results.
     rows: [[Row; TILE_ROWS]; 2],
 }
@@ -106,8 +112,8 @@ impl Edge {
     /// The parts of the epilogue have these columns, which are at most two vectors.
     #[inline(never)]
     pub unsafe fn new(finish: Finish, columns: usize) -> Self {
-        let mut parts = [[0.0; 2 * MAX_LANES]; 3];
-        for (copy, part) in parts.iter_mut().zip([finish.bias, finish.scale, finish.shift]) {
+        let mut parts = [[0.0; 2 * MAX_LANES]; 4];
+        for (copy, part) in parts.iter_mut().zip([finish.bias, finish.centre, finish.scale, finish.shift]) {
             // SAFETY: the caller's promise.
             part.inspect(|part| unsafe { part.copy_to_nonoverlapping(copy.as_mut_ptr(), columns) });
         }
@@ -123,13 +129,14 @@ impl Edge {
         sums: [[S::f32s; V]; R],
         rows: [*mut f32; R],
     ) {
-        let Finish { bias, scale, shift, residual, clamp } = self.finish;
+        let Finish { bias, centre, scale, shift, residual, clamp } = self.finish;
         let copy = |part: Option<_>, index: usize| part.map(|_| self.parts[index].as_ptr());
         let in_copies = residual.map(|_| -(size_of::<[Row; TILE_ROWS]>() as isize));
         let finish = Finish {
             bias: copy(bias, 0),
-            scale: copy(scale, 1),
-            shift: copy(shift, 2),
+            centre: copy(centre, 1),
+            scale: copy(scale, 2),
+            shift: copy(shift, 3),
             residual: in_copies,
             clamp,
         };

@@ -24,6 +24,7 @@ pub(super) struct Output {
 #[derive(Default)]
 struct Parts {
     bias: Option<Address>,
+    centre: Option<Address>,
     scale: Option<Address>,
     shift: Option<Address>,
     residual: Option<Address>,
@@ -36,6 +37,7 @@ struct Parts {
 enum Stage {
     Sum,
     Bias,
+    Centre,
     Scale,
     Shift,
     Residual,
@@ -62,13 +64,13 @@ impl Output {
 
     /// For a block that starts at `column`.
     pub fn finish(&self, frame: &Frame, column: usize) -> Finish {
-        let Parts { bias, scale, shift, residual, low, high } = self.parts;
-        let [bias, scale, shift] =
-            [bias, scale, shift].map(|part| part.map(|at| frame.at::<f32>(at).cast_const()));
+        let Parts { bias, centre, scale, shift, residual, low, high } = self.parts;
+        let [bias, centre, scale, shift] =
+            [bias, centre, scale, shift].map(|part| part.map(|at| frame.at::<f32>(at).cast_const()));
         let residual =
             residual.map(|at| frame.address(at).wrapping_sub(frame.address(self.address)) as isize);
         let clamp = low.or(high).map(|_| (low.unwrap_or(f32::NEG_INFINITY), high.unwrap_or(f32::INFINITY)));
-        Finish { bias, scale, shift, residual, clamp }.from_column(column)
+        Finish { bias, centre, scale, shift, residual, clamp }.from_column(column)
     }
 
     /// Applies the rest of the epilogue.
@@ -144,6 +146,7 @@ impl Parts {
         let (by_column, by_element) = (moves(load, [0, 1]), moves(load, [kernel.extents[1] as isize, 1]));
         let (stage, part) = match op {
             BinaryOp::Add if by_column && done < Stage::Bias => (Stage::Bias, &mut self.bias),
+            BinaryOp::Add if by_column && done < Stage::Centre => (Stage::Centre, &mut self.centre),
             BinaryOp::Mul if by_column && done < Stage::Scale => (Stage::Scale, &mut self.scale),
             BinaryOp::Add if by_column && done < Stage::Shift => (Stage::Shift, &mut self.shift),
             BinaryOp::Add if by_element && done < Stage::Residual => (Stage::Residual, &mut self.residual),

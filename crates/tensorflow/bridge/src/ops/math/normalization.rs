@@ -21,11 +21,11 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("LRNGrad", local_response_grad);
 }
 
-/// Normalises with known statistics: one product and one sum for each element of `x`, which can be folded into a
-/// convolution before it.
+/// Normalises with known statistics. The mean is taken off first: folded into the offset, one that is far from zero
+/// would leave only the rounding error of `x * factor`.
 pub(super) fn normalize<'s>([x, scale, offset, mean, variance]: [Term<'s>; 5], epsilon: f64) -> Term<'s> {
     let factor = scale * (variance + epsilon).rsqrt();
-    (x.cast(factor.dtype()) * factor + (offset - mean * factor)).cast(x.dtype())
+    ((x.cast(factor.dtype()) + -mean) * factor + offset).cast(x.dtype())
 }
 
 /// The input `x` with its channels last.
