@@ -87,7 +87,6 @@ impl Builder {
         }
         built.values.extend(shapes.into_iter().map(|shape| (shape, position)));
         built.has_effect |= op.has_effect();
-        self.known.record(&op, operands, built.values.len());
         let results = first..built.values.len() as u32;
         let origin = self.origin.clone();
         built.instructions.push(Instruction {
@@ -96,6 +95,7 @@ impl Builder {
             origin,
             results: results.clone(),
         });
+        self.known.record_last(built);
         Ok(results.map(Value).collect())
     }
 

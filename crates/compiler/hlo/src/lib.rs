@@ -7,6 +7,7 @@
 mod builder;
 mod check;
 mod computation;
+mod cost;
 mod dump;
 pub mod elementwise;
 mod infer;

@@ -228,7 +228,7 @@ pub struct Routines {
     pub graph: Arc<Graph>,
     pub resources: Arc<Resources>,
     /// Of the graph's own nodes.
-    site: Site,
+    pub(crate) site: Site,
     /// By the function's address.
     of_functions: Mutex<FxHashMap<(usize, Site), Arc<Routine>>>,
 }

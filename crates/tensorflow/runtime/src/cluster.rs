@@ -2,19 +2,22 @@
 
 mod cache;
 mod code;
+mod cuts;
 mod specialization;
 
 use std::iter::zip;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cache::Cache;
 use code::Code;
+use cuts::{Cut, Members};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
+use specialization::Body;
 pub(crate) use specialization::Specialization;
-use tensorkiln_bridge::{Input, Lowered, Obstacle, Outcome, Slot, Source, StepId, lower_cluster};
+use tensorkiln_bridge::{Input, Lowered, Outcome, Slot, Source, StepId, lower_cluster};
 use tensorkiln_error::Result;
 use tensorkiln_tensor::limits;
 use tensorkiln_value::Variable;
@@ -37,10 +40,24 @@ pub(crate) struct Cluster {
     released: Vec<(Slot, Place)>,
     depth: usize,
     cache: Cache,
-    /// A hash of each step's shapes when the cluster was first lowered. Its lock is held while lowering.
-    first_shapes: Mutex<Vec<u64>>,
-    /// What runs instead, for good, once the cluster has been cut, and why.
-    pub parts: OnceLock<(Vec<Action>, Marks)>,
+    /// Its lock is held while lowering.
+    history: Mutex<History>,
+    /// What runs for all inputs that are not in the cache, once a lasting cut has been made.
+    lasting_parts: OnceLock<Arc<Parts>>,
+}
+
+/// What earlier lowerings of a cluster have left.
+#[derive(Default)]
+struct History {
+    /// A hash of each step's shapes when the cluster was first lowered whole.
+    first_shapes: Vec<u64>,
+    parts: Vec<Weak<Parts>>,
+}
+
+/// What runs in the place of a cluster that is cut, and why.
+pub(crate) struct Parts {
+    pub actions: Vec<Action>,
+    pub marks: Marks,
 }
 
 impl Cluster {
@@ -73,48 +90,83 @@ impl Cluster {
             released,
             depth,
             cache: Cache::default(),
-            first_shapes: Mutex::default(),
-            parts: OnceLock::new(),
+            history: Mutex::default(),
+            lasting_parts: OnceLock::new(),
         }
     }
 
     pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {
         loop {
-            if let Some((parts, _)) = self.parts.get() {
-                return plan.run_actions(parts, frame, run);
-            }
-            let found = match self.cache.find(self, frame) {
-                None => self.specialize(plan, frame, run)?,
-                found => found,
+            let specialization = match (self.cache.find(self, frame), self.lasting_parts.get()) {
+                (Some(found), _) => found,
+                (None, Some(parts)) => return plan.run_actions(&parts.actions, frame, run),
+                (None, None) => match self.specialize(plan, frame, run)? {
+                    Some(made) => made,
+                    None => continue,
+                },
             };
-            if let Some(specialization) = found
-                && specialization.run(self, frame, run)?
-            {
+            if let Some(parts) = specialization.parts() {
+                return plan.run_actions(&parts.actions, frame, run);
+            }
+            if specialization.run(self, frame, run)? {
                 self.released.iter().for_each(|&(_, place)| frame.release(place));
                 return Ok(());
             }
         }
     }
 
+    /// Those that have code.
     pub fn specializations(&self) -> Vec<Arc<Specialization>> {
-        self.cache.all()
+        self.cache.all().into_iter().filter(|it| it.parts().is_none()).collect()
     }
 
-    /// Lowers the cluster for the values in the frame, or else cuts it.
+    /// What new inputs run, or else what the last call ran, if that is not the whole cluster.
+    pub fn current_parts(&self) -> Option<Arc<Parts>> {
+        self.lasting_parts.get().cloned().or_else(|| self.cache.last_used()?.parts().cloned())
+    }
+
+    /// Compiles or cuts the cluster for the values in the frame. A cut that lasts is no specialisation.
     #[cold]
     fn specialize(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Option<Arc<Specialization>>> {
-        let mut first_shapes = self.first_shapes.lock();
+        let mut history = self.history.lock();
         let found = self.cache.find(self, frame);
-        if found.is_some() || self.parts.get().is_some() {
+        if found.is_some() || self.lasting_parts.get().is_some() {
             return Ok(found);
         }
+        let epoch = Variable::epoch();
+        let outcome = self.lower(plan, frame, run)?;
+        let (mut lowered, cut) = self.find_cut(plan, outcome, &history.first_shapes, run.is_strict)?;
+        let program = lowered.program.take();
+        let body = match cut {
+            Some(Cut { marks, lasts: true }) => {
+                self.lasting_parts.get_or_init(|| self.parts(plan, marks, &mut history, run));
+                return Ok(None);
+            }
+            Some(Cut { marks, lasts: false }) => Body::Parts(self.parts(plan, marks, &mut history, run)),
+            None => {
+                let is_first = history.first_shapes.is_empty();
+                if is_first {
+                    history.first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
+                }
+                let code = program.map(|program| Code::new(program, &lowered, is_first, run));
+                limits::verdict()?;
+                code.transpose()?.map_or(Body::Forwarding, Body::Code)
+            }
+        };
+        let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
+        let capacity = run.shared.options.cache_capacity.saturating_mul(factor);
+        let specialization = Arc::new(Specialization::new(*lowered, body, epoch));
+        self.cache.insert(specialization.clone(), self, frame, capacity);
+        Ok(Some(specialization))
+    }
+
+    fn lower(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Outcome> {
         let cells: Vec<_> =
             self.inputs.iter().map(|&(_, place)| frame.get(place).clone().on_host()).try_collect()?;
         let inputs = zip(&self.inputs, &cells)
             .map(|(&(slot, _), cell)| Input { slot, value: &cell.value, is_fixed: cell.is_fixed })
             .collect_vec();
         let outputs = self.outputs.iter().map(|&(slot, _)| slot).collect_vec();
-        let (shared, epoch) = (run.shared, Variable::epoch());
         let last_node = &*plan.routine.steps[self.steps[self.steps.len() - 1]].node;
         tracing::debug!(
             "lowering {} nodes up to {last_node} for ({}){}",
@@ -123,113 +175,58 @@ impl Cluster {
             (self.cache.last_used())
                 .map_or(String::new(), |last| format!(" again, as {}", last.misfit(self, plan, frame)))
         );
-        shared.lowerings.fetch_add(1, Ordering::Relaxed);
-        let mut marks = Marks { depth: self.depth + 1, ..Marks::default() };
-        let outcome = lower_cluster(&shared.routines, &plan.routine, &self.steps, &inputs, &outputs);
+        run.shared.lowerings.fetch_add(1, Ordering::Relaxed);
+        let outcome = lower_cluster(&run.shared.routines, &plan.routine, &self.steps, &inputs, &outputs);
         // Lowering takes some errors for properties of the graph, which a limit's are not.
         limits::verdict()?;
-        match self.vet(plan, outcome?, run)? {
-            Outcome::Obstructed(obstacles) => {
-                for (step, obstacle) in &obstacles {
-                    tracing::debug!("cutting at {}: {obstacle}", *plan.routine.steps[*step].node);
-                }
-                marks.obstacles.extend(obstacles);
+        outcome
+    }
+
+    fn find_cut(
+        &self,
+        plan: &Plan,
+        outcome: Outcome,
+        first_shapes: &[u64],
+        is_strict: bool,
+    ) -> Result<(Box<Lowered>, Option<Cut>)> {
+        let members = Members { routine: &plan.routine, steps: &self.steps };
+        let (obstacles, lowered) = match outcome {
+            Outcome::Obstructed(assumptions, obstacles) => (obstacles, assumptions),
+            Outcome::Lowered(lowered) => (members.late_obstacles(&lowered, is_strict), lowered),
+        };
+        let cut = match (obstacles.is_empty(), is_strict) {
+            (true, true) => None,
+            (true, false) => members
+                .around_strings(&lowered)
+                .or_else(|| members.around_varying_shapes(&lowered, first_shapes)),
+            (false, false) => Some(members.at_obstacles(obstacles)),
+            (false, true) => {
+                let reason = |&(id, why): &(StepId, _)| strict::reason(&plan.routine.steps[id].node, why);
+                return Err(strict::refusal(&obstacles.iter().map(reason).collect_vec()));
             }
-            Outcome::Lowered(mut lowered) => {
-                if !run.is_strict {
-                    (marks.apart, marks.why_apart) = self.steps_to_keep_apart(&lowered, &first_shapes);
-                }
-                if marks.apart.is_empty() {
-                    let is_first = first_shapes.is_empty();
-                    if is_first {
-                        *first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
-                    }
-                    let code = lowered.program.take().map(|program| match lowered.has_strings {
-                        true => Code::interpreted(program),
-                        false
-                            if !is_first && lowered.work <= LIGHT_WORK && run.device.shares_host_memory() =>
-                        {
-                            Code::compiled_if_reused(program)
-                        }
-                        false => Code::compiled(program, run),
-                    });
-                    limits::verdict()?;
-                    let specialization = Arc::new(Specialization::new(*lowered, code.transpose()?, epoch));
-                    let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
-                    self.cache.insert(
-                        specialization.clone(),
-                        self,
-                        frame,
-                        shared.options.cache_capacity.saturating_mul(factor),
-                    );
-                    return Ok(Some(specialization));
-                }
-                tracing::debug!("cutting off {} nodes: {}", marks.apart.len(), marks.why_apart);
-            }
+        };
+        Ok((lowered, cut))
+    }
+
+    /// What runs in the cluster's place. Inputs that are cut alike share the parts, and so their code.
+    fn parts(&self, plan: &Plan, marks: Marks, history: &mut History, run: Run) -> Arc<Parts> {
+        let marks = Marks { depth: self.depth + 1, ..marks };
+        history.parts.retain(|parts| parts.strong_count() > 0);
+        if let Some(known) = history.parts.iter().filter_map(Weak::upgrade).find(|it| it.marks == marks) {
+            return known;
+        }
+        for (&step, obstacle) in marks.obstacles.iter().sorted_by_key(|&(&step, _)| step) {
+            tracing::debug!("cutting at {}: {obstacle}", *plan.routine.steps[step].node);
+        }
+        if !marks.apart.is_empty() {
+            tracing::debug!("cutting off {} nodes: {}", marks.apart.len(), marks.why_apart);
         }
         let released: FxHashSet<_> = self.released.iter().collect();
         let kept = self.inputs.iter().filter(|input| !released.contains(input));
         let needed = kept.chain(&self.outputs).map(|&(slot, _)| slot).collect();
-        self.parts.get_or_init(|| (partition(shared, plan, &self.steps, &marks, needed), marks));
-        self.cache.clear();
-        Ok(None)
-    }
-
-    /// Applies the rules that lowering does not know: those of strict mode, and of waiting on a channel.
-    fn vet(&self, plan: &Plan, outcome: Outcome, run: Run) -> Result<Outcome> {
-        let step = |id: StepId| &plan.routine.steps[id];
-        let obstacles = match &outcome {
-            Outcome::Obstructed(obstacles) => obstacles.clone(),
-            Outcome::Lowered(lowered) if run.is_strict => zip(&self.steps, &lowered.costs)
-                .filter(|(_, cost)| cost.has_strings)
-                .map(|(&id, _)| (id, Obstacle::Host("it works on strings")))
-                .collect(),
-            Outcome::Lowered(lowered) if lowered.variables.is_empty() && lowered.baked.is_empty() => {
-                Vec::new()
-            }
-            // The peer may need a variable, or change it, before it answers.
-            Outcome::Lowered(_) => (self.steps.iter())
-                .filter(|&&id| {
-                    !plan.routine.reach().channels.is_empty() && !step(id).reach().channels.is_empty()
-                })
-                .map(|&id| {
-                    (id, Obstacle::Host("it may wait on a channel, and must hold no variable meanwhile"))
-                })
-                .collect(),
-        };
-        if obstacles.is_empty() {
-            return Ok(outcome);
-        }
-        if run.is_strict {
-            let reasons = obstacles.iter().map(|&(id, obstacle)| strict::reason(&step(id).node, obstacle));
-            return Err(strict::refusal(&reasons.collect_vec()));
-        }
-        Ok(Outcome::Obstructed(obstacles))
-    }
-
-    /// Heavy work must neither go to the interpreter with strings, nor be compiled again for shapes that it does
-    /// not see.
-    fn steps_to_keep_apart(
-        &self,
-        lowered: &Lowered,
-        first_shapes: &[u64],
-    ) -> (FxHashSet<StepId>, &'static str) {
-        let separate = |is_apart: &dyn Fn(usize) -> bool, least_work: usize| {
-            let (apart, rest): (Vec<_>, Vec<_>) =
-                (0..self.steps.len()).partition(|&position| is_apart(position));
-            let work =
-                rest.iter().map(|&position| lowered.costs[position].work).fold(0, usize::saturating_add);
-            (work > least_work && !apart.is_empty())
-                .then(|| apart.into_iter().map(|position| self.steps[position]).collect())
-        };
-        let on_strings =
-            || separate(&|position| lowered.has_strings && lowered.costs[position].has_strings, LIGHT_WORK);
-        let varies: Vec<_> =
-            zip(&lowered.costs, first_shapes).map(|(cost, &first)| cost.shapes != first).collect();
-        let varying =
-            || separate(&|position| varies.get(position) == Some(&true), LIGHT_WORK.max(lowered.work / 2));
-        (on_strings().map(|steps| (steps, "strings are kept apart from heavy work")))
-            .or_else(|| Some((varying()?, "shapes that vary are kept apart from heavy work")))
-            .unwrap_or_default()
+        let parts =
+            Arc::new(Parts { actions: partition(run.shared, plan, &self.steps, &marks, needed), marks });
+        history.parts.push(Arc::downgrade(&parts));
+        parts
     }
 }

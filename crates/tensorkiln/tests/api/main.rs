@@ -5,6 +5,7 @@ mod devices;
 mod host;
 mod limits;
 mod loading;
+mod rounding;
 mod scale;
 mod training;
 

@@ -19,7 +19,7 @@ const MAX_TRIPS: usize = 100_000;
 
 #[derive(Clone, Default)]
 pub(super) struct Known {
-    /// For each value, whether it depends on no parameter and no channel.
+    /// For each value, whether it depends on no parameter, no channel and no costly instruction.
     constant: Vec<bool>,
     /// For values that are not constant: which elements are known all the same, if any are.
     masks: FxHashMap<Value, Option<Tensor>>,
@@ -28,18 +28,22 @@ pub(super) struct Known {
 }
 
 impl Known {
-    /// Notes a new instruction, after which there are `values` values.
-    pub fn record(&mut self, op: &Op, operands: &[Value], values: usize) {
+    /// Notes the instruction that was just added.
+    pub fn record_last(&mut self, computation: &Computation) {
         fn communicates(op: &Op) -> bool {
             let mut nested =
                 op.regions().filter(|region| region.has_effect()).flat_map(|region| region.instructions());
             matches!(op, Op::Send { .. } | Op::Recv { .. })
                 || nested.any(|instruction| communicates(&instruction.op))
         }
+        let Some(instruction @ Instruction { op, operands, .. }) = computation.instructions().last() else {
+            return;
+        };
         let constant = !matches!(op, Op::Parameter { .. })
             && operands.iter().all(|operand| self.constant[operand.index()])
-            && !communicates(op);
-        self.constant.resize(values, constant);
+            && !communicates(op)
+            && !computation.is_costly(instruction);
+        self.constant.resize(computation.values().len(), constant);
     }
 
     fn is_constant(&self, value: Value) -> bool {
@@ -166,7 +170,7 @@ impl Environment for TripLimit {
 }
 
 impl Builder {
-    /// Whether `value` depends on no parameter and no channel. This takes no time.
+    /// Whether `value` depends on no parameter and no channel, and is cheap to evaluate. Asking takes no time.
     pub fn is_constant(&self, value: Value) -> bool {
         self.known.is_constant(value)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Computation, Op};
+use tensorkiln_hlo::Builder;
 use tensorkiln_tensor::Shape;
 use tensorkiln_value::{Value, Variable};
 
@@ -24,8 +24,9 @@ pub struct Input<'a> {
 
 pub enum Outcome {
     Lowered(Box<Lowered>),
-    /// The cluster must be cut at these steps. Steps that depend on them were not looked at.
-    Obstructed(Vec<(StepId, Obstacle)>),
+    /// The cluster must be cut at these steps. Steps that depend on them were not looked at. The first part has no
+    /// program: it only says which calls would meet the same obstacles.
+    Obstructed(Box<Lowered>, Vec<(StepId, Obstacle)>),
 }
 
 /// Lowers `steps`, which are in order, to compute `outputs`.
@@ -71,11 +72,15 @@ pub fn lower_cluster(
             if varies {
                 varying.extend(step.outputs.clone());
             }
-            let work = if varies { work(&ir, start) } else { 0 };
+            let work = if varies { ir.work_from(start) } else { 0 };
             costs.push(StepCost {
                 shapes: shapes(&ir, step, &bindings),
                 work,
                 has_strings: handles_strings(&ir, start),
+                computes_floats: ir.computes_floats_from(start),
+                may_stay_unrounded: step.outputs.clone().any(
+                    |slot| matches!(bindings[&slot], Symbol::Tensor(value) if ir.may_stay_unrounded(value)),
+                ),
             });
         }
         if obstacles.is_empty() {
@@ -83,7 +88,7 @@ pub fn lower_cluster(
             obstacles.extend(escaping.map(|local| (local.step, Obstacle::Host("it is used after a cut"))));
         }
         if !obstacles.is_empty() {
-            return Ok(Outcome::Obstructed(obstacles));
+            return Ok(Outcome::Obstructed(Box::new(tracer.into_assumptions()), obstacles));
         }
         if !tracer.unbake_written_variables() {
             let outputs: Vec<_> =
@@ -168,29 +173,4 @@ fn shapes(ir: &Builder, step: &Step, bindings: &Bindings) -> u64 {
         }
     }
     hasher.finish()
-}
-
-/// About how many elements, or terms of sums, the instructions from position `start` on compute.
-pub(super) fn work(ir: &Computation, start: usize) -> usize {
-    const ITERATIONS_ASSUMED: usize = 100;
-    let costs = ir.instructions()[start..].iter().map(|instruction| {
-        let operand = |position: usize| ir.shape(instruction.operands[position]);
-        let produced: usize = instruction.results().map(|result| ir.shape(result).len()).sum();
-        let nested =
-            || instruction.op.regions().fold(0usize, |sum, region| sum.saturating_add(work(region, 0)));
-        match &instruction.op {
-            Op::Parameter { .. } | Op::Constant(_) | Op::Reshape { .. } | Op::Assigned { .. } => 0,
-            Op::Dot => produced.saturating_mul(operand(0).dims()[operand(0).rank() - 1]),
-            Op::Conv(_) => produced.saturating_mul(operand(1).dims().iter().rev().skip(1).product()),
-            Op::ReduceWindow { windows, .. } => {
-                windows.iter().fold(produced, |work, window| work.saturating_mul(window.size))
-            }
-            Op::Reduce { .. } => operand(0).len(),
-            // Whole runs are copied at once.
-            Op::Gather { .. } => operand(1).len() + produced / 8,
-            Op::While { .. } => nested().saturating_mul(ITERATIONS_ASSUMED).max(1 << 20),
-            _ => produced.saturating_add(nested()),
-        }
-    });
-    costs.fold(0, usize::saturating_add)
 }

@@ -18,6 +18,8 @@ pub(super) enum Dependence {
     Nothing,
     /// Tiny inputs of the cluster, through arithmetic on shapes. Specialising on them beats a cut.
     Steering,
+    /// No more than those, but through work that compiled code does far quicker than the interpreter.
+    Costly,
     /// Any inputs of the cluster.
     Data,
     /// A variable that changes, or a channel.
@@ -38,12 +40,16 @@ impl Tracer {
         let depth = self.outer.len();
         match self.dependence(ir, value) {
             Dependence::Nothing | Dependence::Steering => self.compute(ir, depth, value),
+            // Where a cut is no choice, the interpreter has to do.
+            Dependence::Costly if self.inputs_are_given || self.routines.site.must_compile => {
+                self.compute(ir, depth, value)
+            }
             Dependence::Data
                 if self.is_input(ir, value) || (self.inputs_are_given && self.inline_depth == 0) =>
             {
                 self.compute(ir, depth, value)
             }
-            Dependence::Data | Dependence::Outside if !self.inputs_are_given => {
+            Dependence::Costly | Dependence::Data | Dependence::Outside if !self.inputs_are_given => {
                 Err(self.obstruct(Obstacle::NeedsValue))
             }
             _ => Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
@@ -76,6 +82,7 @@ impl Tracer {
                     most if uses_channels(&instruction.op) => most.max(Dependence::Outside),
                     most if matches!(instruction.op, Op::While { .. }) => most.max(Dependence::Data),
                     Dependence::Steering if !is_tiny() || condenses(ir, instruction) => Dependence::Data,
+                    Dependence::Nothing if ir.is_costly(instruction) => Dependence::Costly,
                     most => most,
                 },
             };

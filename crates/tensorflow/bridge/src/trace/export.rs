@@ -10,7 +10,6 @@ use tensorkiln_hlo::{Builder, Op, Value};
 use tensorkiln_tensor::DType;
 use tensorkiln_value::{List, Resource, Variable};
 
-use super::cluster::work;
 use super::dependence::Dependence;
 use super::extract::extract;
 use super::lowered::{Argument, Array, Export, Lowered, StepCost, VariableUse, Write};
@@ -27,6 +26,18 @@ struct Exporter<'a> {
 }
 
 impl Tracer {
+    /// What lowering has assumed so far, without a program.
+    pub(super) fn into_assumptions(self) -> Lowered {
+        let assumed = |(variable, shape)| VariableUse {
+            variable,
+            assumed: Some(shape),
+            is_forwarded: false,
+            write: None,
+        };
+        let variables = self.observed.into_iter().map(assumed).collect();
+        Lowered { guards: self.guards, baked: self.baked, variables, ..Lowered::default() }
+    }
+
     /// Each output comes with whether it is the same in every call.
     pub(super) fn export(
         mut self,
@@ -94,7 +105,7 @@ impl Tracer {
         }
         let computation = part.computation;
         let has_strings = computation.values().any(|value| computation.dtype(value) == DType::String);
-        let work = work(&computation, 0);
+        let work = computation.work_from(0);
         let program = (!computation.instructions().is_empty()).then_some(Program { computation, updated });
         Ok(Lowered {
             program,

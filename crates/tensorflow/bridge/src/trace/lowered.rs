@@ -7,6 +7,7 @@ use tensorkiln_graph::{DataType, PartialShape};
 use tensorkiln_tensor::{Shape, Tensor};
 use tensorkiln_value::{List, Value, Variable};
 
+#[derive(Default)]
 pub struct Lowered {
     /// Absent if the cluster only passes values along.
     pub program: Option<Program>,
@@ -129,4 +130,7 @@ pub struct StepCost {
     /// About how many elements it computes from data.
     pub work: usize,
     pub has_strings: bool,
+    pub computes_floats: bool,
+    /// Whether the bits of what uses its outputs may depend on whether the two are compiled together.
+    pub may_stay_unrounded: bool,
 }

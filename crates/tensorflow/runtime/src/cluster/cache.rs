@@ -101,8 +101,4 @@ impl Cache {
     pub fn all(&self) -> Vec<Arc<Specialization>> {
         self.entries.read().iter().map(|entry| entry.specialization.clone()).collect()
     }
-
-    pub fn clear(&self) {
-        self.entries.write().clear();
-    }
 }

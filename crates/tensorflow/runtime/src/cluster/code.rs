@@ -1,10 +1,12 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use tensorkiln_bridge::Lowered;
 use tensorkiln_device::{Backend, Compiled, DeviceExecutable, Executable, Interpreter, Program};
 use tensorkiln_error::{Result, internal};
 use tensorkiln_hlo::FIRST_STAGE;
 use tensorkiln_tensor::limits::Memo;
 
+use super::LIGHT_WORK;
 use crate::plan::Run;
 use crate::session::Shared;
 
@@ -25,7 +27,20 @@ pub(crate) struct Trial {
 }
 
 impl Code {
-    pub fn compiled(program: Program, run: Run) -> Result<Self> {
+    /// `is_first` says that the cluster has had no other shapes, so that these are likely to stay.
+    pub fn new(program: Program, lowered: &Lowered, is_first: bool, run: Run) -> Result<Self> {
+        // The interpreter rounds otherwise, so with floats the third call would differ from the first two.
+        let is_light = lowered.work <= LIGHT_WORK && !program.computation.computes_floats_from(0);
+        if lowered.has_strings {
+            Self::interpreted(program)
+        } else if is_light && !is_first && run.device.shares_host_memory() {
+            Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: Memo::default() })))
+        } else {
+            Self::compiled(program, run)
+        }
+    }
+
+    fn compiled(program: Program, run: Run) -> Result<Self> {
         run.shared.compilations.fetch_add(1, Ordering::Relaxed);
         program.computation.dump(FIRST_STAGE);
         Ok(match run.device.clone().compile(program)? {
@@ -34,13 +49,9 @@ impl Code {
         })
     }
 
-    pub fn interpreted(program: Program) -> Result<Self> {
+    fn interpreted(program: Program) -> Result<Self> {
         program.computation.dump(FIRST_STAGE);
         Interpreter.compile(program).map(Self::Final)
-    }
-
-    pub fn compiled_if_reused(program: Program) -> Result<Self> {
-        Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: Memo::default() })))
     }
 
     /// The executable, if there is one that runs on the host.

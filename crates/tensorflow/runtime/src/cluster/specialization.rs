@@ -4,6 +4,7 @@ mod assumptions;
 mod on_device;
 
 use std::iter::zip;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
@@ -13,17 +14,25 @@ use tensorkiln_error::Result;
 use tensorkiln_tensor::Tensor;
 use tensorkiln_value::{List, Value, Variable, VariableLock};
 
-use super::Cluster;
 use super::code::Code;
+use super::{Cluster, Parts};
 use crate::devices::resident;
 use crate::frame::{Cell, Frame};
 use crate::plan::Run;
 
 pub(crate) struct Specialization {
     lowered: Lowered,
-    code: Option<Code>,
+    body: Body,
     /// The last [`Variable::epoch`] in which the baked variables were seen to be constants still.
     epoch: AtomicU64,
+}
+
+pub(super) enum Body {
+    /// The cluster only passes values along.
+    Forwarding,
+    Code(Code),
+    /// The cluster is cut for these inputs.
+    Parts(Arc<Parts>),
 }
 
 /// One variable during a run.
@@ -44,13 +53,18 @@ struct Sources<'a> {
 }
 
 impl Specialization {
-    pub fn new(mut lowered: Lowered, code: Option<Code>, epoch: u64) -> Self {
+    pub(super) fn new(mut lowered: Lowered, body: Body, epoch: u64) -> Self {
         lowered.costs = Vec::new();
-        Self { lowered, code, epoch: epoch.into() }
+        Self { lowered, body, epoch: epoch.into() }
     }
 
     pub fn code(&self) -> Option<&Code> {
-        self.code.as_ref()
+        if let Body::Code(code) = &self.body { Some(code) } else { None }
+    }
+
+    #[inline]
+    pub fn parts(&self) -> Option<&Arc<Parts>> {
+        if let Body::Parts(parts) = &self.body { Some(parts) } else { None }
     }
 
     #[inline]
@@ -90,14 +104,14 @@ impl Specialization {
             }
             variables.push(Held { value: lock.value().cloned(), lock: Some(lock) });
         }
-        if matches!(self.code, Some(Code::OnDevice(_))) {
+        if matches!(self.code(), Some(Code::OnDevice(_))) {
             self.move_variables(&mut variables, run)?;
         }
         // All were locked at once, so the values are those of one moment.
         for (held, _) in zip(&mut variables, &lowered.variables).filter(|(_, used)| used.write.is_none()) {
             held.lock = None;
         }
-        let (results, device_results) = match &self.code {
+        let (results, device_results) = match self.code() {
             Some(Code::OnDevice(executable)) => {
                 (Vec::new(), self.execute_on_device(&**executable, cluster, frame, &mut variables, run)?)
             }

@@ -1,12 +1,14 @@
 //! What a plan has become after its calls so far, and why, for people to read.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorkiln_bridge::{Obstacle, StepId};
 use tensorkiln_device::Executable;
 
 use super::{Action, Marks, Plan};
-use crate::cluster::Specialization;
+use crate::cluster::{Parts, Specialization};
 
 /// Something that runs as a whole. Nodes are given as `name (Op)`.
 pub enum Unit {
@@ -34,7 +36,7 @@ pub struct Section {
     pub units: Vec<Unit>,
 }
 
-pub struct Version(pub(crate) std::sync::Arc<Specialization>);
+pub struct Version(pub(crate) Arc<Specialization>);
 
 impl Version {
     /// The shapes that it takes.
@@ -60,7 +62,7 @@ impl Plan {
 
     pub(super) fn overview_of<'a>(&'a self, actions: impl IntoIterator<Item = &'a Action>) -> Vec<Unit> {
         let mut walk =
-            Walk { plan: self, marks: Vec::new(), sources: FxHashMap::default(), units: Vec::new() };
+            Walk { plan: self, cuts: Vec::new(), sources: FxHashMap::default(), units: Vec::new() };
         actions.into_iter().for_each(|action| walk.visit(action));
         walk.units
     }
@@ -68,15 +70,19 @@ impl Plan {
 
 struct Walk<'a> {
     plan: &'a Plan,
-    /// Those of each cut that the walk is inside.
-    marks: Vec<&'a Marks>,
+    /// Each cut that the walk is inside.
+    cuts: Vec<Arc<Parts>>,
     /// For each step so far, the unit and the step that compute its results.
     sources: FxHashMap<StepId, (usize, StepId)>,
     units: Vec<Unit>,
 }
 
-impl<'a> Walk<'a> {
-    fn visit(&mut self, action: &'a Action) {
+impl Walk<'_> {
+    fn marks(&self) -> impl Iterator<Item = &Marks> {
+        self.cuts.iter().map(|parts| &parts.marks)
+    }
+
+    fn visit(&mut self, action: &Action) {
         let (unit, steps) = match action {
             Action::Partitions(partitions) => (Unit::Placed(partitions.sections()), &[][..]),
             Action::Single(single) if self.plan.routine.steps[single.step].only_forwards() => {
@@ -92,10 +98,10 @@ impl<'a> Walk<'a> {
                 (unit, std::slice::from_ref(&single.step))
             }
             Action::Cluster(cluster) => {
-                if let Some((parts, marks)) = cluster.parts.get() {
-                    self.marks.push(marks);
-                    parts.iter().for_each(|part| self.visit(part));
-                    self.marks.pop();
+                if let Some(parts) = cluster.current_parts() {
+                    self.cuts.push(parts.clone());
+                    parts.actions.iter().for_each(|part| self.visit(part));
+                    self.cuts.pop();
                     return;
                 }
                 let nodes = cluster.steps.iter().map(|&step| self.node(step)).collect();
@@ -109,7 +115,7 @@ impl<'a> Walk<'a> {
 
     fn why_on_host(&self, id: StepId) -> &'static str {
         let step = &self.plan.routine.steps[id];
-        let found = self.marks.iter().find_map(|marks| match marks.obstacles.get(&id)? {
+        let found = self.marks().find_map(|marks| match marks.obstacles.get(&id)? {
             Obstacle::Host(reason) => Some(*reason),
             Obstacle::NeedsValue => None,
         });
@@ -122,10 +128,10 @@ impl<'a> Walk<'a> {
 
     fn why_cut(&self, steps: &[StepId]) -> Vec<Cut> {
         let needs_value = |step: &&StepId| {
-            self.marks.iter().any(|marks| marks.obstacles.get(step) == Some(&Obstacle::NeedsValue))
+            self.marks().any(|marks| marks.obstacles.get(step) == Some(&Obstacle::NeedsValue))
         };
         let waiting = steps.iter().filter(needs_value).map(|&step| self.cut(step, Obstacle::NeedsValue));
-        let apart = self.marks.iter().filter_map(|marks| {
+        let apart = self.marks().filter_map(|marks| {
             Some(self.cut(*steps.iter().find(|step| marks.apart.contains(step))?, marks.why_apart))
         });
         let mut cuts = waiting.chain(apart).collect_vec();

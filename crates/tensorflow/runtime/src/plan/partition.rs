@@ -18,7 +18,7 @@ const APART: usize = 1;
 const MAIN: usize = 2;
 
 /// What lowering a cluster has shown about its steps.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Marks {
     pub obstacles: FxHashMap<StepId, Obstacle>,
     /// Steps on strings, or with shapes that vary, which must not share a cluster with the others.

@@ -1,7 +1,9 @@
-use tensorkiln_hlo::Op;
+use tensorkiln_device::Program;
+use tensorkiln_hlo::{BinaryOp, Op};
 use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::Tensor;
 
+use crate::attrs;
 use crate::builder::*;
 
 #[test]
@@ -28,6 +30,67 @@ fn a_light_cluster_is_compiled_once_its_new_shape_recurs() {
         model.programs().len()
     });
     assert_eq!(compilations, [1, 1, 1, 2, 2]);
+}
+
+#[test]
+fn work_on_floats_is_never_interpreted_first() {
+    let mut g = Nodes::default();
+    let x = g.input(F32);
+    let y = g.with_int("Sum", x, 0);
+    let model = g.load();
+    let compilations = [1, 2, 2, 2, 3].map(|len| {
+        model.fetch(&[(x, ones(&[len]))], y);
+        model.programs().len()
+    });
+    assert_eq!(compilations, [1, 2, 2, 2, 3]);
+}
+
+#[test]
+fn a_cut_that_other_inputs_needed_does_not_change_what_is_fused() {
+    let mut g = Nodes::default();
+    let (predicate, x) = (g.input(BOOL), g.input(F32));
+    let squares = g.op("Mul", &[x, x]);
+    let chosen = g.branch(predicate, squares, |g, x| g.op("Unique", &[x]), |_, x| x);
+    let y = g.op("AddV2", &[chosen, chosen]);
+    let model = g.load();
+    for (taken, len) in [(true, 2), (false, 2), (true, 3), (false, 3)] {
+        model.fetch(&[(predicate, flag(taken)), (x, ones(&[len]))], y);
+    }
+    let has =
+        |program: &Program, op| program.computation.instructions().iter().any(|it| it.op == Op::Binary(op));
+    assert_eq!(
+        model.programs().iter().filter(|it| has(it, BinaryOp::Mul) && has(it, BinaryOp::Add)).count(),
+        2
+    );
+}
+
+#[test]
+fn varying_shapes_are_not_cut_off_where_a_product_meets_a_sum() {
+    let mut g = Nodes::default();
+    let (varying, x) = (g.input(F32), g.input(F32));
+    let total = g.op("MatMul", &[x, x]);
+    let y = g.op("AddV2", &[total, varying]);
+    let model = g.load();
+    for dims in [&[1][..], &[32], &[1, 32]] {
+        model.fetch(&[(varying, ones(dims)), (x, ones(&[32, 32]))], y);
+    }
+    assert_eq!(model.programs().len(), 3);
+    assert_eq!(model.programs_with(|op| matches!(op, Op::Dot)), 3);
+}
+
+#[test]
+fn costly_work_on_constants_is_left_to_compiled_code() {
+    let mut g = Nodes::default();
+    let (matrix, axes) = (g.constant(ones(&[80, 80])), g.constant(ints([0, 1])));
+    let product = g.op("MatMul", &[matrix, matrix]);
+    let total = g.op("Max", &[product, axes]);
+    let size = g.op_with("Cast", &[total], attrs!(DstT = I32));
+    let (zero, one) = (g.int(0), g.int(1));
+    let counted = g.op("Range", &[zero, size, one]);
+    let model = g.load();
+    assert_eq!(model.fetch(&[], size), int(80));
+    assert_eq!(model.fetch(&[], counted), ints(0..80));
+    assert_eq!(model.programs_with(|op| matches!(op, Op::Dot)), 2);
 }
 
 #[test]
