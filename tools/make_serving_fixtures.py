@@ -1,6 +1,8 @@
-"""Writes the model in tests/serving. Needs TensorFlow and tensorflow-serving-api; the tests do not."""
+"""Writes the models in tests/serving. Needs TensorFlow and tensorflow-serving-api; the tests do not."""
 
+import contextlib
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +69,51 @@ def write_warmup(folder: Path) -> None:
             writer.write(log.SerializeToString())
 
 
+def write_words(version: int) -> None:
+    """Two exports that differ in every file. "good" scores 11 or 24, and something else in any mixture of them."""
+    # The model records the asset's path, so keep that relative.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path("words.txt").write_text("good\nbad\n" if version == 1 else "bad\ngood\n")
+        line, module = tf.lookup.TextFileIndex, tf.Module()
+        module.words = tf.saved_model.Asset("words.txt")
+        initializer = tf.lookup.TextFileInitializer(
+            module.words, tf.string, line.WHOLE_LINE, tf.int64, line.LINE_NUMBER
+        )
+        module.table = tf.lookup.StaticHashTable(initializer, -1)
+        module.scores, module.calls = tf.Variable([2 * version - 1, 2 * version]), tf.Variable(0)
+        functions = {
+            "serving_default": lambda word: tf.gather(module.scores, module.table.lookup(word)) + 10 * version,
+            "read": lambda word: tf.io.read_file(module.words),
+            "count": lambda word: module.calls.assign_add(1),
+        }
+        spec = [tf.TensorSpec([], tf.string)]
+        traced = {name: tf.function(function, input_signature=spec) for name, function in functions.items()}
+        tf.saved_model.save(module, str(MODEL.with_name("words") / str(version)), traced)
+
+
+def write_unruly() -> None:
+    """Signatures whose rows depend on each other, that take any amount of memory, or that read any file."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, size, path = v1.placeholder(tf.float32, [None]), v1.placeholder(tf.int64, []), v1.placeholder(tf.string, [])
+        ends = {
+            "share": (x, x / tf.reduce_sum(x)),
+            "running": (x, tf.cumsum(x)),
+            "two": (x, tf.range(tf.minimum(tf.size(x) + 2, 2))),
+            "range": (size, tf.range(size)),
+            "read": (path, tf.io.read_file(path)),
+        }
+        defs = {name: v1.saved_model.predict_signature_def({"x": x}, {"y": y}) for name, (x, y) in ends.items()}
+        builder = v1.saved_model.Builder(str(MODEL.with_name("unruly")))
+        builder.add_meta_graph_and_variables(session, ["serve"], defs, strip_default_attrs=True)
+        builder.save()
+
+
 if __name__ == "__main__":
-    shutil.rmtree(MODEL, ignore_errors=True)
+    for name in ("model", "words", "unruly"):
+        shutil.rmtree(MODEL.with_name(name), ignore_errors=True)
+    write_unruly()
     for version in (1, 2):
+        write_words(version)
         with tf.Graph().as_default(), v1.Session() as session:
             builder = v1.saved_model.Builder(str(MODEL / str(version)))
             defs = signatures(version)

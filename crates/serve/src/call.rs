@@ -53,6 +53,10 @@ impl Function {
         &self.version.signatures[self.signature]
     }
 
+    pub fn output_positions(&self) -> &[usize] {
+        &self.outputs
+    }
+
     pub fn input_position(&self, name: &[u8]) -> Result<usize> {
         position(&self.signature().inputs, "input", name)
     }
@@ -101,6 +105,13 @@ pub struct Call {
     pub inputs: Vec<Tensor>,
 }
 
+impl Call {
+    /// The memory of its inputs.
+    pub fn size(&self) -> usize {
+        self.inputs.iter().map(held_bytes).fold(0, usize::saturating_add)
+    }
+}
+
 pub struct Outputs {
     pub function: Function,
     pub tensors: Vec<Tensor>,
@@ -112,6 +123,10 @@ impl Outputs {
         zip(self.function.outputs.iter().map(|&position| all[position].name.as_str()), &self.tensors)
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.tensors.iter().map(held_bytes).fold(0, usize::saturating_add)
+    }
+
     /// About how many bytes it takes to write them out.
     pub fn size(&self) -> usize {
         let size = |tensor: &Tensor| {
@@ -120,6 +135,10 @@ impl Outputs {
         };
         self.tensors.iter().map(size).fold(0, usize::saturating_add)
     }
+}
+
+fn held_bytes(tensor: &Tensor) -> usize {
+    tensor.shape().byte_size().saturating_add(text_bytes(tensor))
 }
 
 /// The length of all its strings, however much memory they share.

@@ -18,13 +18,16 @@ pub enum Method {
     Regress,
 }
 
-/// The examples as a vector of strings, each with the context's features.
-pub fn to_tensor(input: Input, max_bytes: usize) -> Result<Tensor> {
+/// The examples as a vector of strings, each with the context's features. `reserve` is asked for the room that
+/// the copies of the context take.
+pub fn to_tensor(input: Input, max_bytes: usize, reserve: impl Fn(usize) -> Result<()>) -> Result<Tensor> {
     let list = input.example_list.or(input.example_list_with_context).unwrap_or_default();
     ensure!(!list.examples.is_empty(), "Input is empty.");
-    if list.context.len().saturating_mul(list.examples.len()) > max_bytes {
+    let contexts = list.context.len().saturating_mul(list.examples.len());
+    if contexts > max_bytes {
         return Err(Status::too_large("a copy of the context for each example takes", max_bytes));
     }
+    reserve(contexts)?;
     // Joined messages merge, and the later one wins where both have a feature.
     let joined = list.examples.iter().map(|example| ByteString::from([&list.context[..], example].concat()));
     Ok(Tensor::vector(joined.collect()))

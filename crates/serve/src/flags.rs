@@ -1,7 +1,7 @@
 //! The command line, spelled as `tensorflow_model_server` spells it.
 
 use std::num::NonZero;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -40,17 +40,25 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS", default_value_t = 1.0)]
     file_system_poll_wait_seconds: f64,
 
+    /// How long a version that seems half copied must lie still before it is loaded as it is
+    #[arg(long, value_name = "SECONDS", default_value_t = 60.0)]
+    partial_copy_wait_seconds: f64,
+
     /// How often to read the config file again; 0 reads it once
     #[arg(long, value_name = "SECONDS", default_value_t = 0.0)]
     model_config_file_poll_wait_seconds: f64,
 
-    /// Lets a new config give a label to a version that is not served
+    /// Lets a new config give a new label to a version that is not served
     #[arg(long)]
     pub(crate) allow_version_labels_for_unavailable_models: bool,
 
     /// The tags of the graph to load [default: the only graph, or else "serve"]
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
     saved_model_tags: Vec<String>,
+
+    /// Lets the models read files in this folder, as well as in their own; may be repeated
+    #[arg(long = "allow-folder", alias = "allow_folder", value_name = "FOLDER")]
+    pub(crate) allowed_folders: Vec<PathBuf>,
 
     /// How often to try again a version that failed and has not changed
     #[arg(long, value_name = "N", default_value_t = 5)]
@@ -84,15 +92,19 @@ pub struct Flags {
     #[arg(long, value_name = "MS", default_value_t = 30_000)]
     grpc_timeout_in_ms: i64,
 
+    /// How long a client may leave an answer unread, or 0 for no limit
+    #[arg(long, value_name = "MS", default_value_t = 30_000)]
+    send_timeout_in_ms: i64,
+
     /// The largest request, before and after it is unpacked
     #[arg(long, value_name = "BYTES", default_value_t = 128 << 20)]
     pub(crate) max_request_bytes: usize,
 
-    /// The bytes of all requests in flight together; at least twice the largest request
-    #[arg(long, value_name = "BYTES", default_value_t = 2 << 30)]
-    pub(crate) max_in_flight_bytes: usize,
+    /// The unpacked requests and unsent answers together [default: an eighth of the memory, up to 2 GiB]
+    #[arg(long, value_name = "BYTES")]
+    pub(crate) max_in_flight_bytes: Option<usize>,
 
-    /// The memory that one call may hold [default: no limit]
+    /// The memory that one call may hold [default: half of the memory]
     #[arg(long, value_name = "BYTES")]
     pub(crate) max_call_memory_bytes: Option<usize>,
 
@@ -155,6 +167,10 @@ impl Flags {
         positive(self.file_system_poll_wait_seconds)
     }
 
+    pub(crate) fn partial_copy_wait(&self) -> Duration {
+        Duration::try_from_secs_f64(self.partial_copy_wait_seconds.max(0.0)).unwrap_or(Duration::MAX)
+    }
+
     pub(crate) fn config_poll(&self) -> Option<Duration> {
         positive(self.model_config_file_poll_wait_seconds)
     }
@@ -165,6 +181,10 @@ impl Flags {
 
     pub(crate) fn grpc_timeout(&self) -> Option<Duration> {
         positive(self.grpc_timeout_in_ms as f64 / 1e3)
+    }
+
+    pub(crate) fn send_timeout(&self) -> Duration {
+        positive(self.send_timeout_in_ms as f64 / 1e3).unwrap_or(Duration::MAX)
     }
 
     pub(crate) fn tags(&self) -> Option<Vec<String>> {

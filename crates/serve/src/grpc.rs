@@ -34,6 +34,9 @@ enum Rpc {
 const PREDICTION: &str = "tensorflow.serving.PredictionService";
 const MODEL: &str = "tensorflow.serving.ModelService";
 
+/// A health check holds only the name of a service.
+const MAX_HEALTH_BYTES: usize = 1024;
+
 const RPCS: [(&str, &str, Rpc); 8] = [
     (PREDICTION, "Predict", Rpc::Predict),
     (PREDICTION, "Classify", Rpc::Infer(Method::Classify)),
@@ -51,8 +54,14 @@ pub fn router(server: Arc<Server>) -> Router {
             let request = Request::begin(&server, name, "GRPC");
             let limit = transport::deadline(http.headers()).or(server.flags.grpc_timeout());
             let work = async {
-                let share = Arc::new(server.backlog.share());
-                let message = transport::receive(http, server.flags.max_request_bytes, share.clone()).await?;
+                let message = match rpc {
+                    // A full server is still healthy.
+                    Rpc::Health => transport::receive(http, MAX_HEALTH_BYTES, None).await?,
+                    _ => {
+                        transport::receive(http, server.flags.max_request_bytes, Some(request.share.clone()))
+                            .await?
+                    }
+                };
                 Exchange { server: &server, request: &request, message }.answer(rpc).await
             };
             transport::respond(request.answer(limit, work).await)
@@ -96,10 +105,11 @@ impl Exchange<'_> {
         let request: proto::PredictRequest = self.decode().await?;
         let version = self.version(&request.model_spec)?;
         let packed = offload(self.message.len(), move || Packed::new(version, request, limit)).await?;
+        self.request.share.grow_to(packed.unpacked_bytes)?;
         let call = offload(packed.unpacked_bytes.max(self.message.len()), || packed.unpack()).await?;
         // Only the tensors need wait in the queue.
         drop(self.message);
-        let outputs = self.server.scheduler.run(call).await?;
+        let outputs = self.server.scheduler.run(call, &self.request.share).await?;
         offload(outputs.size(), move || predict::response(&outputs, as_content)).await
     }
 
@@ -107,8 +117,9 @@ impl Exchange<'_> {
         let request: proto::ExamplesRequest = self.decode().await?;
         let (version, spec) = (self.version(&request.model_spec)?, self.spec(&request.model_spec)?);
         let examples = self.examples(request.input).await?;
+        drop(self.message);
         let (model_spec, results) =
-            self.server.infer(method, version, &spec.signature_name, examples).await?;
+            self.server.infer(method, version, &spec.signature_name, examples, &self.request.share).await?;
         let result = match results {
             Inference::Classes(result) => result.encode_to_vec(),
             Inference::Values(result) => result.encode_to_vec(),
@@ -123,10 +134,17 @@ impl Exchange<'_> {
         ensure!(specs.iter().map(|spec| &spec.name).all_equal(), "all tasks must be for one model");
         ensure!(specs.iter().map(|spec| &spec.signature_name).all_unique(), "two tasks have one signature");
         let (version, examples) = (self.server.catalog.find(specs[0])?, self.examples(request.input).await?);
+        drop(self.message);
         let mut results = Vec::new();
         for (task, spec) in request.tasks.iter().zip(specs) {
             let method = Method::named(&task.method_name)?;
-            let inferred = self.server.infer(method, version.clone(), &spec.signature_name, examples.clone());
+            let inferred = self.server.infer(
+                method,
+                version.clone(),
+                &spec.signature_name,
+                examples.clone(),
+                &self.request.share,
+            );
             let (model_spec, result) = inferred.await?;
             results.push(proto::InferenceResult { model_spec, result: Some(result) });
         }
@@ -169,13 +187,18 @@ impl Exchange<'_> {
     }
 
     async fn decode<M: Message + Default + 'static>(&self) -> Result<M> {
-        let message = self.message.clone();
-        offload(message.len(), || Ok(proto::decode(message)?)).await
+        let (message, share) = (self.message.clone(), self.request.share.clone());
+        offload(message.len(), move || {
+            share.grow(proto::decoded_overhead(&message))?;
+            Ok(proto::decode(message)?)
+        })
+        .await
     }
 
     async fn examples(&self, input: proto::Input) -> Result<tensorkiln_tensor::Tensor> {
-        let limit = self.server.flags.max_request_bytes;
-        offload(self.message.len(), move || examples::to_tensor(input, limit)).await
+        let (limit, share) = (self.server.flags.max_request_bytes, self.request.share.clone());
+        offload(self.message.len(), move || examples::to_tensor(input, limit, |bytes| share.grow(bytes)))
+            .await
     }
 
     fn spec<'a>(&self, spec: &'a Option<ModelSpec>) -> Result<&'a ModelSpec> {

@@ -2,22 +2,21 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
-use hyper::server::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
 use tensorkiln_error::{Error, ErrorKind, Result, ensure};
 use tensorkiln_tensor::MappedFile;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::backlog::Backlog;
 use crate::config::{self, Batching, ModelConfig};
+use crate::connection::{Connection, Protocol};
 use crate::flags::cores;
+use crate::memory::Budget;
 use crate::metrics::METRICS;
 use crate::models::{Catalog, Keeper};
 use crate::scheduler::Scheduler;
@@ -26,12 +25,6 @@ use crate::{Flags, grpc, rest};
 
 /// As much as a main thread has, which is what the limits on a model's nesting assume.
 const STACK_BYTES: usize = 8 << 20;
-
-/// How long a REST connection may go without a request's headers. Load balancers keep theirs for a minute.
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
-
-/// How long a drain waits, after the last answer, for clients to read it and to hang up.
-const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Serves until SIGTERM or SIGINT, then answers the requests in flight and returns. The process should then end.
 pub fn serve(flags: &Flags) -> Result<()> {
@@ -53,11 +46,11 @@ fn start(flags: &Flags, batching: Option<Batching>) -> Result<Arc<Server>> {
     let thread = |name: &str| std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
     let workers =
         flags.concurrent_calls().min(batching.as_ref().map_or(usize::MAX, |batching| batching.threads));
-    let catalog = Arc::new(Catalog::default());
-    let (keeper, reloads) = Keeper::new(flags.clone(), catalog.clone());
-    let scheduler = Scheduler::new(batching, flags);
-    let server =
-        Arc::new(Server { flags: flags.clone(), catalog, backlog: Backlog::new(flags), scheduler, reloads });
+    let (catalog, budget) = (Arc::new(Catalog::default()), Budget::from_flags(flags)?);
+    let backlog = Backlog::new(&budget);
+    let (keeper, reloads) = Keeper::new(flags.clone(), budget, catalog.clone());
+    let scheduler = Scheduler::new(batching, flags, &budget, backlog.clone());
+    let server = Arc::new(Server { flags: flags.clone(), catalog, backlog, scheduler, reloads });
     thread("tensorkiln-load").spawn(|| keeper.run()).map_err(cannot("start threads"))?;
     for server in std::iter::repeat_n(server.clone(), workers) {
         thread("tensorkiln-call").spawn(move || server.scheduler.work()).map_err(cannot("start threads"))?;
@@ -80,27 +73,21 @@ async fn run(server: Arc<Server>, models: Vec<ModelConfig>, metrics_path: Option
         Port::open(Protocol::Grpc, host, *port, grpc::router(server.clone())).await?,
         Port::open(Protocol::Rest, host, *rest_api_port, rest::router(server.clone(), metrics_path)).await?,
     ];
-    let connections = GracefulShutdown::new();
+    let connections = watch::Sender::new(());
     tokio::select! {
-        () = accept(&ports[0], &connections) => {}
-        () = accept(&ports[1], &connections) => {}
+        () = accept(&ports[0], &server, &connections) => {}
+        () = accept(&ports[1], &server, &connections) => {}
         () = stop() => {}
     }
     drop(ports);
 
     info!("draining {} requests; a second signal stops at once", METRICS.in_flight.get());
+    connections.send_replace(());
     tokio::select! {
-        () = connections.shutdown() => {}
-        () = quiet_for(FAREWELL) => {}
+        () = connections.closed() => {}
         () = stop() => {}
     }
     Ok(())
-}
-
-#[derive(Clone, Copy)]
-enum Protocol {
-    Grpc,
-    Rest,
 }
 
 struct Port {
@@ -126,13 +113,8 @@ impl Port {
 }
 
 /// Never returns.
-async fn accept(port: &Option<Port>, connections: &GracefulShutdown) {
+async fn accept(port: &Option<Port>, server: &Arc<Server>, connections: &watch::Sender<()>) {
     let Some(Port { protocol, listener, router }) = port else { return std::future::pending().await };
-    let (mut rest, mut grpc) = (http1::Builder::new(), http2::Builder::new(TokioExecutor::new()));
-    rest.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
-    // Tensors are large, and clients send many calls over one connection.
-    grpc.max_frame_size(1 << 20).initial_stream_window_size(4 << 20).initial_connection_window_size(16 << 20);
-    grpc.max_concurrent_streams(4096);
     loop {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -143,23 +125,8 @@ async fn accept(port: &Option<Port>, connections: &GracefulShutdown) {
                 continue;
             }
         };
-        _ = stream.set_nodelay(true);
-        let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        match protocol {
-            Protocol::Grpc => tokio::spawn(connections.watch(grpc.serve_connection(stream, service))),
-            Protocol::Rest => tokio::spawn(connections.watch(rest.serve_connection(stream, service))),
-        };
-    }
-}
-
-/// Returns once no request has been in flight for this long. An idle gRPC client may never hang up by itself.
-async fn quiet_for(time: Duration) {
-    let mut since = Instant::now();
-    while since.elapsed() < time {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        if METRICS.in_flight.get() > 0 {
-            since = Instant::now();
-        }
+        let (router, server, stopping) = (router.clone(), server.clone(), connections.subscribe());
+        tokio::spawn(Connection { protocol: *protocol, router, server, stopping }.serve(stream));
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use prost::encoding::{self, WireType};
 use prost::{Message, Oneof};
 use tensorkiln_error::{Result, invalid};
 
@@ -13,6 +14,36 @@ use crate::status::Status;
 
 pub fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
     M::decode(bytes).map_err(|error| invalid!("{error}"))
+}
+
+/// The memory that an example or a string takes beside its text, first in a decoded message and then in a tensor.
+pub const ITEM_BYTES: usize = 64;
+
+/// The memory that a request takes once decoded, beyond its own length. An empty item is sent in two bytes.
+pub fn decoded_overhead(request: &[u8]) -> usize {
+    /// A request holds a list of examples or a tensor at the second level, and their items at the third.
+    const LEVELS: usize = 3;
+    count_items(request, LEVELS).saturating_mul(ITEM_BYTES)
+}
+
+/// The fields that have a length, in a message and those nested in it, up to the first damage.
+fn count_items(mut message: &[u8], levels: usize) -> usize {
+    let mut count = 0;
+    while levels > 0
+        && !message.is_empty()
+        && let Ok((tag, wire_type)) = encoding::decode_key(&mut message)
+    {
+        let mut field = message;
+        if encoding::skip_field(wire_type, tag, &mut message, <_>::default()).is_err() {
+            break;
+        }
+        if wire_type == WireType::LengthDelimited
+            && let Ok(length) = prost::decode_length_delimiter(&mut field)
+        {
+            count += 1 + count_items(&field[..length], levels - 1);
+        }
+    }
+    count
 }
 
 #[derive(Clone, Message)]

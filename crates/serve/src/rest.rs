@@ -88,14 +88,14 @@ async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u
     let (spec, verb) = route::parse(&head.method, head.uri.path())?;
     let request = Request::begin(server, verb.name(), "REST");
     request.is_for(&spec.name);
-    let (encoding, share) = (head.headers.get(header::CONTENT_ENCODING), server.backlog.share());
-    let body = read_body(body, encoding, server.flags.max_request_bytes, &share);
+    let (encoding, share) = (head.headers.get(header::CONTENT_ENCODING), &request.share);
+    let body = read_body(body, encoding, server.flags.max_request_bytes, share);
     let work = async {
         match verb {
             Verb::Status => describe::status(&server.catalog, &spec),
             Verb::Metadata => describe::metadata(&*server.catalog.find(&spec)?),
-            Verb::Predict => predict::answer(server, spec, body.await?).await,
-            Verb::Infer(method) => examples::answer(server, method, spec, body.await?).await,
+            Verb::Predict => predict::answer(server, spec, body.await?, share).await,
+            Verb::Infer(method) => examples::answer(server, method, spec, body.await?, share).await,
         }
     };
     request.answer(server.flags.rest_timeout(), work).await
@@ -105,7 +105,7 @@ async fn read_body(
     mut body: Body,
     encoding: Option<&HeaderValue>,
     limit: usize,
-    share: &Share,
+    share: &Arc<Share>,
 ) -> Result<Bytes> {
     let whole = collect(&mut body, limit, share).await.inspect_err(|_| {
         tokio::spawn(tokio::time::timeout(
@@ -115,7 +115,10 @@ async fn read_body(
     })?;
     match encoding.map(HeaderValue::as_bytes) {
         None | Some(b"identity") => Ok(whole.into()),
-        Some(b"gzip") => offload(usize::MAX, move || gunzip(&whole, limit)).await,
+        Some(b"gzip") => {
+            let share = share.clone();
+            offload(usize::MAX, move || gunzip(&whole, limit, &share)).await
+        }
         Some(other) => Err(status!(InvalidArgument, "Content-Encoding {} is not gzip", other.escape_ascii())),
     }
 }
@@ -132,15 +135,22 @@ async fn collect(body: &mut Body, limit: usize, share: &Share) -> Result<Vec<u8>
     Err(Status::too_large("the request's body has", limit))
 }
 
-fn gunzip(packed: &[u8], limit: usize) -> Result<Bytes> {
-    let mut whole = Vec::new();
-    let mut reader = flate2::read::MultiGzDecoder::new(packed).take((limit as u64).saturating_add(1));
-    reader.read_to_end(&mut whole).map_err(|error| invalid!("cannot unpack the request's body: {error}"))?;
-    if whole.len() > limit {
-        Err(Status::too_large("the unpacked body has", limit))
-    } else {
-        Ok(whole.into())
+fn gunzip(packed: &[u8], limit: usize, share: &Share) -> Result<Bytes> {
+    const STEP_BYTES: u64 = 1 << 20;
+    let (mut reader, mut whole) = (flate2::read::MultiGzDecoder::new(packed), Vec::new());
+    loop {
+        let step = reader.by_ref().take(STEP_BYTES).read_to_end(&mut whole);
+        match step.map_err(|error| invalid!("cannot unpack the request's body: {error}"))? {
+            0 => return Ok(whole.into()),
+            _ if whole.len() > limit => return Err(Status::too_large("the unpacked body has", limit)),
+            bytes => share.grow(bytes)?,
+        }
     }
+}
+
+/// How often a byte occurs in a body. Commas and braces bound the number of values and objects, before any is read.
+fn count(body: &[u8], wanted: u8) -> usize {
+    body.iter().filter(|&&byte| byte == wanted).count()
 }
 
 /// Completes a spec from the route with the body's `signature_name`.

@@ -12,11 +12,14 @@ use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use tensorkiln_error::{ensure, internal};
 use tensorkiln_tensor::Tensor;
-use tensorkiln_tensor::limits::Limits;
+use tensorkiln_tensor::limits::{Limits, SharedMemory};
 use tokio::sync::oneshot;
 
+use crate::backlog::{Backlog, Share};
+use crate::batch::Batch;
 use crate::call::{Call, Function, Outputs};
 use crate::config::Batching;
+use crate::memory::Budget;
 use crate::metrics::METRICS;
 use crate::status::{Result, status};
 use crate::{Flags, batch};
@@ -27,7 +30,10 @@ pub struct Scheduler {
     has_work: Condvar,
     batching: Option<Batching>,
     max_queued: usize,
-    max_memory: Option<usize>,
+    max_call_memory: usize,
+    /// The bound on all calls together.
+    memory: SharedMemory,
+    backlog: Arc<Backlog>,
 }
 
 #[derive(Default)]
@@ -43,26 +49,60 @@ struct Job {
     arrived: Instant,
     /// Dangles once the client has gone, or its time is up.
     client: Weak<()>,
-    reply: oneshot::Sender<tensorkiln_error::Result<Outputs>>,
+    share: Arc<Share>,
+    reply: oneshot::Sender<Result<Outputs>>,
+}
+
+/// Takes a job out of its queue if it is dropped while it has the job's client.
+struct Ticket<'a> {
+    scheduler: &'a Scheduler,
+    client: Option<Arc<()>>,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        if self.client.take().is_some() {
+            self.scheduler.queues.lock().retain_mut(Queue::drop_abandoned);
+        }
+    }
 }
 
 impl Scheduler {
-    pub fn new(batching: Option<Batching>, flags: &Flags) -> Self {
-        let (max_queued, max_memory) = (flags.max_queued_requests.get(), flags.max_call_memory_bytes);
-        Self { queues: Mutex::default(), has_work: Condvar::new(), batching, max_queued, max_memory }
+    pub fn new(batching: Option<Batching>, flags: &Flags, budget: &Budget, backlog: Arc<Backlog>) -> Self {
+        let together = Limits { max_memory: budget.all_calls, ..Limits::default() };
+        Self {
+            queues: Mutex::default(),
+            has_work: Condvar::new(),
+            batching,
+            max_queued: flags.max_queued_requests.get(),
+            max_call_memory: budget.one_call,
+            memory: together.apply(SharedMemory::of_this_thread),
+            backlog,
+        }
     }
 
     /// Dropping the future takes the call back, or interrupts it.
-    pub async fn run(&self, call: Call) -> Result<Outputs> {
+    pub async fn run(&self, call: Call, share: &Arc<Share>) -> Result<Outputs> {
         let mut rows = 0;
         if let Some(Batching { max_request_rows: limit, .. }) = self.batching {
             rows = batch::rows(&call).unwrap_or(0);
             ensure!(rows <= limit, "Task size {rows} is larger than maximum input batch size {limit}");
         }
-        let (client, (reply, outputs)) = (Arc::new(()), oneshot::channel());
-        self.enqueue(Job { call, rows, arrived: Instant::now(), client: Arc::downgrade(&client), reply })?;
+        share.grow_to(call.size())?;
+        let (client, share, (reply, outputs)) = (Arc::new(()), share.clone(), oneshot::channel());
+        self.enqueue(Job {
+            call,
+            rows,
+            arrived: Instant::now(),
+            client: Arc::downgrade(&client),
+            share,
+            reply,
+        })?;
+        let mut ticket = Ticket { scheduler: self, client: Some(client) };
         self.has_work.notify_one();
-        Ok(outputs.await.map_err(|_| internal!("the call panicked"))??)
+        let outputs = outputs.await;
+        ticket.client = None;
+        outputs.map_err(|_| internal!("the call panicked"))?
     }
 
     pub fn waiting(&self) -> usize {
@@ -71,10 +111,7 @@ impl Scheduler {
 
     fn enqueue(&self, job: Job) -> Result<()> {
         let mut queues = self.queues.lock();
-        if self.check_room(&queues, &job).is_err() {
-            queues.retain_mut(Queue::drop_abandoned);
-            self.check_room(&queues, &job)?;
-        }
+        self.check_room(&queues, &job)?;
         let queue = match queues.iter().position(|queue| queue.takes(&job)) {
             Some(position) => &mut queues[position],
             None => queues.push_back_mut(Queue::default()),
@@ -144,39 +181,47 @@ impl Scheduler {
         if jobs.len() > 1
             && let Some(parts) = self.run_joined(&jobs)
         {
-            for (Job { call, reply, .. }, tensors) in zip(jobs, parts) {
-                _ = reply.send(Ok(Outputs { function: call.function, tensors }));
-            }
+            zip(jobs, parts).for_each(|(job, tensors)| job.finish(Ok(tensors)));
             return;
         }
         // Whatever failed the batch now fails alone. Batches have no effects, so running them again is harmless.
-        for job in jobs.into_iter().filter(Job::is_wanted) {
-            let Call { function, inputs } = job.call;
-            let tensors = self.call(&function, job.rows, inputs, vec![job.client]);
-            _ = job.reply.send(tensors.map(|tensors| Outputs { function, tensors }));
+        for mut job in jobs.into_iter().filter(Job::is_wanted) {
+            let tensors = job.share.check_room().and_then(|()| {
+                let (inputs, limits) = (std::mem::take(&mut job.call.inputs), self.limits([&job]));
+                Ok(self.call(&job.call.function, job.rows, inputs, &limits)?)
+            });
+            job.finish(tensors);
         }
     }
 
     fn run_joined(&self, jobs: &[Job]) -> Option<Vec<Vec<Tensor>>> {
-        let rows = jobs.iter().map(|job| job.rows);
-        let size = batch::padded_size(rows.clone().sum(), &self.batching.as_ref()?.allowed_sizes);
-        let inputs = batch::join(&jobs.iter().map(|job| &job.call).collect_vec(), size).ok()?;
-        let clients = jobs.iter().map(|job| job.client.clone()).collect();
-        batch::split(&self.call(&jobs[0].call.function, size, inputs, clients).ok()?, size, rows)
+        let rows = jobs.iter().map(|job| job.rows).sum();
+        let size = batch::padded_size(rows, &self.batching.as_ref()?.allowed_sizes);
+        let batch = Batch::new(jobs.iter().map(|job| &job.call).collect(), size)?;
+        let (function, limits, room) = (&jobs[0].call.function, self.limits(jobs), self.backlog.share());
+        room.grow(batch.input_bytes()).ok()?;
+        let parts = batch.split(&self.call(function, size, batch.join().ok()?, &limits).ok()?)?;
+        batch
+            .passes_trial(&parts, |inputs| self.memory.apply(|| function.run(inputs, &limits)))
+            .then_some(parts)
     }
 
-    /// Runs for as long as any of the clients waits.
+    /// A call runs for as long as any of its clients waits.
+    fn limits<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> Limits {
+        let clients = jobs.into_iter().map(|job| job.client.clone()).collect_vec();
+        let all_gone = Arc::new(move || clients.iter().all(|client| client.strong_count() == 0));
+        Limits { timeout: None, max_memory: Some(self.max_call_memory), is_interrupted: Some(all_gone) }
+    }
+
     fn call(
         &self,
         function: &Function,
         rows: usize,
         inputs: Vec<Tensor>,
-        clients: Vec<Weak<()>>,
+        limits: &Limits,
     ) -> tensorkiln_error::Result<Vec<Tensor>> {
-        let all_gone = Arc::new(move || clients.iter().all(|client| client.strong_count() == 0));
-        let limits = Limits { timeout: None, max_memory: self.max_memory, is_interrupted: Some(all_gone) };
         let start = Instant::now();
-        let outputs = function.run(inputs, &limits);
+        let outputs = self.memory.apply(|| function.run(inputs, limits));
         METRICS.call_ended(&function.version.name, rows, start.elapsed());
         outputs
     }
@@ -185,6 +230,22 @@ impl Scheduler {
 impl Job {
     fn is_wanted(&self) -> bool {
         self.client.strong_count() > 0
+    }
+
+    /// The outputs are counted here, so that the next job sees them.
+    fn finish(self, tensors: Result<Vec<Tensor>>) {
+        let Self { call: Call { function, inputs }, share, reply, .. } = self;
+        drop(inputs);
+        let outputs = tensors.and_then(|tensors| {
+            let outputs = Outputs { function, tensors };
+            let bytes = outputs.held_bytes();
+            share.check_size("the answer", bytes)?;
+            // Their encoding is about as large again.
+            share.set(2 * bytes);
+            Ok(outputs)
+        });
+        drop(share);
+        _ = reply.send(outputs);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tensorkiln_tensor::Tensor;
 
 use crate::Flags;
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Share};
 use crate::examples::Method;
 use crate::metrics::METRICS;
 use crate::models::{Catalog, Reloads, Version};
@@ -33,9 +33,10 @@ impl Server {
         version: Arc<Version>,
         signature: &str,
         examples: Tensor,
+        share: &Arc<Share>,
     ) -> Result<(ModelSpec, Inference)> {
         let count = examples.len();
-        let outputs = self.scheduler.run(method.call(version, signature, examples)?).await?;
+        let outputs = self.scheduler.run(method.call(version, signature, examples)?, share).await?;
         offload(outputs.size(), move || Ok((outputs.function.model_spec(), method.results(&outputs, count)?)))
             .await
     }
@@ -61,6 +62,7 @@ pub async fn offload<T: Send + 'static>(
 /// A request in flight. It is counted when it is dropped, as cancelled unless it had an answer.
 pub struct Request<'a> {
     server: &'a Server,
+    pub share: Arc<Share>,
     api: &'static str,
     entrypoint: &'static str,
     start: Instant,
@@ -71,7 +73,16 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn begin(server: &'a Server, api: &'static str, entrypoint: &'static str) -> Self {
         METRICS.in_flight.inc();
-        Self { server, api, entrypoint, start: Instant::now(), model: OnceLock::new(), code: OnceLock::new() }
+        let share = Arc::new(server.backlog.share());
+        Self {
+            server,
+            share,
+            api,
+            entrypoint,
+            start: Instant::now(),
+            model: OnceLock::new(),
+            code: OnceLock::new(),
+        }
     }
 
     /// Clients must not be able to add labels to the metrics, so only a model that exists is recorded.

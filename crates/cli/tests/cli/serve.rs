@@ -1,10 +1,12 @@
-//! `tensorkiln serve`, as its clients see it. `tools/make_serving_fixtures.py` describes the model.
+//! `tensorkiln serve`, as its clients see it. `tools/make_serving_fixtures.py` describes the models.
 
 mod batching;
 mod flags;
 mod grpc;
 mod limits;
+mod overwriting;
 mod rest;
+mod sending;
 mod versions;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -78,6 +80,11 @@ impl Server {
 
     fn get(&self, path: &str) -> Reply {
         self.send("GET", path, "", b"").reply()
+    }
+
+    fn terminate(&self) {
+        let signal = format!("kill -TERM {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
     }
 
     /// The value on the line of the metrics that starts with `series`.

@@ -14,7 +14,7 @@ use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBody, EncodeBu
 use crate::backlog::Share;
 use crate::status::{Code, Result, Status, status};
 
-pub async fn receive(request: Request, limit: usize, share: Arc<Share>) -> Result<Bytes> {
+pub async fn receive(request: Request, limit: usize, share: Option<Arc<Share>>) -> Result<Bytes> {
     let encoding = match request.headers().get("grpc-encoding").map(|value| value.as_bytes()) {
         None | Some(b"identity") => None,
         Some(b"gzip") => Some(CompressionEncoding::Gzip),
@@ -22,9 +22,10 @@ pub async fn receive(request: Request, limit: usize, share: Arc<Share>) -> Resul
             return Err(status!(Unimplemented, "grpc-encoding {} is not gzip", other.escape_ascii()));
         }
     };
+    let sent = share.clone();
     let counted = request.into_body().into_data_stream().map(move |data| -> tonic::Result<Bytes> {
         let data = data.map_err(|error| tonic::Status::from_error(error.into_inner()))?;
-        share.grow(data.len())?;
+        sent.iter().try_for_each(|share| share.grow(data.len()))?;
         Ok(data)
     });
     let mut messages = Streaming::new_request(Serialised, Body::from_stream(counted), encoding, Some(limit));
@@ -32,7 +33,11 @@ pub async fn receive(request: Request, limit: usize, share: Arc<Share>) -> Resul
         Code::OutOfRange | Code::ResourceExhausted => Status::too_large("the request has", limit),
         code => Status::new(code, error.message()),
     };
-    match (messages.message().await.map_err(convert)?, messages.message().await.map_err(convert)?) {
+    let first = messages.message().await.map_err(convert)?;
+    if let (Some(share), Some(unpacked)) = (share, &first) {
+        share.grow_to(unpacked.len())?;
+    }
+    match (first, messages.message().await.map_err(convert)?) {
         (Some(message), None) => Ok(message),
         _ => Err(status!(Unimplemented, "a call takes exactly one request")),
     }

@@ -35,6 +35,11 @@ impl Column {
         Ok(Self { dtype, elements, dims: Vec::new(), rank: None })
     }
 
+    /// The memory that each element takes while it is gathered.
+    pub fn element_bytes(dtype: DType) -> usize {
+        if matches!(dtype, DType::Bool | DType::F32 | DType::String) { dtype.size() } else { 8 }
+    }
+
     /// Reads a value, which must have the shape of those before it.
     pub fn read(&mut self, json: &mut Reader) -> Result<()> {
         self.read_at(json, 0)

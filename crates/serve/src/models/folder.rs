@@ -1,12 +1,18 @@
 //! What is on disk.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tensorkiln_error::Result;
 use tensorkiln_graph::read_error;
 use walkdir::WalkDir;
+
+pub const GRAPHS: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
+pub const INDEX: &str = "variables/variables.index";
+pub const FINGERPRINT: &str = "fingerprint.pb";
+pub const ASSETS: &str = "assets";
 
 /// The subfolders whose names are numbers. With none, a SavedModel in the folder itself is version 1.
 pub fn versions(base_path: &Path) -> Result<BTreeMap<i64, PathBuf>> {
@@ -23,21 +29,51 @@ pub fn versions(base_path: &Path) -> Result<BTreeMap<i64, PathBuf>> {
 }
 
 pub fn has_graph(folder: &Path) -> bool {
-    ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| folder.join(name).exists())
+    GRAPHS.iter().any(|name| folder.join(name).exists())
 }
 
-/// The files in a folder and below it, with their sizes and times. It changes while the folder is copied.
-#[derive(PartialEq)]
-pub struct Stamp(Vec<(PathBuf, u64, Option<SystemTime>)>);
+/// The files of the export in a folder, by their paths from there. It changes whenever one of them is written.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stamp(pub BTreeMap<PathBuf, FileStamp>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileStamp {
+    pub length: u64,
+    /// When it was written here. A copy can keep a file's time of modification, but not this one.
+    pub changed: SystemTime,
+    inode: u64,
+}
 
 impl Stamp {
     pub fn of(folder: &Path) -> Self {
-        let files =
-            WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_map(|entry| {
-                let entry = entry.ok().filter(|entry| entry.file_type().is_file())?;
-                let metadata = entry.metadata().ok()?;
-                Some((entry.into_path(), metadata.len(), metadata.modified().ok()))
-            });
+        let roots = GRAPHS.into_iter().chain([FINGERPRINT, "variables", ASSETS, "assets.extra"]);
+        let entries = roots.flat_map(|root| WalkDir::new(folder.join(root)).follow_links(true));
+        let files = entries.filter_map(|entry| {
+            let entry = entry.ok()?;
+            let metadata = entry.metadata().ok().filter(Metadata::is_file)?;
+            Some((entry.path().strip_prefix(folder).ok()?.into(), FileStamp::new(&metadata)))
+        });
         Self(files.collect())
+    }
+
+    /// Several, if the clock cannot tell them apart.
+    pub fn last_written(&self) -> impl Iterator<Item = &Path> {
+        let last = self.0.values().map(|file| file.changed).max();
+        self.0.iter().filter(move |(_, file)| Some(file.changed) == last).map(|(path, _)| path.as_path())
+    }
+}
+
+impl FileStamp {
+    #[cfg(unix)]
+    fn new(file: &Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+
+        let changed = std::time::Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+        Self { length: file.len(), changed: SystemTime::UNIX_EPOCH + changed, inode: file.ino() }
+    }
+
+    #[cfg(not(unix))]
+    fn new(file: &Metadata) -> Self {
+        Self { length: file.len(), changed: file.modified().unwrap_or(SystemTime::UNIX_EPOCH), inode: 0 }
     }
 }

@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use tensorkiln_error::bad_model;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::catalog::{State, Versions};
+use super::export::Export;
 use super::folder::{self, Stamp};
+use super::watch::Watch;
 use super::{Catalog, Version, heap, warmup};
 use crate::Flags;
 use crate::config::{ModelConfig, Policy};
+use crate::memory::Budget;
 use crate::metrics::METRICS;
 use crate::status::{Code, Result, Status, status};
 
@@ -24,6 +26,9 @@ use crate::status::{Code, Result, Status, status};
 const TICK: Duration = Duration::from_millis(50);
 
 type Reload = (Vec<ModelConfig>, oneshot::Sender<Result<()>>);
+
+/// A model's name, and the folder of one of its versions.
+type Place = (String, PathBuf);
 
 /// Hands configs to the [`Keeper`].
 pub struct Reloads(mpsc::Sender<Reload>);
@@ -39,14 +44,17 @@ impl Reloads {
 
 pub struct Keeper {
     flags: Flags,
+    budget: Budget,
     catalog: Arc<Catalog>,
     reloads: mpsc::Receiver<Reload>,
     /// Absent until the first is applied.
     config: Option<Vec<ModelConfig>>,
     /// Every version in memory, whether it is served or not.
     loaded: Vec<Arc<Version>>,
-    /// By model and folder.
-    failures: HashMap<(String, PathBuf), Failure>,
+    /// What each version was loaded from.
+    exports: HashMap<Place, Export>,
+    watches: HashMap<Place, Watch>,
+    failures: HashMap<Place, Failure>,
     /// The last warning on each subject, so that none is repeated at every poll.
     warnings: HashMap<String, String>,
 }
@@ -59,10 +67,24 @@ struct Failure {
 }
 
 impl Keeper {
-    pub fn new(flags: Flags, catalog: Arc<Catalog>) -> (Self, Reloads) {
+    pub fn new(flags: Flags, budget: Budget, catalog: Arc<Catalog>) -> (Self, Reloads) {
         let (sender, reloads) = mpsc::channel();
-        let (loaded, failures, warnings) = Default::default();
-        (Self { flags, catalog, reloads, config: None, loaded, failures, warnings }, Reloads(sender))
+        let (loaded, exports, watches, failures, warnings) = Default::default();
+        (
+            Self {
+                flags,
+                budget,
+                catalog,
+                reloads,
+                config: None,
+                loaded,
+                exports,
+                watches,
+                failures,
+                warnings,
+            },
+            Reloads(sender),
+        )
     }
 
     /// Returns when the [`Reloads`] is dropped.
@@ -86,7 +108,7 @@ impl Keeper {
 
     fn apply(&mut self, models: Vec<ModelConfig>) -> Result<()> {
         let chosen = models.iter().map(|model| {
-            let versions = self.choose(model)?;
+            let versions = self.choose(model, false)?;
             self.check_start(model, &versions)?;
             Ok(versions)
         });
@@ -110,13 +132,21 @@ impl Keeper {
         let Some(config) = &self.config else { return Ok(()) };
         let no_labels = BTreeMap::new();
         let old = config.iter().find(|old| old.name == *name).map_or(&no_labels, |old| &old.labels);
-        let mut moved = model.labels.iter().filter(|&(label, number)| old.get(label) != Some(number));
-        match moved.find(|(_, number)| !versions.contains_key(number)) {
-            Some((label, number)) if !self.flags.allow_version_labels_for_unavailable_models => Err(status!(
+        // Clients may be using a label that exists, so only a new one may run ahead of its version.
+        let may_dangle = |label, number| match old.get(label) {
+            Some(before) => before == number,
+            None => self.flags.allow_version_labels_for_unavailable_models,
+        };
+        match model
+            .labels
+            .iter()
+            .find(|&(label, number)| !versions.contains_key(number) && !may_dangle(label, number))
+        {
+            Some((label, number)) => Err(status!(
                 FailedPrecondition,
                 "label {label:?} is for version {number} of model {name}, which is not available"
             )),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 
@@ -131,15 +161,19 @@ impl Keeper {
 
     fn poll_folders(&mut self) {
         for model in self.config.clone().unwrap_or_default() {
-            let outcome =
-                self.choose(&model).map(|chosen| self.catalog.publish(&model.name, Some(&model), chosen));
+            let outcome = self
+                .choose(&model, true)
+                .map(|chosen| self.catalog.publish(&model.name, Some(&model), chosen));
             self.report(&format!("keeping the versions of model {}", model.name), outcome);
         }
         self.failures.retain(|(_, folder), _| folder.exists());
+        self.watches.retain(|(_, folder), _| folder.exists());
+        self.exports
+            .retain(|(name, folder), _| self.loaded.iter().any(|it| it.name == *name && it.path == *folder));
     }
 
     /// The versions that the policy asks for, passing over those that do not load. Fails if none does.
-    fn choose(&mut self, model: &ModelConfig) -> Result<Versions> {
+    fn choose(&mut self, model: &ModelConfig, is_poll: bool) -> Result<Versions> {
         let served = self.catalog.served(&model.name);
         let (mut chosen, mut first_error) = (Versions::new(), None);
         for (number, path) in folder::versions(&model.base_path)?.into_iter().rev() {
@@ -149,21 +183,59 @@ impl Keeper {
                 _ => {}
             }
             let version = match served.get(&number).filter(|version| version.path == path) {
-                Some(version) if version.has_same_assets() => Ok(version.clone()),
-                Some(version) => self.load(&model.name, number, path).or_else(|_| Ok(version.clone())),
-                None => self.load(&model.name, number, path),
+                Some(version) => Ok(self.renew(version).unwrap_or_else(|| version.clone())),
+                None => match Stamp::of(&path) {
+                    files if is_poll && self.is_arriving(&served, number, &path, &files) => continue,
+                    files => self.load(&model.name, number, &path, files, false),
+                },
             };
             match version {
                 Ok(version) => _ = chosen.insert(number, version),
+                // A server that starts during a copy waits for it.
+                Err(error)
+                    if error.code == Code::Aborted
+                        && self.config.is_none()
+                        && self.flags.folder_poll().is_some() => {}
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
         first_error.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
     }
 
+    /// Loads a served version again, once another export has been copied over it.
+    fn renew(&mut self, served: &Version) -> Option<Arc<Version>> {
+        let Version { name, number, path, .. } = served;
+        let (place, files) = ((name.clone(), path.clone()), Stamp::of(path));
+        let old = self.exports.get_mut(&place).filter(|old| old.files != files)?;
+        let watch = self.watches.entry(place).or_insert_with(|| Watch::new(path));
+        let new = watch.replacement(old, files, &self.flags)?.clone();
+        // Loading would lose what calls have done to its variables.
+        if new.is_same_model(old) {
+            *old = new;
+            return None;
+        }
+        self.load(name, *number, path, new.files, new.is_known_whole).ok()
+    }
+
+    /// Whether a version that would take over from a served one is still being copied into an asset.
+    fn is_arriving(&mut self, served: &Versions, number: i64, path: &Path, files: &Stamp) -> bool {
+        let is_older = |old: &&Arc<Version>| old.number < number && old.path.exists();
+        let Some(old) = served.values().next_back().filter(is_older) else { return false };
+        let Some(export) = self.exports.get(&(old.name.clone(), old.path.clone())) else { return false };
+        let watch = self.watches.entry((old.name.clone(), path.into())).or_insert_with(|| Watch::new(path));
+        !watch.has_whole_assets(export, files.clone(), &self.flags)
+    }
+
     /// A version that failed is tried again as soon as its files change, and otherwise only now and then.
-    fn load(&mut self, name: &str, number: i64, path: PathBuf) -> Result<Arc<Version>> {
-        let (files, key) = (Stamp::of(&path), (name.to_owned(), path));
+    fn load(
+        &mut self,
+        name: &str,
+        number: i64,
+        path: &Path,
+        files: Stamp,
+        is_known_whole: bool,
+    ) -> Result<Arc<Version>> {
+        let key = (name.to_owned(), path.to_owned());
         let mut retries = 0;
         if let Some(failure) = self.failures.get(&key).filter(|failure| failure.files == files) {
             let pause = Duration::from_micros(self.flags.load_retry_interval_micros);
@@ -174,13 +246,16 @@ impl Keeper {
         }
         self.catalog.set_state(name, number, State::Loading, None);
         let start = Instant::now();
-        let outcome = self.load_and_warm(name, number, &key.1, &files);
+        let outcome = self.load_and_warm(name, number, path, &files);
         heap::release_free_pages();
         METRICS.load_ended(name, outcome.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
         match outcome {
-            Ok(version) => {
+            Ok((version, mut export)) => {
+                export.is_known_whole = is_known_whole;
                 info!("loaded version {number} of model {name} in {:.2?}", start.elapsed());
                 self.failures.remove(&key);
+                self.watches.remove(&key);
+                self.exports.insert(key, export);
                 self.loaded.push(version.clone());
                 Ok(version)
             }
@@ -195,18 +270,24 @@ impl Keeper {
         }
     }
 
-    fn load_and_warm(&self, name: &str, number: i64, path: &Path, files: &Stamp) -> Result<Arc<Version>> {
+    fn load_and_warm(
+        &self,
+        name: &str,
+        number: i64,
+        path: &Path,
+        files: &Stamp,
+    ) -> Result<(Arc<Version>, Export)> {
         let attempt = || {
             let version = Arc::new(Version::load(name, number, path, &self.flags)?);
             if self.flags.enable_model_warmup {
-                warmup::run(&version, &self.flags)?;
+                warmup::run(&version, &self.flags, &self.budget)?;
             }
-            match Stamp::of(path) == *files {
-                true => Ok(version),
-                false => Err(bad_model!("{} is still being written", path.display()).into()),
-            }
+            Ok((version, Export::read(path, files.clone())))
         };
         let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt));
+        if Stamp::of(path) != *files {
+            return Err(status!(Aborted, "{} is still being written", path.display()));
+        }
         caught.unwrap_or_else(|_| Err(status!(Internal, "loading panicked")))
     }
 

@@ -6,6 +6,8 @@ use tensorkiln_error::Result;
 use tensorkiln_graph::{Graph, OpDef, SignatureDef, TensorInfo};
 use tensorkiln_runtime::{Callable, OpSet, Survey};
 
+use crate::batch::Trust;
+
 pub struct Signature {
     pub name: String,
     /// Sorted by name, as are the outputs.
@@ -14,6 +16,7 @@ pub struct Signature {
     /// Whether a call may change what later calls give. It then runs exactly once for each request.
     pub has_effects: bool,
     pub can_batch: bool,
+    pub trust: Trust,
     /// The call that gives every output, or why there is none.
     pub(super) whole: Result<Arc<Callable>>,
 }
@@ -31,7 +34,7 @@ impl Signature {
             || survey.findings.values().flat_map(|ops| ops.keys()).any(|op| has_effect(op));
         let has_rows = |tensor: &TensorInfo| matches!(tensor.shape.dims(), None | Some([None, ..]));
         let can_batch = !has_effects && inputs.iter().chain(&outputs).all(has_rows);
-        Self { name, inputs, outputs, has_effects, can_batch, whole }
+        Self { trust: Trust::new(outputs.len()), name, inputs, outputs, has_effects, can_batch, whole }
     }
 }
 

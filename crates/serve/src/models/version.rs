@@ -12,7 +12,7 @@ use tensorkiln_graph::MetaGraph;
 use tensorkiln_runtime::Callable;
 
 use super::Signature;
-use super::folder::{self, Stamp};
+use super::folder;
 use super::signature::tensor_names;
 use crate::Flags;
 use crate::call::DEFAULT_SIGNATURE;
@@ -28,7 +28,6 @@ pub struct Version {
     pub signatures: Vec<Signature>,
     pub encoded_signatures: BTreeMap<String, Bytes>,
     model: tensorkiln::Model,
-    assets: Stamp,
 }
 
 impl Version {
@@ -36,13 +35,13 @@ impl Version {
         if !folder::has_graph(path) {
             return Err(bad_model!("{} holds no saved_model.pb", path.display()));
         }
-        let assets = Stamp::of(&path.join("assets"));
         let stored = MetaGraph::load(path, flags.tags().as_deref())?;
         check_complete(&stored)?;
         let (graph, defs) = (stored.graph.clone(), stored.signatures.clone());
         let encoded_signatures = stored.encoded_signatures.clone();
         let options =
             Options::new().threads(flags.threads_per_call()).limits(Limits::new().timeout(SETUP_LIMIT));
+        let options = flags.allowed_folders.iter().fold(options, Options::allow_folder);
         let model = internal::start(stored, &options)?;
         let signatures = defs.into_iter().map(|(name, def)| {
             let whole = internal::prepare(&model, &tensor_names(&def.inputs), &tensor_names(&def.outputs));
@@ -50,20 +49,7 @@ impl Version {
         });
         let signatures: Vec<_> = signatures.collect();
         check_callable(&signatures)?;
-        Ok(Self {
-            name: name.into(),
-            number,
-            path: path.into(),
-            signatures,
-            encoded_signatures,
-            model,
-            assets,
-        })
-    }
-
-    /// An asset has no checksum, so the only sign that it was half copied is that it changes later.
-    pub(super) fn has_same_assets(&self) -> bool {
-        Stamp::of(&self.path.join("assets")) == self.assets
+        Ok(Self { name: name.into(), number, path: path.into(), signatures, encoded_signatures, model })
     }
 
     pub fn model_spec(&self) -> ModelSpec {
@@ -78,6 +64,13 @@ impl Version {
         let fetches = tensor_names(outputs.iter().map(|&position| &signature.outputs[position]));
         internal::prepare(&self.model, &tensor_names(&signature.inputs), &fetches)
     }
+}
+
+/// The assets that the graph in a folder names, by their paths from there. A graph that does not load names none.
+pub(super) fn declared_assets(path: &Path, flags: &Flags) -> Vec<PathBuf> {
+    let Ok(stored) = MetaGraph::load(path, flags.tags().as_deref()) else { return Vec::new() };
+    let relative = |file: &Path| Some(file.strip_prefix(stored.folder.as_ref()?).ok()?.to_owned());
+    stored.assets.iter().filter_map(|asset| relative(&asset.path)).collect()
 }
 
 /// A model loads without its checkpoint or its assets, but a version that lacks them is not ready to replace another.

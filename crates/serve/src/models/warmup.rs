@@ -14,6 +14,7 @@ use super::Version;
 use crate::Flags;
 use crate::call::{Call, Function};
 use crate::examples::{self, Method};
+use crate::memory::Budget;
 use crate::predict::Packed;
 use crate::proto::{self, Logged, ModelSpec, decode};
 use crate::status::{Result, Status, status};
@@ -27,7 +28,12 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(300);
 /// For a call on zeros, which a loop may never be done with.
 const GUESS_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn run(version: &Arc<Version>, flags: &Flags) -> Result<()> {
+pub fn run(version: &Arc<Version>, flags: &Flags, budget: &Budget) -> Result<()> {
+    // The flag that bounds a call does not apply, so that it need not leave room for the weights that are packed here.
+    Limits { max_memory: budget.all_calls, ..Limits::default() }.apply(|| warm(version, flags))
+}
+
+fn warm(version: &Arc<Version>, flags: &Flags) -> Result<()> {
     let file = version.path.join(FILE);
     if file.is_file() {
         let replayed = replay(version, &file, flags.max_request_bytes);
@@ -86,7 +92,7 @@ fn next_record(rest: &mut Bytes) -> tensorkiln_error::Result<Bytes> {
 /// The model's name and version in a logged request do not count.
 fn calls(version: &Arc<Version>, log: proto::PredictionLog, max_bytes: usize) -> Result<Vec<Call>> {
     let of_examples = |method: Method, spec: Option<ModelSpec>, input| {
-        let examples = examples::to_tensor(input, max_bytes)?;
+        let examples = examples::to_tensor(input, max_bytes, |_| Ok(()))?;
         method.call(version.clone(), &spec.unwrap_or_default().signature_name, examples)
     };
     let single = |method, request| {

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use prost::Message;
 use tensorkiln_error::{Result, ensure, invalid};
 
+use crate::backlog::Share;
 use crate::examples::{self, Method};
 use crate::json::{Reader, Scalar, write};
-use crate::proto::{Example, ExampleList, Feature, Inference, Input, ModelSpec};
+use crate::proto::{Example, ExampleList, Feature, ITEM_BYTES, Inference, Input, ModelSpec};
 use crate::server::{Server, offload};
 use crate::status;
 
@@ -17,17 +18,22 @@ pub async fn answer(
     method: Method,
     spec: ModelSpec,
     body: Bytes,
+    share: &Arc<Share>,
 ) -> status::Result<Vec<u8>> {
-    let limit = server.flags.max_request_bytes;
+    let (limit, lender) = (server.flags.max_request_bytes, share.clone());
     let (spec, examples) = offload(body.len(), move || {
         let [signature, context, examples] =
             Reader::members(&body, ["signature_name", "context", "examples"])?;
-        let input = Input { example_list: Some(read_list(context, examples)?), ..Input::default() };
-        Ok((super::with_signature(spec, signature)?, examples::to_tensor(input, limit)?))
+        let overhead = super::count(&body, b'{') * ITEM_BYTES + super::count(&body, b',') * size_of::<i64>();
+        lender.lend(overhead, || {
+            let input = Input { example_list: Some(read_list(context, examples)?), ..Input::default() };
+            let spec = super::with_signature(spec, signature)?;
+            Ok((spec, examples::to_tensor(input, limit, |bytes| lender.grow(bytes))?))
+        })
     })
     .await?;
     let (_, results) =
-        server.infer(method, server.catalog.find(&spec)?, &spec.signature_name, examples).await?;
+        server.infer(method, server.catalog.find(&spec)?, &spec.signature_name, examples, share).await?;
     offload(results.encoded_len(), move || Ok(write_response(&results))).await
 }
 

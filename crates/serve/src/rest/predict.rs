@@ -7,6 +7,7 @@ use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::Tensor;
 
+use crate::backlog::Share;
 use crate::call::{Call, Function, Outputs};
 use crate::json::{Column, Reader, write};
 use crate::models::Catalog;
@@ -20,17 +21,32 @@ enum Form {
     Columns,
 }
 
-pub async fn answer(server: &Arc<Server>, spec: ModelSpec, body: Bytes) -> status::Result<Vec<u8>> {
-    let catalog = server.catalog.clone();
-    let (call, form) = offload(body.len(), move || read(&catalog, spec, &body)).await?;
-    let outputs = server.scheduler.run(call).await?;
+pub async fn answer(
+    server: &Arc<Server>,
+    spec: ModelSpec,
+    body: Bytes,
+    share: &Arc<Share>,
+) -> status::Result<Vec<u8>> {
+    let (catalog, lender) = (server.catalog.clone(), share.clone());
+    let (call, form) = offload(body.len(), move || read(&catalog, spec, &body, &lender)).await?;
+    let outputs = server.scheduler.run(call, share).await?;
     offload(outputs.size(), move || Ok(write_response(&outputs, form)?)).await
 }
 
-fn read(catalog: &Catalog, spec: ModelSpec, body: &[u8]) -> status::Result<(Call, Form)> {
+fn read(catalog: &Catalog, spec: ModelSpec, body: &[u8], share: &Share) -> status::Result<(Call, Form)> {
     let [signature, instances, inputs] = Reader::members(body, ["signature_name", "instances", "inputs"])?;
     let spec = super::with_signature(spec, signature)?;
     let function = Function::new(catalog.find(&spec)?, &spec.signature_name)?;
+    let dtypes = function.signature().inputs.iter().filter_map(|input| input.dtype.dtype().ok());
+    let widest = dtypes.map(Column::element_bytes).max().unwrap_or(0);
+    share.lend(super::count(body, b',').saturating_mul(widest), || read_call(function, instances, inputs))
+}
+
+fn read_call(
+    function: Function,
+    instances: Option<Reader>,
+    inputs: Option<Reader>,
+) -> status::Result<(Call, Form)> {
     let mut columns = Columns::new(&function);
     let (rows, form) = match (instances, inputs) {
         (Some(mut instances), None) => (Some(columns.read_rows(&mut instances)?), Form::Rows),

@@ -2,9 +2,13 @@ use super::{PREDICT, Pending, SPIN, Server};
 use crate::Scratch;
 
 fn batching_server(parameters: &str) -> Server {
+    batching_server_of("model/1", parameters, &[])
+}
+
+fn batching_server_of(model: &str, parameters: &str, flags: &[&str]) -> Server {
     let scratch = Scratch::new();
     let file = scratch.write("batching", format!("num_batch_threads {{ value: 1 }} {parameters}"));
-    Server::of("model/1", &["--enable_batching=true", "--batching_parameters_file", &file])
+    Server::of(model, &[&["--enable_batching=true", "--batching_parameters_file", &file], flags].concat())
 }
 
 fn request(signature: &str, instances: &str) -> String {
@@ -79,4 +83,36 @@ fn a_request_waits_until_its_batch_is_full_or_its_time_is_up() {
 
     let server = batching_server("batch_timeout_micros { value: 20000 }");
     server.post(PREDICT, &request("lookup", "[1]")).is(&looked_up(1, &["glaze"]));
+}
+
+#[test]
+fn padding_that_has_no_room_is_left_out() {
+    let parameters = "max_batch_size { value: 1000 } allowed_batch_sizes: [1000]";
+    let server = batching_server_of(
+        "model/1",
+        parameters,
+        &["--max_request_bytes=1000", "--max_in_flight_bytes=4000"],
+    );
+    let [a, b] = together(&server, ["[0]", "[2]"].map(|indices| request("lookup", indices)));
+    a.reply().is(&looked_up(1, &["clay"]));
+    b.reply().is(&looked_up(1, &["kiln"]));
+}
+
+#[test]
+fn rows_that_depend_on_their_neighbours_are_not_batched() {
+    let patient = "max_batch_size { value: 2 } batch_timeout_micros { value: 900000000 }";
+    for (signature, rows, answers) in [
+        ("share", ["[1]", "[3]"], ["[1.0]", "[1.0]"]),
+        ("share", ["[2]", "[2]"], ["[1.0]", "[1.0]"]),
+        ("running", ["[1]", "[3]"], ["[1.0]", "[3.0]"]),
+        ("two", ["[1]", "[3]"], ["[0,1]", "[0,1]"]),
+    ] {
+        let server = batching_server_of("unruly", patient, &[]);
+        let pending = rows.map(|rows| server.begin_post(PREDICT, &request(signature, rows)));
+        for (pending, answer) in pending.into_iter().zip(answers) {
+            pending.reply().is(&format!(r#"{{"predictions":{answer}}}"#));
+        }
+        // From now on, a request does not wait for a batch.
+        assert_eq!(server.post(PREDICT, &request(signature, rows[0])).status, 200);
+    }
 }

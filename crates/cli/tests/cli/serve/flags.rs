@@ -35,3 +35,19 @@ fn what_cannot_be_served_ends_the_command() {
     let (status, _, log) = crate::tensorkiln(&["serve", "--model_base_path=tf2", &port]);
     assert!(status == Some(1) && log.contains("error: cannot listen for gRPC on 127.0.0.1:"), "{log}");
 }
+
+#[test]
+fn a_model_reads_files_in_the_folders_that_are_allowed() {
+    let folders = [(); 3].map(|()| Scratch::new());
+    let server = Server::of(
+        "unruly",
+        &["--allow-folder", &folders[0].path(""), "--allow_folder", &folders[1].path("")],
+    );
+    let [first, second, other] = folders.each_ref().map(|folder| {
+        let request = serde_json::json!({"signature_name": "read", "inputs": folder.write("file", "text")});
+        server.post(PREDICT, &request.to_string())
+    });
+    first.is(r#"{"outputs":"text"}"#);
+    second.is(r#"{"outputs":"text"}"#);
+    other.is_error(400, "outside the model's folder");
+}

@@ -1,28 +1,58 @@
+use std::net::TcpStream;
+
 use super::{PREDICT, Server, serving_fixtures};
+
+/// A call whose answer has begun. Its client reads nothing more until it is finished.
+pub struct GrpcCall {
+    pub socket: TcpStream,
+    response: http::Response<h2::RecvStream>,
+    runtime: tokio::runtime::Runtime,
+}
 
 impl Server {
     /// The status code and the response.
     pub fn grpc(&self, method: &str, timeout: Option<&str>, message: &[u8]) -> (u8, Vec<u8>) {
-        let exchange = async {
-            let stream = tokio::net::TcpStream::connect(("127.0.0.1", self.grpc_port)).await.unwrap();
+        self.begin_grpc(method, timeout.map(|timeout| ("grpc-timeout", timeout)).as_slice(), message).finish()
+    }
+
+    pub fn begin_grpc(&self, method: &str, headers: &[(&str, &str)], message: &[u8]) -> GrpcCall {
+        let socket = TcpStream::connect(("127.0.0.1", self.grpc_port)).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let begin = async {
+            let stream = tokio::net::TcpStream::from_std(socket.try_clone().unwrap()).unwrap();
             let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
             tokio::spawn(connection);
             let head = http::Request::post(format!("http://test/{method}"))
                 .header("content-type", "application/grpc");
-            let head = timeout.into_iter().fold(head, |head, timeout| head.header("grpc-timeout", timeout));
+            let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value));
             let (response, mut body) = client.send_request(head.body(()).unwrap(), false).unwrap();
-            body.send_data([&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into(), true)
-                .unwrap();
+            let is_packed = u8::from(headers.contains(&("grpc-encoding", "gzip")));
+            let frame = [&[is_packed][..], &(message.len() as u32).to_be_bytes(), message].concat();
+            body.send_data(frame.into(), true).unwrap();
+            response.await.unwrap()
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        GrpcCall { response: runtime.block_on(begin), socket, runtime }
+    }
+}
 
-            let (head, mut body) = response.await.unwrap().into_parts();
+impl GrpcCall {
+    pub fn finish(self) -> (u8, Vec<u8>) {
+        let (head, mut body) = self.response.into_parts();
+        self.runtime.block_on(async {
             let mut frame = Vec::new();
             while let Some(data) = body.data().await {
-                frame.extend(data.unwrap());
+                let data = data.unwrap();
+                body.flow_control().release_capacity(data.len()).unwrap();
+                frame.extend_from_slice(&data);
             }
             let trailers = body.trailers().await.unwrap().unwrap_or(head.headers);
-            (trailers["grpc-status"].to_str().unwrap().parse().unwrap(), frame.into_iter().skip(5).collect())
-        };
-        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(exchange)
+            (
+                trailers["grpc-status"].to_str().unwrap().parse().unwrap(),
+                frame.get(5..).unwrap_or_default().to_vec(),
+            )
+        })
     }
 }
 
@@ -45,15 +75,28 @@ fn recorded_exchanges_are_answered_byte_for_byte() {
     }
 }
 
-fn field(number: u8, contents: &[u8]) -> Vec<u8> {
-    [&[number << 3 | 2, i8::try_from(contents.len()).unwrap() as u8], contents].concat()
+fn varint(value: usize) -> Vec<u8> {
+    if value < 0x80 { vec![value as u8] } else { [vec![value as u8 | 0x80], varint(value >> 7)].concat() }
+}
+
+pub fn field(number: u8, contents: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2][..], &varint(contents.len()), contents].concat()
+}
+
+/// A `PredictRequest` of a few bytes, whose one input is a vector of this many ones.
+pub fn repeated_request(signature: &str, input: &str, length: usize) -> Vec<u8> {
+    let shape = field(2, &[vec![0x08], varint(length)].concat());
+    request_with(signature, input, &[vec![0x08, 1], field(2, &shape), field(5, &1f32.to_le_bytes())].concat())
+}
+
+fn request_with(signature: &str, input: &str, tensor: &[u8]) -> Vec<u8> {
+    let spec = [field(1, b"m"), field(3, signature.as_bytes())].concat();
+    [field(1, &spec), field(2, &[field(1, input.as_bytes()), field(2, tensor)].concat())].concat()
 }
 
 /// A `PredictRequest` with one input, which is the float 1.
 fn predict_request(signature: &str, input: &str) -> Vec<u8> {
-    let spec = [field(1, b"m"), field(3, signature.as_bytes())].concat();
-    let one = [&[0x08, 1][..], &field(4, &1f32.to_le_bytes())].concat();
-    [field(1, &spec), field(2, &[field(1, input.as_bytes()), field(2, &one)].concat())].concat()
+    request_with(signature, input, &[&[0x08, 1][..], &field(4, &1f32.to_le_bytes())].concat())
 }
 
 fn contains(message: &[u8], part: &[u8]) -> bool {

@@ -1,8 +1,7 @@
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::Command;
 
-use super::grpc::GRPC_PREDICT;
+use super::grpc::{GRPC_PREDICT, field, repeated_request};
 use super::{PREDICT, SPIN, Server, eventually};
 
 const ONE_THREAD: &str = "--tensorflow_inter_op_parallelism=1";
@@ -77,14 +76,60 @@ fn requests_in_flight_have_only_so_many_bytes_together() {
 }
 
 #[test]
+fn requests_count_as_they_are_unpacked() {
+    let server =
+        Server::of("model", &["--max_request_bytes=10000", "--max_in_flight_bytes=20000", ONE_THREAD]);
+    let busy = server.begin_post(PREDICT, &format!("{SPIN:10000}"));
+    server.await_load(1, 0);
+    // Each 0 becomes four bytes, which leaves 3,600.
+    let waiting = server.begin_post(PREDICT, &serde_json::json!({"inputs": vec![0; 1600]}).to_string());
+    server.await_load(1, 1);
+    let refused = |reply: super::Reply| reply.is_error(503, "--max_in_flight_bytes");
+    let gzip = |plain: &[u8]| {
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), <_>::default());
+        packer.write_all(plain).unwrap();
+        packer.finish().unwrap()
+    };
+
+    refused(server.post(PREDICT, &serde_json::json!({"inputs": vec![0; 1000]}).to_string()));
+    let packed = gzip(format!("{ZERO:5000}").as_bytes());
+    let headers = format!("Content-Encoding: gzip\r\nContent-Length: {}\r\n", packed.len());
+    refused(server.send("POST", PREDICT, &headers, &packed).reply());
+    for (context, count) in [(1000, 5), (0, 200)] {
+        let examples = vec![serde_json::json!({}); count];
+        let body = serde_json::json!({"signature_name": "regress", "context": {"text": "x".repeat(context)}, "examples": examples});
+        refused(server.post("/v1/models/m:regress", &body.to_string()));
+
+        let list = [field(1, b"").repeat(count), field(2, &vec![0; context])].concat();
+        let spec = [field(1, b"m"), field(3, b"regress")].concat();
+        let request = [field(1, &spec), field(2, &field(2, &list))].concat();
+        assert_eq!(server.grpc("tensorflow.serving.PredictionService/Regress", None, &request).0, 14);
+    }
+    assert_eq!(server.grpc(GRPC_PREDICT, None, &repeated_request("", "x", 1250)).0, 14);
+    assert_eq!(
+        server.begin_grpc(GRPC_PREDICT, &[("grpc-encoding", "gzip")], &gzip(&[0; 5000])).finish().0,
+        14
+    );
+
+    drop(busy);
+    assert_eq!(waiting.reply().status, 200);
+    eventually(|| server.grpc(GRPC_PREDICT, None, &repeated_request("", "x", 2500)).0 == 0);
+}
+
+#[test]
+fn by_default_a_call_has_less_memory_than_the_machine() {
+    let request = format!(r#"{{"signature_name": "range", "inputs": {}}}"#, 1u64 << 44);
+    Server::of("unruly", &[]).post(PREDICT, &request).is_error(429, "its memory is limited to");
+}
+
+#[test]
 fn sigterm_drains_and_exits_with_zero() {
     let mut server = Server::of("model", &[]);
     let _idle = TcpStream::connect(("127.0.0.1", server.grpc_port)).unwrap();
     let (sent, rest) = ZERO.as_bytes().split_at(5);
     let mut unfinished = server.send("POST", PREDICT, &format!("Content-Length: {}\r\n", ZERO.len()), sent);
     server.await_load(1, 0);
-    let signal = format!("kill -TERM {}", server.process.id());
-    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    server.terminate();
     eventually(|| TcpStream::connect(("127.0.0.1", server.rest_port)).is_err());
     unfinished.0.write_all(rest).unwrap();
     unfinished.reply().is(THREE);

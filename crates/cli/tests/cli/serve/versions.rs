@@ -1,19 +1,20 @@
 use std::fs;
 use std::path::Path;
 
+use super::grpc::field;
 use super::{PREDICT, SPIN, Server, eventually, serving_fixtures};
 use crate::Scratch;
 
-const GRAPH: &str = "saved_model.pb";
-const INDEX: &str = "variables/variables.index";
-const DATA: &str = "variables/variables.data-00000-of-00001";
+pub const GRAPH: &str = "saved_model.pb";
+pub const INDEX: &str = "variables/variables.index";
+pub const DATA: &str = "variables/variables.data-00000-of-00001";
 const WARMUP: &str = "assets.extra/tf_serving_warmup_requests";
 
-fn fixture(model: &str, file: &str) -> Vec<u8> {
+pub fn fixture(model: &str, file: &str) -> Vec<u8> {
     fs::read(serving_fixtures().join(model).join(file)).unwrap()
 }
 
-fn put(scratch: &Scratch, version: u32, file: &str, contents: &[u8]) {
+pub fn put(scratch: &Scratch, version: u32, file: &str, contents: &[u8]) {
     let path = scratch.path(&format!("{version}/{file}"));
     fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
     fs::write(path, contents).unwrap();
@@ -112,7 +113,7 @@ fn an_asset_that_grows_is_read_again() {
     let scratch = Scratch::new();
     install(&scratch, 1, "../fixtures/vocabulary");
     put(&scratch, 1, "assets/words.txt", b"clay\n");
-    let server = Server::of(&scratch.path(""), &[]);
+    let server = Server::of(&scratch.path(""), &["--partial_copy_wait_seconds=inf"]);
     put(&scratch, 1, "assets/words.txt", b"clay\nglaze\nkiln\n");
     let request = r#"{"signature_name": "lookup", "inputs": ["kiln"]}"#;
     eventually(|| server.post(PREDICT, request).body == r#"{"outputs":[2]}"#);
@@ -164,4 +165,22 @@ fn the_config_file_is_read_again() {
     server.post(PREDICT, r#"{"inputs": 0}"#).is_error(404, "Latest(m)");
     server.post("/v1/models/n:predict", r#"{"inputs": 0}"#).is(r#"{"outputs":2.0}"#);
     server.get("/readyz").is("ok");
+}
+
+#[test]
+fn only_a_new_label_may_be_for_a_missing_version() {
+    let reload = |server: &Server, labels: &[(&str, u8)]| {
+        let label = |&(name, version): &(&str, u8)| {
+            field(8, &[field(1, name.as_bytes()), vec![0x10, version]].concat())
+        };
+        let model = [field(1, b"m"), field(2, b"model"), labels.iter().flat_map(label).collect()].concat();
+        let request = field(1, &field(1, &field(1, &model)));
+        server.grpc("tensorflow.serving.ModelService/HandleReloadConfigRequest", None, &request).0
+    };
+    let server = Server::of("model", &["--allow_version_labels_for_unavailable_models"]);
+    assert_eq!(reload(&server, &[("stable", 2), ("next", 7)]), 0);
+    assert_eq!(reload(&server, &[("stable", 7), ("next", 7)]), 9);
+    server.post("/v1/models/m/labels/stable:predict", r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
+    assert_eq!(reload(&server, &[("stable", 2), ("next", 7)]), 0);
+    assert_eq!(reload(&Server::of("model", &[]), &[("next", 7)]), 9);
 }
