@@ -164,6 +164,41 @@ def tf1_models() -> None:
         builder.save()
 
 
+def anonymous_tables() -> None:
+    """A table of each kind that has no name, and the same model once it has been loaded and saved again."""
+    anonymous = {"default_value": -1, "experimental_is_anonymous": True}
+    keys, types = tf.constant(["kiln"]), (tf.string, tf.int64)
+    module = tf.Module()
+    module.fixed = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, np.int64([1])), **anonymous)
+    module.mutable = tf.lookup.experimental.MutableHashTable(*types, **anonymous)
+    module.dense = tf.lookup.experimental.DenseHashTable(
+        *types, empty_key="", deleted_key="-", initial_num_buckets=4, **anonymous
+    )
+    module.mutable.insert(keys, np.int64([2]))
+    module.dense.insert(keys, np.int64([3]))
+
+    def lookup(word: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"ids": tf.stack([table.lookup(word) for table in (module.fixed, module.mutable, module.dense)])}
+
+    signature = tf.function(lookup, input_signature=[tf.TensorSpec([], tf.string)])
+    tf.saved_model.save(module, str(FIXTURES / "anonymous" / "first"), signature)
+    loaded = tf.saved_model.load(str(FIXTURES / "anonymous" / "first"))
+    tf.saved_model.save(loaded, str(FIXTURES / "anonymous" / "again"), loaded.signatures)
+
+
+def graph_without_saver() -> None:
+    """A .meta file that was exported before the saver was made, with a partitioned variable and a resource."""
+    prefix = str(FIXTURES / "no_saver" / "model")
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 3], name="x")
+        halves = v1.fixed_size_partitioner(2)
+        weights = v1.get_variable("weights", initializer=tf.constant(WEIGHTS), partitioner=halves, use_resource=False)
+        tf.add(tf.matmul(x, weights), v1.get_variable("bias", initializer=BIAS, use_resource=True), name="y")
+        session.run(v1.global_variables_initializer())
+        v1.train.export_meta_graph(f"{prefix}.meta")
+        v1.train.Saver().save(session, prefix, write_meta_graph=False, write_state=False)
+
+
 def sharded_checkpoint() -> None:
     """Two shards: tensors of several types, and a matrix in four slices of which each shard has two."""
     matrix = np.arange(4 * 100, dtype=np.int32).reshape(4, 100)
@@ -216,5 +251,7 @@ if __name__ == "__main__":
     vocabulary_model()
     devices_model()
     tf1_models()
+    anonymous_tables()
+    graph_without_saver()
     sharded_checkpoint()
     arrays()

@@ -54,7 +54,7 @@ impl Dump {
         let path = self.folder.join(format!("{program:03}-{position:02}-{stage}.hlo"));
         *position += 1;
         if failure.is_none() {
-            *failure = tensorkiln_graph::write_whole(&path, |file| writeln!(file, "{ir}")).err();
+            *failure = tensorkiln_graph::replace_whole(&path, |file| writeln!(file, "{ir}")).err();
         }
     }
 }

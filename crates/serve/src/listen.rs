@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::Router;
 use tensorkiln_error::{Error, ErrorKind, Result, ensure};
-use tensorkiln_tensor::MappedFile;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -32,7 +31,6 @@ pub fn serve(flags: &Flags) -> Result<()> {
     ensure!(flags.port != flags.rest_api_port, "--port and --rest_api_port are both {}", flags.port);
     let (models, metrics_path) = (ModelConfig::from_flags(flags)?, config::metrics_path(flags)?);
     let batching = Batching::from_flags(flags)?;
-    MappedFile::copy_from_now_on();
 
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(cores().div_ceil(2)).max_blocking_threads(cores()).thread_name("tensorkiln-io");

@@ -22,8 +22,8 @@ impl Model {
     /// Loads a model with the default [`Options`].
     ///
     /// `path` is a SavedModel's folder or its `saved_model.pb`, a folder of numbered versions (the highest is
-    /// taken), a frozen graph in binary or text form, or a `.meta` file beside its checkpoint. The files are mapped
-    /// into memory: they may be replaced or deleted while the model lives, but not overwritten in place.
+    /// taken), a frozen graph in binary or text form, or a `.meta` file beside its checkpoint. Some weights are
+    /// read only when a call first needs them, and it fails if their file has been overwritten; see [`Options::preload`].
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::new())
     }

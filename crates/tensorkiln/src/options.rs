@@ -100,7 +100,8 @@ pub struct Options {
     channel_timeout: Option<Duration>,
     pub(crate) limits: Limits,
     pub(crate) tags: Option<Vec<String>>,
-    allowed_folders: Vec<PathBuf>,
+    pub(crate) allowed_folders: Vec<PathBuf>,
+    pub(crate) preload: bool,
     custom_ops: CustomOps,
 }
 
@@ -134,10 +135,18 @@ impl Options {
 
     /// Lets the model read files in this folder and below it, as well as in its own. It may be given many times.
     ///
-    /// Paths are compared as they are written, so spell the folder as the model spells it.
+    /// Paths are compared as they are written, so spell the folder as the model spells it. Symbolic links may also
+    /// lead into it.
     pub fn allow_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.allowed_folders.push(folder.into());
         self
+    }
+
+    /// Whether loading copies all the model's weights and assets into memory, so that nothing which is later done to its
+    /// files can fail a call. That can double its memory. Off by default: each is then read, and verified, when it is
+    /// first needed.
+    pub fn preload(self, preload: bool) -> Self {
+        Self { preload, ..self }
     }
 
     /// Supplies an op that Tensorkiln lacks, as a function from the node's inputs to its outputs.
@@ -196,7 +205,6 @@ impl Options {
         Ok(SessionOptions {
             backend,
             accelerator,
-            allowed_dirs: self.allowed_folders.clone(),
             host_ops: self.custom_ops.registry(),
             follows_graph: self.placement == Placement::Graph,
             is_strict: self.strict,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result};
-use tensorkiln_graph::{Graph, MetaGraph};
+use tensorkiln_graph::{Files, Graph, MetaGraph};
 use tensorkiln_runtime::{Callable, SessionOptions};
 use tensorkiln_tensor::{ByteString, Tensor};
 
@@ -27,8 +27,8 @@ impl Session {
         options: &Options,
         adjust: impl FnOnce(&mut SessionOptions),
     ) -> Result<Self> {
-        let mut runtime_options =
-            SessionOptions { model_dir: model.folder.clone(), ..options.for_runtime()? };
+        let files = Files::of_model(model, options.allowed_folders.clone(), options.preload)?;
+        let mut runtime_options = SessionOptions { files, ..options.for_runtime()? };
         adjust(&mut runtime_options);
         let session = Self {
             graph: model.graph.clone(),
@@ -50,6 +50,10 @@ impl Session {
             let paths =
                 [&assets[..], &[(saver.filename_tensor.as_str(), saver.checkpoint.as_path())]].concat();
             let restored = session.run_with_paths(&paths, &[&saver.restore_op]);
+            restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
+        }
+        if let Some(prefix) = &model.checkpoint_by_name {
+            let restored = session.runtime.restore_by_name(prefix, &model.variable_parts);
             restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
         }
         if !model.init_ops.is_empty() {

@@ -5,9 +5,12 @@ use itertools::Itertools;
 use crate::{Tensor, match_dtype};
 
 impl Tensor {
-    /// The element at a row-major position, as messages show it. Panics if there is none.
+    /// The element at a row-major position, as messages show it: `?` if it cannot be loaded. Panics if there is none.
     pub fn format_element(&self, position: usize) -> String {
         const TYPED: &str = "the type was just matched";
+        if self.load().is_err() {
+            return "?".to_owned();
+        }
         match_dtype!(self.dtype(), T,
             Bool | Signed | Unsigned | Float => format!("{:?}", self.as_slice::<T>().expect(TYPED)[position]),
             Complex => self.as_slice::<T>().expect(TYPED)[position].to_string(),

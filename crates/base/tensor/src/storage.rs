@@ -3,21 +3,19 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
-use std::fs::File;
-use std::io::{self, Read};
-use std::ops::{Deref, Range};
-use std::path::Path;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::{Mmap, MmapMut};
+use memmap2::MmapMut;
 use tensorkiln_error::{Error, ErrorKind, Result};
 
+use crate::deferred::Deferred;
 use crate::guard::GuardedLayout;
 use crate::limits::Charge;
 
 const CACHE_LINE: usize = 64;
+
+#[cfg(target_os = "linux")]
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// What `malloc` gives anyway. Asking for more makes zeroed memory eager and small blocks slow.
 const ALLOCATOR_ALIGNMENT: usize = 16;
@@ -80,54 +78,12 @@ impl Drop for AlignedBytes {
     }
 }
 
-/// A read-only file in memory. Clones share the mapping.
-#[derive(Clone)]
-pub struct MappedFile {
-    memory: Arc<Mmap>,
-    is_copy: bool,
-}
-
-static COPIES_FILES: AtomicBool = AtomicBool::new(false);
-
-impl MappedFile {
-    /// Makes this process read the files that it opens from now on into memory of its own. That costs memory, and
-    /// is for a server, which must outlive whatever is done to its models' files.
-    pub fn copy_from_now_on() {
-        COPIES_FILES.store(true, Ordering::Relaxed);
-    }
-
-    /// The file must not be rewritten in place while it is mapped; replacing or deleting it is fine.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let (mut file, is_copy) = (File::open(path)?, COPIES_FILES.load(Ordering::Relaxed));
-        let memory = if is_copy {
-            let mut copy = MmapMut::map_anon(file.metadata()?.len().try_into().map_err(io::Error::other)?)?;
-            file.read_exact(&mut copy)?;
-            copy.make_read_only()?
-        } else {
-            // SAFETY: the mapping is read-only, and the documented contract rules out changes to the file.
-            unsafe { Mmap::map(&file) }?
-        };
-        Ok(Self { memory: Arc::new(memory), is_copy })
-    }
-
-    /// Takes these pages out of resident memory. Reading them again brings them back.
-    pub fn release(&self, range: Range<usize>) {
-        #[cfg(unix)]
-        if !self.is_copy && self.memory.get(range.clone()).is_some_and(|bytes| !bytes.is_empty()) {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the range is inside a read-only file mapping, whose pages reload with the same contents.
-            // A failure only leaves them resident.
-            let _ = unsafe { self.memory.unchecked_advise_range(advice, range.start, range.len()) };
-        }
-    }
-}
-
-impl Deref for MappedFile {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.memory
-    }
+/// Zeroed memory that is about to be filled whole, for which huge pages are several times quicker.
+pub fn large_buffer(len: usize) -> std::io::Result<impl AsRef<[u8]> + AsMut<[u8]> + Send + 'static> {
+    let memory = MmapMut::map_anon(len)?;
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
 }
 
 /// Keeps a tensor's memory alive.
@@ -135,7 +91,7 @@ pub(crate) enum Owner {
     Aligned(#[expect(dead_code, reason = "held for its drop")] AlignedBytes),
     /// Any other memory that is the tensor's own, such as a `Vec`.
     Other(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
-    Mapped(MappedFile),
+    Deferred(Box<Deferred>),
     /// Memory that a caller lent for one call.
     Borrowed(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
 }

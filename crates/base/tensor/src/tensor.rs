@@ -1,23 +1,27 @@
 #![allow(unsafe_code)]
 
+mod stored;
+
 use std::any::Any;
 use std::hash::{Hash, Hasher};
+use std::iter::zip;
 use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use tensorkiln_error::{Result, bad_model, ensure, invalid};
+use tensorkiln_error::{Result, ensure, invalid};
 
 use crate::guard::GuardedLayout;
 use crate::limits::{Charge, with_room};
 use crate::storage::Owner;
-use crate::{AlignedBytes, ByteString, DType, Element, MappedFile, Shape};
+use crate::{AlignedBytes, ByteString, DType, Element, Shape};
 
 /// A dense row-major array in host memory. Clones share the memory; writing to a shared one copies it first.
 #[derive(Clone)]
 pub struct Tensor {
     shape: Shape,
-    /// Aligned for the element type, with `shape.len()` valid elements that `owner` keeps alive.
+    /// Aligned for the element type, with `shape.len()` valid elements that `owner` keeps alive. Those of a
+    /// [deferred](Self::deferred) tensor may be read once they are loaded.
     data: *mut u8,
     owner: Arc<Owner>,
 }
@@ -104,14 +108,6 @@ impl Tensor {
         Ok(Self::aligned(shape, memory))
     }
 
-    /// The elements at `offset` in a file, used in place where they are aligned.
-    pub fn from_mapped(shape: Shape, file: &MappedFile, offset: usize) -> Result<Self> {
-        let bytes = file.get(offset..).and_then(|rest| rest.get(..shape.byte_size()));
-        let bytes =
-            bytes.ok_or_else(|| bad_model!("{shape} at offset {offset} is past the end of the file"))?;
-        Self::in_place_or_copied(shape, bytes, Owner::Mapped(file.clone()))
-    }
-
     /// Uses a caller's memory in place where it is aligned. Whoever keeps such a tensor beyond the call that it
     /// was lent to calls [`Self::detached`].
     ///
@@ -122,14 +118,10 @@ impl Tensor {
         bytes: &[u8],
         owner: Box<dyn Any + Send + Sync>,
     ) -> Result<Self> {
-        Self::in_place_or_copied(shape, bytes, Owner::Borrowed(owner))
-    }
-
-    fn in_place_or_copied(shape: Shape, bytes: &[u8], owner: Owner) -> Result<Self> {
         let dtype = shape.dtype();
         let aligned = bytes.as_ptr().addr().is_multiple_of(dtype.real().size());
         if dtype.is_number() && aligned && bytes.len() == shape.byte_size() {
-            Ok(Self { shape, data: bytes.as_ptr().cast_mut(), owner: Arc::new(owner) })
+            Ok(Self { shape, data: bytes.as_ptr().cast_mut(), owner: Arc::new(Owner::Borrowed(owner)) })
         } else {
             Self::from_bytes(shape, bytes)
         }
@@ -159,18 +151,25 @@ impl Tensor {
         self.shape.is_empty()
     }
 
+    /// Names the elements' memory. To read there, [`Self::load`] them first.
     pub fn as_ptr(&self) -> *const u8 {
         self.data
     }
 
-    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+    fn check_type<T: Element>(&self) -> Result<()> {
         ensure!(self.dtype().storage() == T::DTYPE, "expected {} elements, but got {}", T::DTYPE, self.shape);
+        Ok(())
+    }
+
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.check_type::<T>()?;
+        self.load()?;
         // SAFETY: the type matches, and `data` holds that many valid elements.
         Ok(unsafe { slice::from_raw_parts(self.data.cast(), self.len()) })
     }
 
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.as_slice::<T>()?;
+        self.check_type::<T>()?;
         self.make_unique()?;
         // SAFETY: the type matches, and nothing else refers to the memory.
         Ok(unsafe { slice::from_raw_parts_mut(self.data.cast(), self.len()) })
@@ -186,9 +185,7 @@ impl Tensor {
 
     /// The elements in the host's byte order.
     pub fn as_bytes(&self) -> Result<&[u8]> {
-        ensure!(self.dtype() != DType::String, "strings have no fixed-size form");
-        // SAFETY: numbers and booleans have no padding.
-        Ok(unsafe { slice::from_raw_parts(self.data, self.shape.byte_size()) })
+        self.bytes_in(0..self.shape.byte_size())
     }
 
     /// The bytes of a tensor of numbers, the only types for which every pattern of bits is an element.
@@ -250,7 +247,11 @@ impl Tensor {
     pub fn copied(&self) -> Result<Self> {
         match self.dtype() {
             DType::String => Ok(Self::adopt(self.shape.clone(), self.as_slice::<ByteString>()?.to_vec())),
-            _ => Self::from_bytes(self.shape.clone(), self.as_bytes()?),
+            _ if self.is_loaded() => Self::from_bytes(self.shape.clone(), self.as_bytes()?),
+            _ => {
+                let mut copy = Self::zeros(self.shape.clone())?;
+                self.read_bytes(0, copy.as_mut_bytes()?).map(|()| copy)
+            }
         }
     }
 
@@ -258,24 +259,17 @@ impl Tensor {
     pub fn detached(self) -> Result<Self> {
         if matches!(*self.owner, Owner::Borrowed(_)) { self.copied() } else { Ok(self) }
     }
-
-    /// Says that the elements will not be read soon, so that those of a mapped file leave resident memory.
-    pub fn release_pages(&self) {
-        if let Owner::Mapped(file) = &*self.owner {
-            let start = self.data.addr() - file.as_ptr().addr();
-            file.release(start..start + self.shape.byte_size());
-        }
-    }
 }
 
-/// Bit for bit: NaN equals itself, and the two zeros differ.
+/// Bit for bit: NaN equals itself, and the two zeros differ. A tensor that cannot be read equals only itself.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         self.shape == other.shape
             && (self.data == other.data
                 || match self.dtype() {
                     DType::String => self.as_slice::<ByteString>() == other.as_slice::<ByteString>(),
-                    _ => self.as_bytes() == other.as_bytes(),
+                    _ if self.is_loaded() && other.is_loaded() => self.as_bytes() == other.as_bytes(),
+                    _ => zip(self.byte_chunks(), other.byte_chunks()).all(|(a, b)| a.is_ok() && a == b),
                 })
     }
 }
@@ -285,11 +279,10 @@ impl Eq for Tensor {}
 /// Reads only the first elements, so hashing a weight costs nothing.
 impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        const PREFIX_BYTES: usize = 256;
         self.shape.hash(state);
         match self.dtype() {
             DType::String => self.as_slice::<ByteString>().unwrap_or_default().first().hash(state),
-            _ => self.as_bytes().unwrap_or_default().chunks(PREFIX_BYTES).next().hash(state),
+            _ => self.head().unwrap_or_default().hash(state),
         }
     }
 }

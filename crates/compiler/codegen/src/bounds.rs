@@ -4,7 +4,7 @@
 use tensorkiln_error::{Result, internal};
 
 use crate::buffers::Buffers;
-use crate::{Action, Array, Buffer, LoopKernel, Step, Strided, Walk};
+use crate::{Action, Array, Buffer, LoopKernel, Step, Strided};
 
 /// The lowest and highest elements that are visited in a buffer, and their size in bytes.
 type Reach = (Buffer, (isize, isize), usize);
@@ -48,7 +48,7 @@ fn of_kernel(kernel: &LoopKernel) -> impl Iterator<Item = Reach> {
 }
 
 fn of_strided(operand: &Strided) -> Reach {
-    (operand.buffer, Walk::nested(&operand.axes).reach(operand.offset), operand.dtype.size())
+    (operand.buffer, operand.reach(), operand.dtype.size())
 }
 
 fn of_array(array: &Array) -> Reach {

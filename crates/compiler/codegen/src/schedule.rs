@@ -145,6 +145,11 @@ impl Strided {
     pub fn dims(&self) -> Dims {
         self.axes.iter().map(Walk::len).collect()
     }
+
+    /// The lowest and the highest element that it visits in its buffer.
+    pub fn reach(&self) -> (isize, isize) {
+        Walk::nested(&self.axes).reach(self.offset)
+    }
 }
 
 impl Action {

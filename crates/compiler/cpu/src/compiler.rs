@@ -9,6 +9,7 @@ use tensorkiln_tensor::Tensor;
 use crate::frame::{Address, Kernel};
 use crate::pipeline::Pipeline;
 use crate::pool::Pool;
+use crate::stored::{OnDemand, Staging};
 use crate::{CpuBackend, control, indexing, loops, opaque, products, profile};
 
 /// Less work than this, in simple operations on single elements, is not worth another thread's cache misses.
@@ -20,15 +21,25 @@ const TASKS_PER_THREAD: usize = 8;
 pub(crate) struct Compiler<'a> {
     pub backend: &'a CpuBackend,
     schedule: &'a Schedule,
-    /// The constants whose addresses have been taken.
+    /// The constants whose addresses have been taken. They must be loaded before a kernel runs.
     pub constants: Vec<Tensor>,
+    pub staging: Staging,
+    /// Whether a kernel may fail for want of a constant. That could leave an update half done.
+    loads_on_demand: bool,
     /// The most that a step needs for one thread.
     pub scratch_bytes: usize,
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(backend: &'a CpuBackend, schedule: &'a Schedule) -> Self {
-        Self { backend, schedule, constants: Vec::new(), scratch_bytes: schedule.scratch_bytes }
+    pub fn new(backend: &'a CpuBackend, schedule: &'a Schedule, has_updates: bool) -> Self {
+        Self {
+            backend,
+            schedule,
+            constants: Vec::new(),
+            staging: Staging::default(),
+            loads_on_demand: !has_updates,
+            scratch_bytes: schedule.scratch_bytes,
+        }
     }
 
     pub fn steps(&mut self, steps: &[Step]) -> Result<Vec<Box<dyn Kernel>>> {
@@ -118,6 +129,18 @@ impl<'a> Compiler<'a> {
             }
         };
         Address { base, offset: offset + bytes_in }
+    }
+
+    /// As [`Self::address`], but a constant that is still in storage stays there.
+    pub fn on_demand(&mut self, buffer: Buffer, bytes_in: usize) -> OnDemand {
+        match self.constant(buffer).filter(|(tensor, _)| self.loads_on_demand && !tensor.is_loaded()) {
+            Some((tensor, offset)) => {
+                let start = tensor.as_ptr().expose_provenance() + offset + bytes_in;
+                let address = Address { base: Address::ABSOLUTE, offset: start };
+                OnDemand::new(address, Some((tensor.clone(), offset + bytes_in)))
+            }
+            None => OnDemand::new(self.address(buffer, bytes_in), None),
+        }
     }
 
     pub fn array(&mut self, array: &Array) -> Address {

@@ -71,8 +71,10 @@ impl CpuExecutable {
         if let Some(layout) = &mut guarded {
             schedule.spread_temporaries(|bytes| layout.place(bytes));
         }
-        let mut compiler = Compiler::new(backend, schedule);
+        let mut compiler = Compiler::new(backend, schedule, !updated.is_empty());
         let kernels = compiler.steps(&schedule.steps)?;
+        drop(compiler.staging);
+        crate::stored::load_all(&compiler.constants, &backend.pool)?;
         let scratch_bytes = compiler.scratch_bytes;
         let executable = Self {
             kernels,
@@ -106,6 +108,7 @@ impl Executable for CpuExecutable {
             return Err(internal!("an executable for {:?} was called with {arguments:?}", self.parameters));
         }
         self.updated.iter().try_for_each(|&index| arguments[index].make_unique())?;
+        arguments.iter().try_for_each(Tensor::load)?;
         let mut outputs = Vec::with_capacity(self.outputs.len());
         for shape in &self.outputs {
             // SAFETY: there are no strings here, and an output is only returned once the steps have written it.

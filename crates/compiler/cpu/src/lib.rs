@@ -24,6 +24,7 @@ mod pipeline;
 mod pool;
 mod products;
 mod profile;
+mod stored;
 mod weak_cache;
 
 use std::hash::BuildHasher;
@@ -148,8 +149,9 @@ impl Target for CpuBackend {
         // By hash, since a key that held the recipe would keep a dropped model's weights alive.
         static KNOWN: WeakCache<u64, Precomputed> = WeakCache::new();
         let compute = || {
-            let executable =
-                CpuExecutable::new(self, &mut tensorkiln_codegen::schedule(&recipe, &[], self)?, Vec::new())?;
+            let mut schedule =
+                tensorkiln_codegen::schedule(&stored::with_brief_constants(&recipe)?, &[], self)?;
+            let executable = CpuExecutable::new(self, &mut schedule, Vec::new())?;
             Ok(Precomputed { value: executable.run(&mut [], &Isolated)?.remove(0), recipe: recipe.clone() })
         };
         let known = KNOWN.get_or_make(FxBuildHasher.hash_one(&recipe), |_| compute())?;

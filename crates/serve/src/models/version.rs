@@ -39,8 +39,10 @@ impl Version {
         check_complete(&stored)?;
         let (graph, defs) = (stored.graph.clone(), stored.signatures.clone());
         let encoded_signatures = stored.encoded_signatures.clone();
-        let options =
-            Options::new().threads(flags.threads_per_call()).limits(Limits::new().timeout(SETUP_LIMIT));
+        let options = Options::new()
+            .preload(true)
+            .threads(flags.threads_per_call())
+            .limits(Limits::new().timeout(SETUP_LIMIT));
         let options = flags.allowed_folders.iter().fold(options, Options::allow_folder);
         let model = internal::start(stored, &options)?;
         let signatures = defs.into_iter().map(|(name, def)| {

@@ -264,7 +264,7 @@ impl<'a> AttrDecoder<'a> {
             Some(Value::Bool(x)) => x.into(),
             Some(Value::Type(x)) => DataType::from_number(x).into(),
             Some(Value::Shape(x)) => PartialShape::from_proto(&x).into(),
-            Some(Value::Tensor(x)) => Literal::from_proto(x).into(),
+            Some(Value::Tensor(x)) => Literal::stored(x).into(),
             Some(Value::Func(x)) => self.function(x)?,
             Some(Value::Placeholder(name)) => {
                 let bound = self.bindings.find(&name).cloned();
@@ -289,7 +289,7 @@ impl<'a> AttrDecoder<'a> {
             list.b.into_iter().map(Attr::Bool),
             list.dtype.into_iter().map(|x| DataType::from_number(x).into()),
             list.shape.iter().map(|x| PartialShape::from_proto(x).into()),
-            list.tensor.into_iter().map(|x| Literal::from_proto(x).into()),
+            list.tensor.into_iter().map(|x| Literal::stored(x).into()),
             functions,
         );
         Ok(Attr::List(items.collect()))

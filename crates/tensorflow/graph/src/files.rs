@@ -1,12 +1,13 @@
-//! Reading and writing whole files.
+//! Reading files. None is ever mapped, since anyone may overwrite or truncate it.
 
 use std::fs::File;
-use std::io::{self, BufWriter};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use positioned_io::ReadAt;
 use tensorkiln_error::{Error, ErrorKind, Result, bad_model};
-use tensorkiln_tensor::MappedFile;
+use tensorkiln_tensor::large_buffer;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
@@ -14,52 +15,54 @@ pub fn read_error(path: &Path, error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
 }
 
-/// Maps one of a model's files.
-pub(crate) fn map(path: &Path) -> Result<MappedFile> {
-    // Opening a named pipe would wait for ever.
-    if !path.metadata().map_err(|error| read_error(path, error))?.is_file() {
-        return Err(bad_model!("{} is not a regular file", path.display()));
-    }
-    let file = MappedFile::open(path).map_err(|error| read_error(path, error))?;
-    if file.starts_with(LFS_POINTER) {
-        return Err(bad_model!(
-            "{} is a Git LFS pointer; run `git lfs pull` to get the file",
-            path.display()
-        ));
-    }
-    Ok(file)
+pub(crate) fn changed_error(path: &Path) -> Error {
+    let message = format!("{} has changed since the model was loaded; load it again", path.display());
+    Error::new(ErrorKind::Io, message)
 }
 
-/// A mapped file as bytes that decoded messages can share.
-pub(crate) fn shared_bytes(file: MappedFile) -> Bytes {
-    struct Owner(MappedFile);
-    impl AsRef<[u8]> for Owner {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-    Bytes::from_owner(Owner(file))
+/// A regular file, which threads may read at once. Renaming or deleting it makes no difference.
+pub(crate) struct OpenFile {
+    file: File,
+    pub path: PathBuf,
+    /// When it was opened.
+    pub len: usize,
 }
 
-/// Writes a file whole or not at all: it is made under another name, then renamed. A symbolic link is
-/// followed.
-pub fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        // Renaming would put a file in the place of a device or a pipe.
-        if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Err(io::Error::other("it is not a regular file"));
+impl OpenFile {
+    pub fn new(path: &Path) -> Result<Self> {
+        let failed = |error| read_error(path, error);
+        // Opening a named pipe would wait for ever.
+        if !path.metadata().map_err(failed)?.is_file() {
+            return Err(bad_model!("{} is not a regular file", path.display()));
         }
-        let folder = path.parent().unwrap_or(&path);
-        // Made here, the file gets the usual permissions and not a temporary file's private ones.
-        let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        let mut writer = BufWriter::new(temporary.as_file());
-        write(&mut writer)?;
-        writer.into_inner()?.sync_data()?;
-        temporary.persist(&path)?;
-        // So that renames reach the disk in order. Not every system can open or sync a folder.
-        let _ = File::open(Path::new(".").join(folder)).and_then(|folder| folder.sync_all());
-        Ok(())
-    };
-    attempt().map_err(|error| Error::new(ErrorKind::Io, format!("cannot write {}: {error}", path.display())))
+        let file = File::open(path).map_err(failed)?;
+        let len = file.metadata().map_err(failed)?.len() as usize;
+        Ok(Self { file, path: path.to_owned(), len })
+    }
+
+    /// Refuses what a clone leaves in the place of a large file.
+    pub fn unless_pointer(self) -> Result<Self> {
+        let start = &mut [0; LFS_POINTER.len()][..self.len.min(LFS_POINTER.len())];
+        self.read_at(0, start)?;
+        if start == LFS_POINTER {
+            let path = self.path.display();
+            return Err(bad_model!("{path} is a Git LFS pointer; run `git lfs pull` to get the file"));
+        }
+        Ok(self)
+    }
+
+    /// The bytes must have been there when the file was opened.
+    pub fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(offset as u64, into).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => changed_error(&self.path),
+            _ => read_error(&self.path, error),
+        })
+    }
+
+    /// The whole file, as bytes that decoded messages can share.
+    pub fn contents(&self) -> Result<Bytes> {
+        let mut buffer = large_buffer(self.len).map_err(|error| read_error(&self.path, error))?;
+        self.read_at(0, buffer.as_mut())?;
+        Ok(Bytes::from_owner(buffer))
+    }
 }

@@ -13,7 +13,7 @@ use crate::op_def::{MAX_PORTS, flat_types, ranges};
 use crate::proto::{self, decode};
 use crate::{
     Attr, Attrs, Body, FuncRef, Function, Graph, Library, Node, NodeId, OpDef, PartialShape, Port, Size,
-    TensorName,
+    TensorName, state,
 };
 
 /// Up to this version of the format, a placeholder's empty shape meant any shape.
@@ -69,7 +69,10 @@ pub(crate) fn function(
         }
         scope.args.insert(&arg.name, range);
     }
-    let (inner, edges) = read_nodes(&def.node_def, bindings, library, size)?;
+    let (mut inner, edges) = read_nodes(&def.node_def, bindings, library, size)?;
+    if state::is_creator(&signature.name) {
+        inner.iter_mut().for_each(state::keep_table);
+    }
     nodes.extend(inner);
     let mut body = Body::unconnected(nodes)?;
     for (id, edges) in (arg_types.len()..).zip(&edges) {

@@ -4,6 +4,7 @@
 //! A [`MetaGraph`] adds what a SavedModel holds beside the graph, and a [`Checkpoint`] gives the weights.
 #![forbid(unsafe_code)]
 
+mod access;
 mod attr;
 mod budget;
 mod checkpoint;
@@ -18,14 +19,17 @@ mod node;
 mod op_def;
 mod op_table;
 mod proto;
+mod replace;
 mod signature;
+mod state;
 mod text;
 mod types;
 
+pub use access::Files;
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
 pub use budget::Size;
 pub use checkpoint::{Checkpoint, checksum, join_slices, write_checkpoint};
-pub use files::{read_error, write_whole};
+pub use files::read_error;
 pub use function::{Function, Library};
 pub use graph::{Body, Graph, TensorName};
 pub use literal::{Literal, encode_tensor, encode_tensor_packed, encode_tensor_typed};
@@ -33,6 +37,8 @@ pub use locate::graph_file;
 pub use meta_graph::{Asset, MetaGraph, Saver};
 pub use node::{Node, NodeId, Port};
 pub use op_def::{ArgDef, ArgType, AttrDef, AttrKind, OpDef};
+pub use replace::{replace_whole, write_whole};
 pub use signature::{SignatureDef, TensorInfo};
+pub use state::VariablePart;
 pub use text::{message_type, text_to_binary};
 pub use types::{DataType, PartialShape};

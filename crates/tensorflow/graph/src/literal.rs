@@ -21,6 +21,8 @@ pub struct Literal(Arc<Inner>, Option<Arc<str>>);
 struct Inner {
     /// Absent if the literal was made from a tensor.
     encoded: Option<Bytes>,
+    /// Whether the encoded bytes outlive the tensor anyway, as a graph's do.
+    is_stored: bool,
     decoded: Memo<Tensor>,
     splat: Memo<Option<Tensor>>,
 }
@@ -28,10 +30,18 @@ struct Inner {
 impl Literal {
     /// From a serialised `TensorProto`, which is not looked at yet.
     pub fn from_proto(encoded: Bytes) -> Self {
-        Self(
-            Arc::new(Inner { encoded: Some(encoded), decoded: Memo::default(), splat: Memo::default() }),
-            None,
-        )
+        Self::new(encoded, false)
+    }
+
+    /// As [`Self::from_proto`], for a constant of a graph. A large one is deferred, so that packing it leaves no copy.
+    pub(crate) fn stored(encoded: Bytes) -> Self {
+        Self::new(encoded, true)
+    }
+
+    fn new(encoded: Bytes, is_stored: bool) -> Self {
+        let inner =
+            Inner { encoded: Some(encoded), is_stored, decoded: Memo::default(), splat: Memo::default() };
+        Self(Arc::new(inner), None)
     }
 
     /// The same tensor, whose errors name the node that holds it, however far from there it is decoded.
@@ -67,8 +77,12 @@ impl Literal {
     /// Every element. Each call returns the same memory.
     pub fn tensor(&self) -> Result<Tensor> {
         let decode = || {
-            let (shape, stored) =
-                stored_elements(parse(self.0.encoded.as_ref().expect("or it is decoded"))?)?;
+            let proto: TensorProto = parse(self.0.encoded.as_ref().expect("or it is decoded"))?;
+            let shape = stored_shape(proto.dtype, proto.shape.as_ref())?;
+            if self.0.is_stored && Tensor::can_defer(&shape) && proto.content.len() == shape.byte_size() {
+                return Tensor::deferred(shape, proto.content);
+            }
+            let (shape, stored) = stored_elements(proto)?;
             pad_with_last(stored, shape)
         };
         self.0.decoded.get_or_make(decode).cloned().map_err(|error| self.blame(error))
@@ -77,7 +91,15 @@ impl Literal {
 
 impl From<Tensor> for Literal {
     fn from(tensor: Tensor) -> Self {
-        Self(Arc::new(Inner { encoded: None, decoded: tensor.into(), splat: Memo::default() }), None)
+        Self(
+            Arc::new(Inner {
+                encoded: None,
+                is_stored: false,
+                decoded: tensor.into(),
+                splat: Memo::default(),
+            }),
+            None,
+        )
     }
 }
 

@@ -30,6 +30,10 @@ fn in_folder(folder: &Path) -> Result<PathBuf> {
     if let Some(file) = saved_model_in(folder) {
         return Ok(file);
     }
+    // A saver that was given the folder as its prefix writes this name.
+    if folder.join(".meta").is_file() {
+        return Ok(folder.join(".meta"));
+    }
     let listing = folder.read_dir().map_err(|error| read_error(folder, error))?;
     let children: Vec<_> = listing.filter_map(|entry| Some(entry.ok()?.path())).sorted().collect();
     let versions = children.iter().filter_map(|child| Some((name_of(child).parse::<u64>().ok()?, child)));

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tensorkiln_error::{Result, bad_model, invalid};
 
+use crate::files::OpenFile;
 use crate::proto::{self, CollectionDef, MetaGraphDef, decode};
-use crate::{Graph, SignatureDef, checkpoint, files, import, locate, read_error, text};
+use crate::{Graph, SignatureDef, VariablePart, checkpoint, import, locate, read_error, state, text};
 
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
 const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
@@ -19,6 +20,10 @@ pub struct MetaGraph {
     pub graph: Arc<Graph>,
     /// The canonical path of the folder that holds the graph's file, if it came from one.
     pub folder: Option<PathBuf>,
+    /// The folder that holds that file once symbolic links are followed.
+    pub(crate) real_folder: Option<PathBuf>,
+    /// Present if the form of the model has such a folder.
+    pub(crate) assets_folder: Option<PathBuf>,
     pub tags: Vec<String>,
     /// Empty if it is not recorded.
     pub tensorflow_version: String,
@@ -28,6 +33,10 @@ pub struct MetaGraph {
     /// Fed to the restore op and the init ops.
     pub assets: Vec<Asset>,
     pub saver: Option<Saver>,
+    /// Where there is no saver: the prefix of a checkpoint that holds variables under their nodes' names.
+    pub checkpoint_by_name: Option<PathBuf>,
+    /// The variables of which that checkpoint holds several under one name.
+    pub variable_parts: Vec<VariablePart>,
     /// Nodes to run once, after restoring.
     pub init_ops: Vec<String>,
 }
@@ -54,7 +63,7 @@ impl Saver {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Format {
     SavedModel,
     MetaGraph,
@@ -66,10 +75,12 @@ impl Format {
         /// The tag of `saved_model_schema_version`, which no `GraphDef` starts with.
         const SCHEMA_VERSION: u8 = 0x08;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with("saved_model.") || contents.first() == Some(&SCHEMA_VERSION) {
+        if contents.first() == Some(&SCHEMA_VERSION) {
             Self::SavedModel
         } else if name.ends_with(".meta") {
             Self::MetaGraph
+        } else if name.starts_with("saved_model.") {
+            Self::SavedModel
         } else {
             Self::Graph
         }
@@ -96,7 +107,7 @@ impl MetaGraph {
     /// tagged `serve`.
     pub fn load(path: &Path, tags: Option<&[String]>) -> Result<Self> {
         let file = locate::graph_file(path)?;
-        let contents = files::shared_bytes(files::map(&file)?);
+        let contents = OpenFile::new(&file)?.unless_pointer()?.contents()?;
         if let Some(advice) = locate::foreign_format(&file, &contents) {
             return Err(bad_model!("{} is {advice}", file.display()));
         }
@@ -109,17 +120,19 @@ impl MetaGraph {
             match format {
                 Format::SavedModel => {
                     let def = choose(decode(&contents, "the file")?, tags)?;
-                    Self::from_proto(def, &folder, folder.join("variables").join("variables"))
+                    Self::from_proto(def, format, &folder, folder.join("variables").join("variables"))
                 }
                 Format::MetaGraph => {
-                    let checkpoint = folder.join(file.file_stem().unwrap_or_default());
-                    Self::from_proto(decode(&contents, "the file")?, &folder, checkpoint)
+                    // The prefix of a file that is named just `.meta` is its folder.
+                    let stem = file.file_stem().filter(|_| file.extension().is_some()).unwrap_or_default();
+                    Self::from_proto(decode(&contents, "the file")?, format, &folder, folder.join(stem))
                 }
                 Format::Graph => Self::bare(Graph::decode(contents)?),
             }
         };
         let model = read().map_err(|error| error.context(format_args!("cannot load {}", file.display())))?;
-        Ok(Self { folder: Some(folder), ..model })
+        let real_folder = file.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
+        Ok(Self { folder: Some(folder), real_folder, ..model })
     }
 
     /// From a `GraphDef` in binary or text form.
@@ -134,36 +147,71 @@ impl MetaGraph {
         Ok(Self {
             graph: Arc::new(graph),
             folder: None,
+            real_folder: None,
+            assets_folder: None,
             tags: Vec::new(),
             tensorflow_version: String::new(),
             signatures: BTreeMap::new(),
             encoded_signatures: BTreeMap::new(),
             assets: Vec::new(),
             saver: None,
+            checkpoint_by_name: None,
+            variable_parts: Vec::new(),
             init_ops: Vec::new(),
         })
     }
 
-    fn from_proto(def: MetaGraphDef, folder: &Path, checkpoint: PathBuf) -> Result<Self> {
-        let bare = Self::bare(import::graph(&def.graph_def, &def.info.stripped_op_list)?)?;
+    fn from_proto(mut def: MetaGraphDef, format: Format, folder: &Path, checkpoint: PathBuf) -> Result<Self> {
+        let mut graph = import::graph(&def.graph_def, &def.info.stripped_op_list)?;
         let decoded = def
             .signature_def
             .iter()
             .map(|entry| Ok((entry.key.clone(), SignatureDef::decode(&entry.value)?)));
         let mut signatures = decoded.collect::<Result<BTreeMap<_, _>>>()?;
         signatures.remove(TRAIN_SIGNATURE);
-        let init_ops = init_ops(&def, signatures.remove(INIT_SIGNATURE))?;
+        let init_ops = init_ops(&def, format, signatures.remove(INIT_SIGNATURE))?;
         let assets = assets(&def, folder)?;
-        let saver = def.saver_def.filter(|saver| !saver.restore_op_name.is_empty()).map(|saver| Saver {
-            filename_tensor: saver.filename_tensor_name,
-            restore_op: saver.restore_op_name,
-            save_tensor: saver.save_tensor_name,
-            checkpoint,
-        });
+        let assets_folder =
+            (format == Format::SavedModel || !assets.is_empty()).then(|| folder.join("assets"));
+        let index = checkpoint::index_path(&checkpoint);
+        let saver =
+            def.saver_def.take().filter(|saver| !saver.restore_op_name.is_empty()).map(|saver| Saver {
+                filename_tensor: saver.filename_tensor_name,
+                restore_op: saver.restore_op_name,
+                save_tensor: saver.save_tensor_name,
+                checkpoint: checkpoint.clone(),
+            });
+        let checkpoint_by_name = (saver.is_none() && index.exists()).then_some(checkpoint);
+        let variable_parts = if checkpoint_by_name.is_some() { variable_parts(&def)? } else { Vec::new() };
+
+        let restored = state::needed_by(&graph.body, saver.iter().map(|saver| &saver.restore_op));
+        // A variable without a value fails the calls that need it, but an empty table would just answer.
+        let table = restored.iter().filter(|&&id| graph.body[id].is_mutable_table()).min();
+        if let Some(&table) = table.filter(|_| format == Format::SavedModel && !index.exists()) {
+            let (name, index) = (&graph.body[table].name, index.display());
+            return Err(bad_model!(
+                "table {name:?} cannot be restored, as {index} is missing; copy the whole model"
+            ));
+        }
+        for id in state::needed_by(&graph.body, &init_ops).into_iter().chain(restored) {
+            state::keep_table(graph.body.node_mut(id));
+        }
         let (tags, tensorflow_version) = (def.info.tags, def.info.tensorflow_version);
         let encoded_signatures =
             def.signature_def.into_iter().map(|entry| (entry.key, entry.value)).collect();
-        Ok(Self { tags, tensorflow_version, signatures, encoded_signatures, assets, saver, init_ops, ..bare })
+        Ok(Self {
+            tags,
+            tensorflow_version,
+            signatures,
+            encoded_signatures,
+            assets,
+            assets_folder,
+            saver,
+            checkpoint_by_name,
+            variable_parts,
+            init_ops,
+            ..Self::bare(graph)?
+        })
     }
 }
 
@@ -191,7 +239,7 @@ fn collection(def: &MetaGraphDef, name: &str) -> Result<CollectionDef> {
     entry.map_or(Ok(CollectionDef::default()), |entry| decode(&entry.value, "a collection"))
 }
 
-fn init_ops(def: &MetaGraphDef, init_signature: Option<SignatureDef>) -> Result<Vec<String>> {
+fn init_ops(def: &MetaGraphDef, format: Format, init_signature: Option<SignatureDef>) -> Result<Vec<String>> {
     if let Some(signature) = init_signature {
         return Ok(signature.outputs.into_iter().map(|output| output.tensor).collect());
     }
@@ -204,8 +252,19 @@ fn init_ops(def: &MetaGraphDef, init_signature: Option<SignatureDef>) -> Result<
             }
         }
     }
-    // A `.meta` file has no init op; the program that wrote it ran these.
-    Ok(collection(def, "table_initializer")?.node_list.value)
+    match format {
+        // It has no init op; the program that wrote it ran these.
+        Format::MetaGraph => Ok(collection(def, "table_initializer")?.node_list.value),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn variable_parts(def: &MetaGraphDef) -> Result<Vec<VariablePart>> {
+    let part = |encoded| {
+        let variable: proto::VariableDef = decode(encoded, "a variable's entry")?;
+        Ok(variable.save_slice_info.map(|info| VariablePart::new(&variable.variable_name, info)))
+    };
+    collection(def, "variables")?.bytes_list.value.iter().map(part).flatten_ok().collect()
 }
 
 fn assets(def: &MetaGraphDef, folder: &Path) -> Result<Vec<Asset>> {

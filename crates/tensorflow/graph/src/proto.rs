@@ -313,6 +313,8 @@ pub(crate) struct SaverDef {
 pub(crate) struct CollectionDef {
     #[prost(message, required, tag = "1")]
     pub node_list: NodeList,
+    #[prost(message, required, tag = "2")]
+    pub bytes_list: BytesList,
     #[prost(message, required, tag = "5")]
     pub any_list: AnyList,
 }
@@ -321,6 +323,32 @@ pub(crate) struct CollectionDef {
 pub(crate) struct NodeList {
     #[prost(string, repeated, tag = "1")]
     pub value: Vec<String>,
+}
+
+#[derive(Message)]
+pub(crate) struct BytesList {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub value: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub(crate) struct VariableDef {
+    #[prost(string, tag = "1")]
+    pub variable_name: String,
+    #[prost(message, optional, tag = "4")]
+    pub save_slice_info: Option<SaveSliceInfo>,
+}
+
+#[derive(Message)]
+pub(crate) struct SaveSliceInfo {
+    #[prost(string, tag = "1")]
+    pub full_name: String,
+    #[prost(int64, repeated, tag = "2")]
+    pub full_shape: Vec<i64>,
+    #[prost(int64, repeated, tag = "3")]
+    pub var_offset: Vec<i64>,
+    #[prost(int64, repeated, tag = "4")]
+    pub var_shape: Vec<i64>,
 }
 
 /// An `Any` has the same two fields as a map's entry.

@@ -4,7 +4,6 @@
 #![forbid(unsafe_code)]
 
 mod call;
-mod files;
 mod hashes;
 mod indices;
 mod keys;
@@ -16,5 +15,5 @@ mod text;
 mod variants;
 
 pub use call::{Call, Host};
-pub use files::Files;
 pub use registry::{Kernel, Registry};
+pub use tensorkiln_graph::Files;

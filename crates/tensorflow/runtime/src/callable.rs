@@ -154,6 +154,7 @@ impl Callable {
                 .map_or("a result".into(), |&port| format!("{:?}", self.name(port)));
             return Err(unsupported!("{name} is a {value}; only tensors can be fetched"));
         };
+        tensor.load()?;
         tensor.detached()
     }
 

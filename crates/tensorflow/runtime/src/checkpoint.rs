@@ -1,12 +1,12 @@
-//! Saving a session's variables.
+//! Saving a session's variables, and restoring those of a graph that has no saver.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
-use tensorkiln_error::{Result, bad_model, ensure, invalid};
-use tensorkiln_graph::{join_slices, write_checkpoint};
+use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
+use tensorkiln_graph::{Checkpoint, Node, VariablePart, join_slices, write_checkpoint};
 use tensorkiln_tensor::{ByteString, Tensor};
 use tensorkiln_value::Variable;
 
@@ -23,6 +23,42 @@ impl Session {
         };
         ensure!(!tensors.is_empty(), "the model has no variable with a value to save");
         write_checkpoint(prefix, &tensors)
+    }
+
+    /// Does what TensorFlow's default saver would. A variable that the checkpoint lacks stays without a value.
+    pub fn restore_by_name(&self, prefix: &Path, parts: &[VariablePart]) -> Result<()> {
+        let checkpoint = Checkpoint::named(prefix.as_os_str().as_encoded_bytes(), &self.shared.host.files)?;
+        let has_tables = self.graph().body.nodes().iter().any(Node::is_mutable_table);
+        if let Some(table) =
+            checkpoint.names().find_map(|key| key.strip_suffix("-keys")).filter(|_| has_tables)
+        {
+            return Err(unsupported!(
+                "the checkpoint holds the table {table:?}, which only a saver restores; export the graph with its `saver_def`"
+            ));
+        }
+        let parts: BTreeMap<_, _> =
+            parts.iter().map(|part| (&part.node, (&part.key, part.slice.as_str()))).collect();
+        for node in self.variable_nodes() {
+            let mut places = [(&node.name, "")].into_iter().chain(parts.get(&node.name).copied());
+            let Some((key, slice)) = places.find(|(key, _)| checkpoint.contains(key)) else { continue };
+            let variable = Variable::of(node, &self.shared.host.resources)?;
+            let value = checkpoint.read_slice(key, slice)?;
+            // TensorFlow 1 also wrote an unknown shape as a scalar's.
+            let is_open = variable.declared_shape.accepts(&[]) && node.op == "Variable";
+            if variable.dtype != value.dtype().into()
+                || !(is_open || variable.declared_shape.accepts(value.dims()))
+            {
+                return Err(bad_model!("the checkpoint's {key:?} is {}, which does not fit", value.shape())
+                    .note("node", node));
+            }
+            *variable.lock().value_mut() = Some(value.into());
+        }
+        Ok(())
+    }
+
+    fn variable_nodes(&self) -> impl Iterator<Item = &Node> {
+        let nodes = self.graph().body.nodes().iter();
+        nodes.filter(|node| matches!(node.op.as_str(), "VarHandleOp" | "Variable" | "VariableV2"))
     }
 
     fn tensors_of_saver(&self, filename: &str, saved: &str) -> Result<BTreeMap<String, Tensor>> {
@@ -58,11 +94,10 @@ impl Session {
     }
 
     fn tensors_of_variables(&self) -> Result<BTreeMap<String, Tensor>> {
-        let nodes = self.graph().body.nodes().iter();
-        let nodes =
-            nodes.filter(|node| matches!(node.op.as_str(), "VarHandleOp" | "Variable" | "VariableV2"));
-        let variables: Vec<_> =
-            nodes.map(|node| Variable::of(node, &self.shared.host.resources)).try_collect()?;
+        let variables: Vec<_> = self
+            .variable_nodes()
+            .map(|node| Variable::of(node, &self.shared.host.resources))
+            .try_collect()?;
         // All are locked at once, so that the values are those of one moment.
         let in_order = variables.iter().sorted_by_key(|it| Arc::as_ptr(it)).unique_by(|it| Arc::as_ptr(it));
         let locks = in_order.map(|variable| (&variable.name, variable.lock())).collect_vec();

@@ -1,5 +1,4 @@
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,10 +28,8 @@ pub struct SessionOptions {
     /// Whether each call must compile as one computation.
     pub is_strict: bool,
     pub channel_timeout: Duration,
-    /// The folder in which the graph may name files.
-    pub model_dir: Option<PathBuf>,
-    /// Further folders in which it may.
-    pub allowed_dirs: Vec<PathBuf>,
+    /// The files that the graph may name.
+    pub files: Files,
     pub host_ops: Arc<Registry>,
     /// How many specialisations of one cluster are kept.
     pub cache_capacity: usize,
@@ -46,8 +43,7 @@ impl Default for SessionOptions {
             follows_graph: false,
             is_strict: false,
             channel_timeout: Duration::from_secs(30),
-            model_dir: None,
-            allowed_dirs: Vec::new(),
+            files: Files::default(),
             host_ops: Registry::standard().clone(),
             cache_capacity: 64,
         }
@@ -94,13 +90,12 @@ pub(crate) struct Request {
 impl Session {
     pub fn new(graph: Arc<Graph>, options: SessionOptions) -> Self {
         let resources = Arc::new(Resources::default());
-        let files = Files { model_dir: options.model_dir.clone(), allowed: options.allowed_dirs.clone() };
         let devices = Devices::new(options.backend.clone(), options.accelerator.clone());
         let device = devices.default_device().name().clone();
         let site = Site { device, follows_graph: options.follows_graph, must_compile: options.is_strict };
         let shared = Shared {
             routines: Arc::new(Routines::new(graph, resources.clone(), site)),
-            host: Host { resources, files },
+            host: Host { resources, files: options.files.clone() },
             devices,
             channels: Channels::new(options.channel_timeout),
             declared_channels: OnceLock::new(),

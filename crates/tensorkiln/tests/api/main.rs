@@ -1,10 +1,14 @@
 mod calls;
+mod changing_files;
 mod channels;
 mod conversion;
 mod devices;
 mod host;
 mod limits;
+#[cfg(unix)]
+mod links;
 mod loading;
+mod restoring;
 mod rounding;
 mod scale;
 mod training;
@@ -16,6 +20,20 @@ use tensorkiln::{Model, Result, Tensor};
 /// Written by `tools/make_fixtures.py`.
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
+}
+
+/// The files of a fixture's folder, relative to it.
+fn files_of(name: &str) -> Vec<PathBuf> {
+    let entries = ["", "assets", "variables"].map(|part| fixture(name).join(part).read_dir());
+    let paths = entries.into_iter().flatten().flatten().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.is_file()).map(|path| path.strip_prefix(fixture(name)).unwrap().into()).collect()
+}
+
+fn copy_fixture(name: &str, to: &Path) {
+    for file in files_of(name) {
+        std::fs::create_dir_all(to.join(&file).parent().unwrap()).unwrap();
+        std::fs::copy(fixture(name).join(&file), to.join(&file)).unwrap();
+    }
 }
 
 fn load(name: &str) -> Model {

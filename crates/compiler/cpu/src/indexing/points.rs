@@ -12,6 +12,7 @@ use tensorkiln_tensor::row_major_strides;
 use super::{Indices, copy_run};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
+use crate::stored::OnDemand;
 
 /// Index vectors, each of which picks a run of elements.
 struct Points {
@@ -98,7 +99,7 @@ impl Points {
 }
 
 pub(super) struct Gather {
-    table: Address,
+    table: OnDemand,
     result: Address,
     points: Points,
     /// The operand is a sequence of tables, one for each index of the axes before the indexed ones.
@@ -119,8 +120,13 @@ impl Gather {
         let points = Points::new(compiler, indices, table, axis)?;
         let [batches, tables] = [batch, axis].map(|end| table.shape.dims()[..end].iter().product::<usize>());
         let rows = result.shape.byte_size() / points.run_bytes;
+        // Asking for each row is only worth it where a call reads a small part of the table.
+        let is_sparse = tables == 1 && result.shape.byte_size() <= table.shape.byte_size() / 8;
         Some(Self {
-            table: compiler.array(table),
+            table: match is_sparse {
+                true => compiler.on_demand(table.buffer, table.byte_offset()),
+                false => OnDemand::new(compiler.array(table), None),
+            },
             result: compiler.array(result),
             points,
             table_bytes: table.shape.byte_size() / tables,
@@ -135,12 +141,15 @@ impl Gather {
 impl Kernel for Gather {
     unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
         let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
+        // SAFETY: a table has a point for each of its rows.
+        let starts = (0..per_table).map(|point| unsafe { self.points.locate(frame, point) }.0);
+        let tables = self.table.parts(frame, starts.map(|start| start..start + bytes))?.expose_provenance();
         frame.parallel(self.tasks, |frame, task| {
             for (table, rows) in by_block(part(self.rows, self.tasks, task), per_table) {
                 let first_point = table / self.tables_per_batch * per_table;
                 // SAFETY: the rows are the result's, and each has a point in this table.
                 unsafe {
-                    let from = frame.at::<u8>(self.table).add(table * self.table_bytes);
+                    let from = std::ptr::with_exposed_provenance(tables + table * self.table_bytes);
                     let to = frame.at::<u8>(self.result).add((table * per_table + rows.start) * bytes);
                     self.points.pick(frame, first_point + rows.start..first_point + rows.end, from, to);
                 }

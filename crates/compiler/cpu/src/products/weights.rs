@@ -70,14 +70,19 @@ impl Weights {
         let Some((tensor, offset)) = compiler.constant(operand.buffer) else {
             return Ok(Self::Unpacked(compiler.address(operand.buffer, bytes_in)));
         };
-        let source = tensor.as_ptr().expose_provenance() + offset + bytes_in;
+        let pool = compiler.pool();
         let make = |_: &_| {
             let memory = Block::new(floats.saturating_mul(size_of::<f32>()))?;
-            pack(Packing { source, target: memory.as_ptr().expose_provenance() });
-            tensor.release_pages();
+            let ((low, high), place) =
+                (operand.reach(), |element: isize| offset + element as usize * size_of::<f32>());
+            let start = compiler.staging.stage(tensor, place(low)..place(high + 1), pool)?;
+            pack(Packing {
+                source: start.wrapping_add(offset + bytes_in),
+                target: memory.as_ptr().expose_provenance(),
+            });
             Ok(Packed { memory, _source: tensor.clone() })
         };
-        PACKED.get_or_make((source, layout), make).map(Self::Packed)
+        PACKED.get_or_make((tensor.as_ptr().addr() + offset + bytes_in, layout), make).map(Self::Packed)
     }
 
     /// The packed elements from `start` on; or else `pack` puts them in `scratch`, given the operand.

@@ -20,6 +20,7 @@ use super::grid::{of_whole_panels, panels_part};
 use super::weights::{Layout, Weights};
 use crate::compiler::Compiler;
 use crate::frame::{Address, Frame, Kernel};
+use crate::stored::OnDemand;
 
 const TAPS: usize = 9;
 const MAX_TILES: usize = 18;
@@ -52,7 +53,8 @@ pub(super) struct Winograd {
     output_size: [usize; 2],
     tiles_in_image: [usize; 2],
     filter: Filter,
-    filter_address: Address,
+    /// The filter as it is given, for tiles that take plain sums.
+    taps: OnDemand,
     weights: Weights,
     output: Output,
     depth: Depth,
@@ -139,7 +141,7 @@ impl Winograd {
             output_size,
             tiles_in_image,
             filter,
-            filter_address: compiler.address(conv.filter.buffer, conv.filter.offset * size_of::<f32>()),
+            taps: compiler.on_demand(conv.filter.buffer, conv.filter.offset * size_of::<f32>()),
             weights,
             output,
             depth: Depth::contiguous(channels),
@@ -257,6 +259,7 @@ impl Winograd {
     #[cold]
     unsafe fn store_tile_directly(&self, frame: &Frame, tile: usize, columns: Range<usize>) {
         let (isa, channels) = (self.filter.isa, self.zeros.len());
+        let Some(taps) = self.taps.whole(frame) else { return };
         let window = Walk::new(&[3, 3 * channels], &[(INPUTS * channels) as isize, 1]);
         let depth = Depth::scattered(window.offsets(0).collect());
         let mut panels = vec![0.0; depth.len() * columns.len().next_multiple_of(panel_width(isa))];
@@ -265,13 +268,7 @@ impl Winograd {
             let pixels = self.input_pixels(frame, tile).into_iter().flatten();
             let patch: Vec<f32> =
                 pixels.flat_map(|pixel| std::slice::from_raw_parts(pixel, channels)).copied().collect();
-            pack(
-                isa,
-                frame.at(self.filter_address),
-                &self.filter.rows,
-                &self.filter.columns[columns.clone()],
-                panels.as_mut_ptr(),
-            );
+            pack(isa, taps, &self.filter.rows, &self.filter.columns[columns.clone()], panels.as_mut_ptr());
             for (y, numbers) in self.output_pixels(tile).enumerate() {
                 let rows: Vec<_> =
                     (0..numbers.len()).map(|x| patch.as_ptr().add((y * INPUTS + x) * channels)).collect();
@@ -302,7 +299,7 @@ impl Kernel for Winograd {
                 let count = tiles.len().div_ceil(MAX_TILES);
                 parts(tiles, count).for_each(|tiles| task(frame, tiles, 0..features));
             });
-            return Ok(());
+            return self.taps.verdict();
         }
         // Tasks that divide the columns each transform the input, so that is only for too few tiles.
         let panels = features / width;
@@ -311,6 +308,6 @@ impl Kernel for Winograd {
                 task(frame, part(self.tiles, blocks, block), of_whole_panels(features, width, own));
             }
         });
-        Ok(())
+        self.taps.verdict()
     }
 }

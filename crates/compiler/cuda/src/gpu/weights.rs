@@ -24,8 +24,8 @@ impl Gpu {
         if let Some(weight) = self.weights.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(weight);
         }
-        let weight = Arc::new(Weight { block: self.upload(tensor.as_bytes()?)?, _source: tensor.clone() });
-        tensor.release_pages();
+        let block = self.upload(tensor.loaded_briefly()?.as_bytes()?)?;
+        let weight = Arc::new(Weight { block, _source: tensor.clone() });
         super::remember(&mut self.weights.lock(), key, &weight);
         Ok(weight)
     }

@@ -79,6 +79,14 @@ pub(super) fn gather(
     if !x.is_empty() {
         let (indexed, entry) = x.dims()[axis..].split_at(indices.dims()[indices.rank() - 1]);
         let positions = positions(indices, indexed, true)?;
+        if axis == 0 && !x.is_loaded() && !result.is_empty() {
+            // Of an embedding table, only the rows that are picked need leave storage.
+            let bytes = entry.iter().product::<usize>() * x.dtype().size();
+            for (to, &at) in zip(result.as_mut_bytes()?.chunks_mut(bytes), positions.as_slice::<u64>()?) {
+                to.copy_from_slice(x.bytes_in(at as usize * bytes..(at as usize + 1) * bytes)?);
+            }
+            return Ok(result);
+        }
         let gather = Gather {
             positions: positions.as_slice()?,
             batches: x.dims()[..batch].iter().product(),

@@ -82,9 +82,11 @@ fn work_per_element(ir: &Computation, op: &Op, operands: &[Value]) -> usize {
 pub(super) fn repeated_element(tensor: &Tensor) -> Option<Tensor> {
     let repeats = match tensor.dtype() {
         DType::String => tensor.as_slice::<ByteString>().ok()?.windows(2).all(|pair| pair[0] == pair[1]),
-        dtype => tensor
-            .as_bytes()
-            .is_ok_and(|bytes| bytes.get(dtype.size()..).is_some_and(|rest| bytes.starts_with(rest))),
+        dtype => {
+            let first = tensor.bytes_in(0..dtype.size()).ok()?;
+            let repeats = |bytes: &[u8]| bytes.starts_with(first) && bytes.starts_with(&bytes[first.len()..]);
+            tensor.byte_chunks().all(|chunk| chunk.is_ok_and(|chunk| repeats(&chunk)))
+        }
     };
     repeats.then(|| tensor.reshaped(&[tensor.len()])?.row(0)?.copied())?.ok()
 }

@@ -6,6 +6,10 @@ pub fn checksum(parts: &[&[u8]]) -> u32 {
     for part in parts {
         digest.update(part);
     }
+    masked(&digest)
+}
+
+pub(super) fn masked(digest: &Digest) -> u32 {
     (digest.finalize() as u32).rotate_right(15).wrapping_add(0xa282_ead8)
 }
 

@@ -3,6 +3,7 @@
 mod checksum;
 mod reader;
 mod slice;
+mod stored;
 mod table;
 mod writer;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 pub use checksum::checksum;
 pub use reader::Checkpoint;
 pub use slice::join_slices;
+pub(crate) use stored::Stored;
 pub use writer::write_checkpoint;
 
 /// The newest version of the format.

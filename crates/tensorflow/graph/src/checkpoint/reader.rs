@@ -1,40 +1,59 @@
-use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, ErrorKind, Result, bad_model, invalid, unsupported};
-use tensorkiln_tensor::{DType, MappedFile, Shape, Tensor, limits};
+use tensorkiln_tensor::{DType, Shape, Tensor, limits};
 
-use super::checksum::{has_checksum, summed_lengths};
+use super::checksum::{checksum, summed_lengths};
 use super::slice::{Mosaic, Region, slice_key};
-use super::{VERSION, index_path, shard_path, table};
-use crate::files;
+use super::{Stored, VERSION, index_path, shard_path, table};
+use crate::Files;
+use crate::files::OpenFile;
 use crate::literal::{read_lengths, split_strings};
 use crate::proto::{BundleEntry, BundleHeader, decode};
 use crate::types::stored_shape;
 
-/// An open checkpoint. Shards are mapped when first needed, and tensors stay in them where they can.
+/// A process may have only so many files open. The tensors of any further shards are read at once.
+const MAX_OPEN_SHARDS: usize = 64;
+
+/// An open checkpoint. Large tensors are verified and then [deferred](Tensor::deferred), each keeping its shard open.
 pub struct Checkpoint {
     prefix: PathBuf,
     header: BundleHeader,
     entries: Vec<table::Entry>,
-    shards: Mutex<FxHashMap<i32, MappedFile>>,
+    shards: Mutex<FxHashMap<i32, Arc<OpenFile>>>,
+    /// Present if a model named the prefix.
+    files: Option<Files>,
 }
 
 impl Checkpoint {
     /// `prefix` is the path of the files without `.index` or `.data-...`.
     pub fn open(prefix: &Path) -> Result<Self> {
-        let path = index_path(prefix);
+        Self::open_with(prefix.to_owned(), None)
+    }
+
+    /// Opens a checkpoint that a model names, if it may read there.
+    pub fn named(prefix: &[u8], files: &Files) -> Result<Self> {
+        Self::open_with(files.resolve(prefix)?, Some(files.clone()))
+    }
+
+    fn open_with(prefix: PathBuf, files: Option<Files>) -> Result<Self> {
+        let path = index_path(&prefix);
         if !path.exists() && prefix.is_file() {
             let prefix = prefix.display();
             return Err(unsupported!(
                 "{prefix} is a V1 checkpoint; save it again with TensorFlow 1.0 or later"
             ));
         }
-        let file = files::shared_bytes(files::map(&path)?);
+        // The index has the checksum of every tensor, so pinning it pins them all.
+        let file = match files.as_ref().filter(|files| files.is_pinned(&path)) {
+            Some(files) => files.contents(&path)?.into(),
+            None => open(&path, files.as_ref())?.contents()?,
+        };
         let read = || {
             let mut entries = table::read(&file)?;
             if !entries.first().is_some_and(|(key, _)| key.is_empty()) {
@@ -44,7 +63,7 @@ impl Checkpoint {
             if header.version.min_consumer > VERSION {
                 return Err(unsupported!("it needs version {} of the format", header.version.min_consumer));
             }
-            Ok(Self { prefix: prefix.to_owned(), header, entries, shards: Mutex::default() })
+            Ok(Self { prefix, header, entries, shards: Mutex::default(), files })
         };
         read().map_err(|error| error.context(format_args!("cannot read {}", path.display())))
     }
@@ -57,6 +76,10 @@ impl Checkpoint {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         // The keys of slices start with a zero.
         self.entries.iter().filter(|(key, _)| key[0] != 0).filter_map(|(key, _)| str::from_utf8(key).ok())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.entry(name.as_bytes()).is_ok()
     }
 
     pub fn shape(&self, name: &str) -> Result<Shape> {
@@ -112,69 +135,79 @@ impl Checkpoint {
         let mut whole = Mosaic::new(full.dtype(), wanted)?;
         for ((region, _), piece) in stored.iter().zip(pieces) {
             whole.add(&piece, region).map_err(|error| error.with_kind(ErrorKind::BadModel))?;
-            piece.release_pages();
         }
         Ok(whole.tensor)
     }
 
     fn load(&self, entry: &BundleEntry, shape: Shape) -> Result<Tensor> {
-        let file = self.shard(entry.shard_id)?;
+        let (file, stays_open) = self.shard(entry.shard_id)?;
         let range = entry.offset as usize..entry.offset.saturating_add(entry.size) as usize;
-        let Some(bytes) = file.get(range.clone()) else {
-            let (path, len) = (self.shard_path(entry.shard_id), file.len());
+        let (path, dtype) = (file.path.display(), shape.dtype());
+        if range.end > file.len {
             return Err(bad_model!(
-                "{} is truncated: it has {len} bytes, and needs {}",
-                path.display(),
+                "{path} is truncated: it has {} bytes, and needs {}",
+                file.len,
                 range.end
             ));
-        };
-        let verify = |parts: &[&[u8]]| match has_checksum(parts, entry.crc32c) {
+        }
+        if dtype != DType::String && range.len() != shape.byte_size() {
+            return Err(bad_model!(
+                "{shape} takes {} bytes, but {} are stored",
+                shape.byte_size(),
+                range.len()
+            ));
+        }
+        // A fuzzer would never get past a checksum, though a file's author can.
+        let verify = |found: u32| match cfg!(fuzzing) || found == entry.crc32c {
             true => Ok(()),
-            false => Err(bad_model!(
-                "it fails its checksum: {} is damaged",
-                self.shard_path(entry.shard_id).display()
-            )),
+            false => Err(bad_model!("it fails its checksum: {path} is damaged")),
         };
-        let tensor = if shape.dtype() == DType::String {
+        let preloads = self.files.as_ref().is_some_and(|files| files.preloads);
+        if Tensor::can_defer(&shape) && stays_open && !preloads && !self.header.big_endian {
+            let (stored, found) = Stored::scan(file.clone(), range)?;
+            verify(found)?;
+            return Tensor::deferred(shape, stored);
+        }
+        let stored_as =
+            if dtype.is_number() { shape.clone() } else { Shape::new(DType::U8, &[range.len()])? };
+        // A model's weights count against no limit, whether they are deferred or not.
+        let mut tensor = limits::uncounted(|| Tensor::zeros(stored_as))?;
+        let bytes = tensor.as_mut_bytes()?;
+        file.read_at(range.start, bytes)?;
+        if dtype == DType::String {
             let mut rest = Bytes::copy_from_slice(bytes);
             let lengths = read_lengths(&mut rest, shape.len())?;
             let mut summed = summed_lengths(lengths.iter().copied());
             if self.header.big_endian {
                 swap_bytes(&mut summed, size_of::<u32>());
             }
-            verify(&[&summed, &rest])?;
+            verify(checksum(&[&summed, &rest]))?;
             rest.try_get_u32().map_err(|_| bad_model!("the checksum of its lengths is missing"))?;
-            Tensor::from_vec(shape.dims(), split_strings(&rest, &lengths)?)?
-        } else if bytes.len() != shape.byte_size() {
-            return Err(bad_model!(
-                "{shape} takes {} bytes, but {} are stored",
-                shape.byte_size(),
-                bytes.len()
-            ));
-        } else if self.header.big_endian {
-            verify(&[bytes])?;
-            let mut swapped = bytes.to_vec();
-            swap_bytes(&mut swapped, shape.dtype().real().size());
-            Tensor::from_bytes(shape, &swapped)?
-        } else {
-            verify(&[bytes])?;
-            Tensor::from_mapped(shape, &file, range.start)?
-        };
-        // Many weights are never read again, or only once, to be packed.
-        file.release(range);
-        Ok(tensor)
+            return Tensor::from_vec(shape.dims(), split_strings(&rest, &lengths)?);
+        }
+        verify(checksum(&[bytes]))?;
+        if self.header.big_endian {
+            swap_bytes(bytes, dtype.real().size());
+        }
+        tensor.reinterpreted(shape)
     }
 
-    fn shard_path(&self, shard: i32) -> PathBuf {
-        shard_path(&self.prefix, shard, self.header.num_shards)
+    /// A shard, and whether it may stay open.
+    fn shard(&self, shard: i32) -> Result<(Arc<OpenFile>, bool)> {
+        let mut shards = self.shards.lock();
+        if let Some(file) = shards.get(&shard) {
+            return Ok((file.clone(), true));
+        }
+        let file =
+            Arc::new(open(&shard_path(&self.prefix, shard, self.header.num_shards), self.files.as_ref())?);
+        let stays_open = shards.len() < MAX_OPEN_SHARDS;
+        shards.extend(stays_open.then(|| (shard, file.clone())));
+        Ok((file, stays_open))
     }
+}
 
-    fn shard(&self, shard: i32) -> Result<MappedFile> {
-        Ok(match self.shards.lock().entry(shard) {
-            Entry::Occupied(open) => open.get().clone(),
-            Entry::Vacant(slot) => slot.insert(files::map(&self.shard_path(shard))?).clone(),
-        })
-    }
+fn open(path: &Path, files: Option<&Files>) -> Result<OpenFile> {
+    files.map_or_else(|| OpenFile::new(path), |files| files.open(path))?.unless_pointer()
 }
 
 fn swap_bytes(bytes: &mut [u8], width: usize) {
@@ -186,7 +219,6 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::checkpoint::checksum::checksum;
     use crate::types::shape_to_proto;
 
     #[test]

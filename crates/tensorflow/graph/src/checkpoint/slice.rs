@@ -96,6 +96,7 @@ impl Mosaic {
 
     /// Copies what it shares with `slice`, which holds `region`: at least one element, and none that it has already.
     pub fn add(&mut self, slice: &Tensor, region: &Region) -> Result<()> {
+        let slice = slice.loaded_briefly()?;
         let shared = region.intersect(&self.region);
         let rows: Vec<_> = zip(region.row_starts(&shared), self.region.row_starts(&shared)).collect();
         let (len, is_set) = (shared.row_len(), self.is_set.as_mut_slice::<bool>()?);

@@ -1,20 +1,21 @@
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, Digest};
 use prost::Message;
 use prost::encoding::encode_varint;
-use tensorkiln_error::{Error, ErrorKind, Result, ensure};
-use tensorkiln_tensor::{ByteString, DType, Tensor};
+use tensorkiln_error::{Result, ensure};
+use tensorkiln_tensor::{ByteString, Tensor};
 
-use super::checksum::{checksum, summed_lengths};
+use super::checksum::{checksum, masked, summed_lengths};
 use super::{Checkpoint, VERSION, index_path, shard_path, table};
 use crate::proto::{BundleEntry, BundleHeader, VersionDef};
+use crate::replace::{Claim, files_beside, write_error};
 use crate::types::shape_to_proto;
-use crate::{DataType, write_whole};
+use crate::{DataType, replace_whole};
 
 /// Lets a reader use every tensor where it lies in the file.
 const ALIGNMENT: usize = 64;
@@ -22,7 +23,8 @@ const ALIGNMENT: usize = 64;
 /// Writes a checkpoint of one shard that TensorFlow can restore.
 ///
 /// At every moment `prefix` is either the whole of an older checkpoint, or absent, or the whole of the new one.
-/// Tensors that are mapped from the older one keep their values.
+/// Writers take turns. Links are replaced, so the files that they led to stay as they are, and so do tensors that are
+/// deferred in the older checkpoint.
 pub fn write_checkpoint(prefix: &Path, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
     write_in_steps(prefix, tensors, &|| Ok(()))
 }
@@ -33,78 +35,94 @@ fn write_in_steps(
     tensors: &BTreeMap<String, Tensor>,
     after_step: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
-    let mut entries = vec![(Vec::new(), Bytes::new())];
-    let mut contents = Vec::new();
-    let mut offset = 0;
-    for (name, tensor) in tensors {
+    for name in tensors.keys() {
         ensure!(!name.is_empty() && !name.starts_with('\0'), "{name:?} cannot name a tensor in a checkpoint");
-        let (bytes, crc32c) = stored_form(tensor)?;
+    }
+    let (index, data) = (index_path(prefix), shard_path(prefix, 0, 1));
+    fs::create_dir_all(index.parent().unwrap_or(prefix)).map_err(|error| write_error(prefix, error))?;
+    let _turn = Claim::take(&index, "lock")?;
+    // No one rename replaces both files. But the index gives the number of shards, and with it their names, so the
+    // new checkpoint first takes over as one of two shards, which frees the usual name.
+    let staged = [0, 1].map(|shard| shard_path(prefix, shard, 2));
+    let is_name_taken = Checkpoint::open(prefix).is_ok_and(|older| older.shard_count() == 1);
+    let mut entries = vec![(Vec::new(), Bytes::new())];
+    replace_whole(if is_name_taken { &staged[0] } else { &data }, |file| {
+        write_data(tensors, file).map(|written| entries.extend(written))
+    })?;
+    after_step()?;
+    let mut write_index = |num_shards| {
+        let version = VersionDef { producer: VERSION, min_consumer: 0 };
+        entries[0].1 = BundleHeader { num_shards, big_endian: false, version }.encode_to_vec().into();
+        replace_whole(&index, |file| file.write_all(&table::write(&entries)))?;
+        after_step()
+    };
+    if is_name_taken {
+        replace_whole(&staged[1], |_| Ok(()))?;
+        after_step()?;
+        write_index(2)?;
+        let _ = fs::remove_file(&data);
+        after_step()?;
+        // On a file system without links the checkpoint stays in two shards, which is as good.
+        if fs::hard_link(&staged[0], &data).is_err() {
+            return Ok(());
+        }
+        after_step()?;
+    }
+    write_index(1)?;
+    remove_other_shards(&data);
+    Ok(())
+}
+
+/// Removes the shards that no index names any longer: staged ones, and those of older checkpoints.
+fn remove_other_shards(only: &Path) {
+    let kept = only.file_name().unwrap_or_default().to_string_lossy();
+    let (stem, numbers) = kept.split_at(kept.len() - "00000-of-00001".len());
+    let without_digits = |text: &str| text.replace(|letter: char| letter.is_ascii_digit(), "0");
+    let is_other = |rest: &str| rest != numbers && without_digits(rest) == without_digits(numbers);
+    for shard in files_beside(only, |name| name.strip_prefix(stem).is_some_and(is_other)) {
+        let _ = fs::remove_file(shard);
+    }
+}
+
+/// Writes a shard, and gives the entries of its index.
+fn write_data(tensors: &BTreeMap<String, Tensor>, file: &mut impl Write) -> io::Result<Vec<table::Entry>> {
+    let mut offset = 0;
+    let write = |(name, tensor): (&String, &Tensor)| {
+        let (size, crc32c) = write_tensor(tensor, file)?;
         let entry = BundleEntry {
             dtype: DataType::from(tensor.dtype()).number(),
             shape: Some(shape_to_proto(tensor.dims())),
             offset: offset as u64,
-            size: bytes.len() as u64,
+            size: size as u64,
             crc32c,
             ..BundleEntry::default()
         };
-        entries.push((name.clone().into_bytes(), entry.encode_to_vec().into()));
-        offset += bytes.len().next_multiple_of(ALIGNMENT);
-        contents.push(bytes);
-    }
-    let write_data = |path: &Path| {
-        write_whole(path, |file| {
-            contents.iter().try_for_each(|bytes| {
-                file.write_all(bytes)?;
-                file.write_all(&[0; ALIGNMENT][..bytes.len().next_multiple_of(ALIGNMENT) - bytes.len()])
-            })
-        })?;
-        after_step()
+        file.write_all(&[0; ALIGNMENT][..size.next_multiple_of(ALIGNMENT) - size])?;
+        offset += size.next_multiple_of(ALIGNMENT);
+        Ok((name.clone().into_bytes(), entry.encode_to_vec().into()))
     };
-    let mut write_index = |num_shards| {
-        let version = VersionDef { producer: VERSION, min_consumer: 0 };
-        entries[0].1 = BundleHeader { num_shards, big_endian: false, version }.encode_to_vec().into();
-        write_whole(&index_path(prefix), |file| file.write_all(&table::write(&entries)))?;
-        after_step()
-    };
-    let failed = |error| Error::new(ErrorKind::Io, format!("cannot write {}: {error}", prefix.display()));
-    fs::create_dir_all(prefix.parent().unwrap_or(prefix)).map_err(failed)?;
-    let data = shard_path(prefix, 0, 1);
-    if !Checkpoint::open(prefix).is_ok_and(|older| older.shard_count() == 1) {
-        return write_data(&data).and_then(|()| write_index(1));
-    }
-    // No one rename replaces both files. But the index gives the number of shards, and with it their names, so the
-    // new checkpoint first takes over as one of two shards, which frees the usual name.
-    let staged = [0, 1].map(|shard| shard_path(prefix, shard, 2));
-    write_data(&staged[0])?;
-    write_whole(&staged[1], |_| Ok(()))?;
-    after_step()?;
-    write_index(2)?;
-    let _ = fs::remove_file(&data);
-    after_step()?;
-    // On a file system without links the checkpoint stays in two shards, which is as good.
-    if fs::hard_link(&staged[0], &data).is_ok() {
-        after_step()?;
-        write_index(1)?;
-        staged.iter().try_for_each(fs::remove_file).map_err(failed)?;
-    }
-    Ok(())
+    tensors.iter().map(write).collect()
 }
 
-/// A tensor's bytes in a shard, and its entry's checksum.
-fn stored_form(tensor: &Tensor) -> Result<(Cow<'_, [u8]>, u32)> {
-    if tensor.dtype() != DType::String {
-        let bytes = tensor.as_bytes()?;
-        return Ok((bytes.into(), checksum(&[bytes])));
-    }
-    let strings = tensor.as_slice::<ByteString>()?;
+/// Gives the number of bytes written, and the checksum for the tensor's entry.
+fn write_tensor(tensor: &Tensor, file: &mut impl Write) -> io::Result<(usize, u32)> {
+    let Ok(strings) = tensor.as_slice::<ByteString>() else {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for chunk in tensor.byte_chunks() {
+            let chunk = chunk.map_err(io::Error::other)?;
+            digest.update(&chunk);
+            file.write_all(&chunk)?;
+        }
+        return Ok((tensor.shape().byte_size(), masked(&digest)));
+    };
     let summed = summed_lengths(strings.iter().map(ByteString::len));
     let mut bytes = Vec::new();
     strings.iter().for_each(|string| encode_varint(string.len() as u64, &mut bytes));
     let lengths_end = bytes.len();
     bytes.extend(checksum(&[&summed]).to_le_bytes());
     strings.iter().for_each(|string| bytes.extend_from_slice(string));
-    let crc32c = checksum(&[&summed, &bytes[lengths_end..]]);
-    Ok((bytes.into(), crc32c))
+    file.write_all(&bytes)?;
+    Ok((bytes.len(), checksum(&[&summed, &bytes[lengths_end..]])))
 }
 
 #[cfg(test)]
@@ -150,6 +168,22 @@ mod tests {
             assert!([survivor, 3].contains(&stored_version(prefix)), "after {first} and {second} steps");
             write_checkpoint(prefix, &version(4)).unwrap();
             assert_eq!(stored_version(prefix), 4);
+            assert_eq!(folder.path().read_dir().unwrap().count(), 2, "after {first} and {second} steps");
+        }
+    }
+
+    #[test]
+    fn writers_at_once_leave_one_whole_checkpoint() {
+        let folder = tempfile::tempdir().unwrap();
+        let prefix = &folder.path().join("c");
+        for _ in 0..10 {
+            std::thread::scope(|scope| {
+                for number in 1..=4 {
+                    scope.spawn(move || write_checkpoint(prefix, &version(number)).unwrap());
+                }
+            });
+            assert!((1..=4).contains(&stored_version(prefix)));
+            assert_eq!(folder.path().read_dir().unwrap().count(), 2);
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 fn restore(cx: &mut Call) -> Result<()> {
-    let prefix = cx.host.files.resolve(&cx.input("prefix")?.to_scalar::<ByteString>()?)?;
+    let prefix = cx.input("prefix")?.to_scalar::<ByteString>()?;
     let (names, slices) = (cx.input_of_rank("tensor_names", 1)?, cx.input_of_rank("shape_and_slices", 1)?);
     let dtypes: Vec<DType> = cx.attr("dtypes")?;
     ensure!(
@@ -23,7 +23,7 @@ fn restore(cx: &mut Call) -> Result<()> {
         slices.len(),
         dtypes.len()
     );
-    let checkpoint = Checkpoint::open(&prefix)?;
+    let checkpoint = Checkpoint::named(&prefix, &cx.host.files)?;
     let read = |((name, slice), dtype): ((&ByteString, &ByteString), DType)| {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| invalid!("{bytes:?} is not UTF-8"));
         let tensor = checkpoint.read_slice(text(name)?, text(slice)?)?;

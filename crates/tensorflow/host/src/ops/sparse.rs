@@ -44,7 +44,7 @@ impl Sparse {
         let shapes = [indices.shape(), values.shape(), shape.shape()];
         ensure!(agree, "{shapes:?} are not the indices, values and shape of one sparse tensor");
         let indices = if indices.dtype() == DType::I64 {
-            indices.clone()
+            indices.load().map(|()| indices.clone())?
         } else {
             Tensor::from_vec(indices.dims(), indices.to_i64s()?)?
         };

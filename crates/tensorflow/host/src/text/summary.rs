@@ -69,7 +69,7 @@ fn write_element(tensor: &Tensor, position: usize, output: &mut StringsBuilder) 
         DType::F32 => round_trip(tensor.as_slice::<f32>()?[position], [6, 9]),
         DType::F64 => round_trip(tensor.as_slice::<f64>()?[position], [15, 17]),
         DType::C64 | DType::C128 => "?".to_owned(),
-        _ => tensor.format_element(position),
+        _ => tensor.load().map(|()| tensor.format_element(position))?,
     };
     output.append(text.as_bytes())
 }

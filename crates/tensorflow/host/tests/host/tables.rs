@@ -135,10 +135,14 @@ fn a_vocabulary_file_fills_a_table() {
     let filled = |contents: &str, [key, value, size]: [i64; 3], keys| {
         std::fs::write(folder.path().join("words"), contents).unwrap();
         let found = Table::all("HashTable", types(), &[]).map(|mut table| {
-            table.host.files = Files { model_dir: Some(folder.path().into()), allowed: vec![] };
+            table.host.files = Files::in_folders(vec![folder.path().into()]);
             let attrs =
                 Attrs::new().with("key_index", key).with("value_index", value).with("vocab_size", size);
-            table.call_with("InitializeTableFromTextFile", attrs.with("offset", 10), &[text("words")])?;
+            table.call_with(
+                "InitializeTableFromTextFile",
+                attrs.with("offset", 10),
+                &[text(folder.path().join("words").to_str().unwrap())],
+            )?;
             table.find(keys)
         });
         assert_eq!(found[0].as_ref().ok(), found[1].as_ref().ok());

@@ -1,0 +1,115 @@
+//! Reading constants that are still in storage, without keeping more of them than kernels need.
+
+use std::ops::Range;
+use std::slice;
+use std::sync::OnceLock;
+
+use tensorkiln_codegen::part;
+use tensorkiln_error::{Error, Result};
+use tensorkiln_hlo::{Builder, Computation, Op};
+use tensorkiln_tensor::{BLOCK_BYTES, Tensor, limits};
+
+use crate::frame::{Address, Frame};
+use crate::memory::Block;
+use crate::pool::Pool;
+
+/// What one task reads at once, so that it is still in cache when it is verified.
+const BYTES_PER_TASK: usize = 256 << 10;
+
+/// Memory through which weights pass on their way to being packed. Touching new pages costs more than reading does,
+/// so one weight after another uses the same.
+#[derive(Default)]
+pub(crate) struct Staging {
+    memory: Option<(Block, usize)>,
+    /// The address and the length of the bytes of which the memory holds a copy.
+    contents: Option<(usize, usize)>,
+}
+
+impl Staging {
+    /// An address from which the tensor's bytes in `range` can be read at their usual offsets, until the next call.
+    pub fn stage(&mut self, tensor: &Tensor, range: Range<usize>, pool: &Pool) -> Result<usize> {
+        if tensor.is_loaded() {
+            return Ok(tensor.as_ptr().expose_provenance());
+        }
+        let start = range.start / BLOCK_BYTES * BLOCK_BYTES;
+        let len = range.end.next_multiple_of(BLOCK_BYTES).min(tensor.shape().byte_size()) - start;
+        let contents = Some((tensor.as_ptr().addr() + start, len));
+        let is_staged = self.contents.take() == contents;
+        // Room that is far too large would add to the peak while the remaining weights are packed.
+        let fitting = self.memory.take().filter(|(_, room)| (len..=(4 * len).max(2 << 20)).contains(room));
+        let memory = fitting.map_or_else(|| limits::uncounted(|| Block::new(len)).map(|it| (it, len)), Ok)?;
+        let target = self.memory.insert(memory).0.as_ptr().expose_provenance();
+        let (blocks, tasks) =
+            (len.div_ceil(BLOCK_BYTES), if is_staged { 0 } else { len.div_ceil(BYTES_PER_TASK) });
+        try_each(pool, tasks, |task| {
+            let own = part(blocks, tasks, task);
+            let own = own.start * BLOCK_BYTES..len.min(own.end * BLOCK_BYTES);
+            let first = std::ptr::with_exposed_provenance_mut(target + own.start);
+            // SAFETY: the memory has `len` bytes, of which these are this task's own. They are only written.
+            tensor.read_bytes(start + own.start, unsafe { slice::from_raw_parts_mut(first, own.len()) })
+        })?;
+        self.contents = contents;
+        Ok(target.wrapping_sub(start))
+    }
+}
+
+/// An operand of which a kernel reads little, or nothing on most calls. If it is a constant in storage, the kernel
+/// loads what it needs as it runs, and ends with [`Self::verdict`].
+pub(crate) struct OnDemand {
+    address: Address,
+    /// The constant, and the operand's offset in it.
+    stored: Option<(Tensor, usize)>,
+    /// Tasks cannot return an error. Calls that run at once share this, so it is never cleared.
+    failure: OnceLock<Error>,
+}
+
+impl OnDemand {
+    pub fn new(address: Address, stored: Option<(Tensor, usize)>) -> Self {
+        Self { address, stored, failure: OnceLock::new() }
+    }
+
+    /// The whole operand, unless it cannot be loaded.
+    pub fn whole<T>(&self, frame: &Frame) -> Option<*const T> {
+        match self.stored.as_ref().map(|(tensor, _)| tensor.load()) {
+            Some(Err(error)) => _ = self.failure.set(error),
+            _ => return Some(frame.at(self.address)),
+        }
+        None
+    }
+
+    /// The operand, of which these ranges of bytes may be read.
+    pub fn parts(&self, frame: &Frame, mut ranges: impl Iterator<Item = Range<usize>>) -> Result<*const u8> {
+        if let Some((tensor, offset)) = &self.stored {
+            ranges
+                .try_for_each(|range| tensor.bytes_in(offset + range.start..offset + range.end).map(drop))?;
+        }
+        Ok(frame.at(self.address))
+    }
+
+    /// Fails if [`Self::whole`] has.
+    pub fn verdict(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+/// Loads the constants that kernels read in place.
+pub(crate) fn load_all(constants: &[Tensor], pool: &Pool) -> Result<()> {
+    let missing: Vec<_> = constants.iter().filter(|tensor| !tensor.is_loaded()).collect();
+    try_each(pool, missing.len(), |index| missing[index].load())
+}
+
+/// The same computation, with constants that leave memory when it does. It has no regions.
+pub(crate) fn with_brief_constants(recipe: &Computation) -> Result<Computation> {
+    let mut ir = Builder::new();
+    let results = ir.translate(recipe, |ir, instruction, operands| match &instruction.op {
+        Op::Constant(tensor) => ir.push_many(Op::Constant(tensor.loaded_briefly()?), operands),
+        op => ir.push_many(op.clone(), operands),
+    })?;
+    Ok(ir.finish(&results))
+}
+
+fn try_each(pool: &Pool, tasks: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let failure = OnceLock::new();
+    pool.run(tasks, &|index, _| _ = task(index).map_err(|error| failure.set(error)));
+    failure.into_inner().map_or(Ok(()), Err)
+}
