@@ -24,13 +24,15 @@ struct Generator {
     rng: Rng,
     /// Whether each assignment is also sent, on a channel that is named after its variable.
     tells: bool,
+    /// Whether the block that is being made has no variables.
+    is_plain: bool,
 }
 
 impl Generator {
     fn program(seed: u64, tells: bool) -> Result<Computation> {
         let mut ir = Builder::new();
         let first: Vec<_> = arguments(0).iter().map(|it| ir.parameter(it.shape().clone())).collect();
-        let last = Self { rng: Rng::with_seed(seed), tells }.block(&mut ir, &first, 0)?;
+        let last = Self { rng: Rng::with_seed(seed), tells, is_plain: false }.block(&mut ir, &first, 0)?;
         Ok(ir.finish(&[last[DIGEST], last[0], last[1]]))
     }
 
@@ -39,7 +41,7 @@ impl Generator {
         for _ in 0..self.rng.usize(..7 - 2 * depth) {
             let target = self.rng.usize(..ARRAYS) / self.rng.usize(1..3);
             let source = state[if self.rng.usize(..4) == 0 { self.rng.usize(..ARRAYS) } else { target }];
-            match self.rng.usize(..if depth < 2 { 10 } else { 7 }) {
+            match self.rng.usize(..if depth < 2 { 11 } else { 7 }) {
                 0..3 => {
                     let mut value = self.change(ir, source, state[DIGEST])?;
                     if self.rng.usize(..4) == 0 {
@@ -52,17 +54,18 @@ impl Generator {
                 4 | 5 => check(ir, &mut state)?,
                 6 => late_reads.push(source),
                 7 | 8 => {
-                    let index = ir.and(state[DIGEST], 1)?;
-                    let mut branch = || ir.region(&state, |ir, state| self.block(ir, state, depth + 1));
-                    let branches = vec![branch()?, branch()?];
-                    let next = ir.push_many(Op::Case { branches }, &[&[index], &state[..]].concat())?;
-                    state = self.settle(ir, &next)?;
+                    let next = self.control_flow(ir, &state, depth)?;
+                    state = zip(0.., next)
+                        .map(|(slot, value)| self.assign(ir, slot, value))
+                        .collect::<Result<_>>()?;
                 }
                 _ => {
-                    let trips = self.rng.usize(..4);
-                    let next =
-                        ir.repeat(trips, &[], &state, |ir, _, _, state| self.block(ir, state, depth + 1))?;
-                    state = self.settle(ir, &next)?;
+                    // It works on plain arrays, and only what comes of it in the end is assigned.
+                    let was_plain = std::mem::replace(&mut self.is_plain, true);
+                    let next = self.control_flow(ir, &state, depth)?;
+                    self.is_plain = was_plain;
+                    state[target] = self.assign(ir, target, next[target])?;
+                    state[ARRAYS..].copy_from_slice(&next[ARRAYS..]);
                 }
             }
         }
@@ -88,7 +91,7 @@ impl Generator {
     }
 
     fn assign(&self, ir: &mut Builder, variable: usize, value: Value) -> Result<Value> {
-        if variable >= VARIABLES {
+        if self.is_plain || variable >= VARIABLES {
             return Ok(value);
         }
         if self.tells {
@@ -97,9 +100,15 @@ impl Generator {
         ir.push(Op::Assigned { variable }, &[value])
     }
 
-    /// The state after a loop or a branch, whose variables are assigned as a lowering does it.
-    fn settle(&self, ir: &mut Builder, state: &[Value]) -> Result<Vec<Value>> {
-        zip(0.., state).map(|(slot, &value)| self.assign(ir, slot, value)).collect()
+    fn control_flow(&mut self, ir: &mut Builder, state: &[Value], depth: usize) -> Result<Vec<Value>> {
+        if self.rng.bool() {
+            let trips = self.rng.usize(..4);
+            return ir.repeat(trips, &[], state, |ir, _, _, state| self.block(ir, state, depth + 1));
+        }
+        let index = ir.and(state[DIGEST], 1)?;
+        let mut branch = || ir.region(state, |ir, state| self.block(ir, state, depth + 1));
+        let branches = vec![branch()?, branch()?];
+        Ok(ir.push_many(Op::Case { branches }, &[&[index], state].concat())?.into_vec())
     }
 }
 

@@ -31,7 +31,8 @@ impl RowChanges {
         let old: Vec<_> = tables.iter().map(|&table| ir.gather(table, vectors, 0, 0)).try_collect()?;
         let mut new = rule(ir, &old, self.changes, settings)?;
         if count > 1 {
-            let ([repeats, earlier, later], first) = (self.repeats(ir)?, ir.integer(DType::I64, 0)?);
+            let [repeats, earlier, later] = self.repeats(ir)?;
+            let first = ir.integer(ir.dtype(repeats), 0)?;
             let mut row = ir.dims(self.changes);
             row[0] = 1;
             let state = [&[first, repeats, earlier, later, self.changes], settings, &new].concat();
@@ -58,13 +59,14 @@ impl RowChanges {
     /// of its previous occurrence, and its own. For `[7, 3, 7, 7]` they are 2, `[0, 2, _]` and `[2, 3, _]`.
     fn repeats(self, ir: &mut Builder) -> Result<[Value; 3]> {
         let count = ir.shape(self.indices).len();
-        let positions = ir.iota(DType::I64, &[count], 0)?;
+        let counter = if i32::try_from(count).is_ok() { DType::I32 } else { DType::I64 };
+        let positions = ir.iota(counter, &[count], 0)?;
         let sorted = ir.sort(&[self.indices, positions], 0, &[Direction::Ascending])?;
         let mut neighbours = |x| Ok((ir.slice_axis(x, 0, 0..count - 1)?, ir.slice_axis(x, 0, 1..count)?));
         let pairs: Vec<_> = sorted.into_iter().map(&mut neighbours).collect::<Result<_>>()?;
         let [(previous_index, index), (earlier, later)] = [pairs[0], pairs[1]];
         let is_repeat = ir.eq(previous_index, index)?;
-        let is_repeat = ir.convert(is_repeat, DType::I64)?;
+        let is_repeat = ir.convert(is_repeat, counter)?;
         let repeats_first = ir.sort(&[is_repeat, earlier, later], 0, &[Direction::Descending])?;
         Ok([ir.reduce(Reduction::Sum, is_repeat, &[0])?, repeats_first[1], repeats_first[2]])
     }
