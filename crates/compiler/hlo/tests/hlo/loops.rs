@@ -35,6 +35,15 @@ fn constants_move_in_and_invariant_work_moves_out() {
 }
 
 #[test]
+fn an_assignment_stays_in_its_loop() {
+    let state = ["v x", "v: f32[2], x: f32[2]", "last, y"];
+    let looped = counted(3, state, "new = assigned x variable=0", "new x");
+    let optimized =
+        optimize_and_compare(&parse(&format!("fn(v: f32[2], x: f32[2]) {{ {looped}; return last }}")));
+    assert!(loop_body(&optimized).instructions().iter().any(|it| matches!(it.op, Op::Assigned { .. })));
+}
+
+#[test]
 fn unused_state_and_a_second_counter_go() {
     let state = ["x x zero", "a: i32[], unused: i32[], j: i32[]", "y, z, k"];
     let before = counted(

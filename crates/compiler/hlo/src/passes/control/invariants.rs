@@ -22,6 +22,8 @@ impl<'a> Invariants<'a> {
                 hoisted[instruction.result().index()] = fixed[index];
             } else if let Some(operands) =
                 instruction.operands.iter().map(|x| hoisted[x.index()]).collect::<Option<Vec<_>>>()
+                // An assignment happens only if its trip gets that far.
+                && !matches!(instruction.op, Op::Assigned { .. })
                 && is_worth_hoisting(outer, region, instruction, &operands)
             {
                 outer.copy(instruction, &mut hoisted)?;
