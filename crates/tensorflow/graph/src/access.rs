@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorkiln_error::{Result, invalid};
+use tensorkiln_error::{ErrorKind, Result, invalid};
 use tensorkiln_tensor::{ByteString, Tensor, limits};
 
 use crate::checkpoint::{Stored, checksum};
@@ -114,7 +114,8 @@ impl Files {
                 real.display()
             ));
         }
-        let mut file = OpenFile::new(&real)?;
+        // The path may have come from a call's input, so a folder there is no fault of the model's.
+        let mut file = OpenFile::new(&real).map_err(|error| error.with_kind(ErrorKind::Io))?;
         file.path = path.to_owned();
         Ok(file)
     }
