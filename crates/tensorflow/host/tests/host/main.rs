@@ -18,7 +18,7 @@ fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Ve
     Ok(outputs.into_iter().flatten().collect())
 }
 
-fn text(value: &'static str) -> Tensor {
+fn text(value: &str) -> Tensor {
     Tensor::scalar(ByteString::from(value.as_bytes()))
 }
 
