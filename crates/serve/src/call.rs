@@ -123,8 +123,13 @@ impl Outputs {
         zip(self.function.outputs.iter().map(|&position| all[position].name.as_str()), &self.tensors)
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.tensors.iter().map(held_bytes).fold(0, usize::saturating_add)
+    /// About how much memory they take together with their encoding, in which an element is some eight bytes.
+    pub fn peak_bytes(&self) -> usize {
+        let encoded = |tensor: &Tensor| tensor.len().saturating_mul(8).saturating_add(text_bytes(tensor));
+        self.tensors
+            .iter()
+            .flat_map(|tensor| [held_bytes(tensor), encoded(tensor)])
+            .fold(0, usize::saturating_add)
     }
 
     /// About how many bytes it takes to write them out.

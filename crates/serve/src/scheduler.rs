@@ -238,10 +238,9 @@ impl Job {
         drop(inputs);
         let outputs = tensors.and_then(|tensors| {
             let outputs = Outputs { function, tensors };
-            let bytes = outputs.held_bytes();
+            let bytes = outputs.peak_bytes();
             share.check_size("the answer", bytes)?;
-            // Their encoding is about as large again.
-            share.set(2 * bytes);
+            share.set(bytes);
             Ok(outputs)
         });
         drop(share);

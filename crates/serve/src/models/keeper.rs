@@ -183,6 +183,8 @@ impl Keeper {
                 _ => {}
             }
             let version = match served.get(&number).filter(|version| version.path == path) {
+                // A config may yet be refused, and what is renewed must be published.
+                Some(version) if !is_poll => Ok(version.clone()),
                 Some(version) => Ok(self.renew(version).unwrap_or_else(|| version.clone())),
                 None => match Stamp::of(&path) {
                     files if is_poll && self.is_arriving(&served, number, &path, &files) => continue,

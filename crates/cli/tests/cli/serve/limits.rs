@@ -135,3 +135,11 @@ fn sigterm_drains_and_exits_with_zero() {
     unfinished.reply().is(THREE);
     assert_eq!(server.process.wait().unwrap().code(), Some(0));
 }
+
+#[test]
+fn an_answer_too_large_to_write_is_refused() {
+    // The output takes 400 kB, and about twice that again once it is encoded.
+    let flags = ["--max_request_bytes=300000", "--max_in_flight_bytes=1", "--max_call_memory_bytes=1000000"];
+    let request = serde_json::json!({"inputs": vec![0; 100_000]}).to_string();
+    Server::of("model", &flags).post(PREDICT, &request).is_error(429, "the answer needs");
+}

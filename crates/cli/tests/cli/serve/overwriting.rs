@@ -144,3 +144,15 @@ fn the_same_export_again_keeps_its_variables() {
     pause();
     assert_eq!(server.ask("count"), 2);
 }
+
+#[test]
+fn an_asset_that_a_call_reads_belongs_to_the_export_that_is_served() {
+    let scratch = Scratch::new();
+    copy(&scratch, 1, 1, &FILES);
+    let server = Server::of(&scratch.path(""), &[PATIENT, "--enable_model_warmup=false"]);
+    copy(&scratch, 1, 2, &[WORDS]);
+    assert_eq!(server.ask("read"), "good\nbad\n");
+    copy(&scratch, 1, 2, &FILES[1..]);
+    server.await_the_second();
+    assert_eq!(server.ask("read"), "bad\ngood\n");
+}
