@@ -147,9 +147,6 @@ pub enum Special {
     LowerGamma,
     /// `1 - P(a, x)`.
     UpperGamma,
-    /// `LowerGamma` with the rounding errors of XLA's code for it, which in `f32` reach 1%.
-    LowerGammaAsXla,
-    UpperGammaAsXla,
     /// The derivative of `P(a, x)` with respect to `a`.
     LowerGammaSlope,
     /// The derivative of `x` with respect to `a` where `P(a, x)` is held.
@@ -178,7 +175,6 @@ impl Special {
         match self {
             IncompleteBeta => 3,
             Polygamma | Zeta | LowerGamma | UpperGamma | LowerGammaSlope | GammaSampleSlope => 2,
-            LowerGammaAsXla | UpperGammaAsXla => 2,
             _ => 1,
         }
     }

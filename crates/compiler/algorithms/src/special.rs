@@ -4,7 +4,6 @@
 mod bessel;
 mod incomplete;
 mod quantile;
-mod xla_rounding;
 mod zeta;
 
 use tensorkiln_error::Result;
@@ -22,17 +21,13 @@ pub fn evaluate(function: Special, operands: &[Tensor]) -> Result<Tensor> {
 }
 
 fn apply(function: Special, [a, b, c]: [f64; 3], dtype: DType) -> f64 {
-    let rounding = match (dtype, function) {
-        (DType::F32, Special::LowerGammaAsXla | Special::UpperGammaAsXla) => Rounding::SingleAsXla,
-        (DType::F32, _) => Rounding::Single,
-        _ => Rounding::Double,
-    };
+    let rounding = if dtype == DType::F32 { Rounding::Single } else { Rounding::Double };
     match function {
         Special::Digamma => zeta::digamma(a),
         Special::Polygamma => zeta::polygamma(a, b),
         Special::Zeta => zeta::hurwitz(a, b),
-        Special::LowerGamma | Special::LowerGammaAsXla => incomplete::lower_gamma(a, b, rounding),
-        Special::UpperGamma | Special::UpperGammaAsXla => incomplete::upper_gamma(a, b, rounding),
+        Special::LowerGamma => incomplete::lower_gamma(a, b, rounding),
+        Special::UpperGamma => incomplete::upper_gamma(a, b, rounding),
         Special::LowerGammaSlope => incomplete::lower_gamma_slope(a, b, rounding),
         Special::GammaSampleSlope => incomplete::gamma_sample_slope(a, b),
         Special::IncompleteBeta => incomplete::beta(a, b, c),

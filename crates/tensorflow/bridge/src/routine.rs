@@ -77,8 +77,6 @@ pub struct Step {
     pub(crate) origin: std::sync::OnceLock<Arc<str>>,
     /// Absent unless the graph's placement is followed.
     pub device: Option<DeviceName>,
-    /// Whether TensorFlow would run it through XLA.
-    pub(crate) must_compile: bool,
 }
 
 #[derive(Clone)]
@@ -113,7 +111,6 @@ impl Step {
             control: None,
             fault: None,
             device: None,
-            must_compile: false,
         }
     }
 

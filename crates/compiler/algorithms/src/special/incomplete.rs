@@ -2,7 +2,6 @@
 
 use libm::lgamma;
 
-use super::xla_rounding::density_exponent;
 use super::zeta::digamma;
 
 /// The expansions need a number of terms near the square root of their parameters.
@@ -76,17 +75,13 @@ impl GammaTail {
 pub enum Rounding {
     Double,
     Single,
-    SingleAsXla,
 }
 
 fn x_times_density(a: f64, x: f64, rounding: Rounding) -> f64 {
     let (narrow_a, narrow_x) = (a as f32, x as f32);
     let exponent = match rounding {
         Rounding::Double => a * x.ln() - x - lgamma(a),
-        Rounding::SingleAsXla if a >= 16.0 && narrow_x.is_normal() => {
-            density_exponent(narrow_a, narrow_x).into()
-        }
-        _ => (narrow_a * narrow_x.ln() - narrow_x - libm::lgammaf(narrow_a)).into(),
+        Rounding::Single => (narrow_a * narrow_x.ln() - narrow_x - libm::lgammaf(narrow_a)).into(),
     };
     exponent.exp()
 }

@@ -93,12 +93,10 @@ fn special_functions_have_eleven_good_digits() {
     }
 }
 
-/// TensorFlow 2.22 gave these, with `jit_compile` and without.
+/// TensorFlow 2.22's CPU kernel gave this. XLA's is 0.5558.
 #[test]
-fn the_incomplete_gamma_function_rounds_as_either_engine_does() {
+fn the_incomplete_gamma_function_rounds_as_the_cpu_kernel_does() {
     let operands = [Tensor::scalar(12_236.77f32), Tensor::scalar(12_253.655f32)];
-    for (function, expected) in [(LowerGammaAsXla, 0.555_845_1), (LowerGamma, 0.566_133_86)] {
-        let [result] = run(Algorithm::Special(function), &operands.each_ref());
-        assert!((result.to_scalar::<f32>().unwrap() - expected).abs() < 1e-5, "{function:?} is {result:?}");
-    }
+    let [result] = run(Algorithm::Special(LowerGamma), &operands.each_ref());
+    assert!((result.to_scalar::<f32>().unwrap() - 0.566_133_86).abs() < 1e-5, "{result:?}");
 }

@@ -37,11 +37,6 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 fn special(cx: &mut Lowering, function: Special) -> Result<()> {
-    let function = match function {
-        Special::LowerGamma if cx.step.must_compile => Special::LowerGammaAsXla,
-        Special::UpperGamma if cx.step.must_compile => Special::UpperGammaAsXla,
-        other => other,
-    };
     let operands: Vec<_> = (0..function.arity()).map(|position| cx.input_at(position)).try_collect()?;
     let result = cx.ir.special(function, &operands)?;
     cx.output(result)

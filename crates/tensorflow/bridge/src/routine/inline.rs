@@ -214,9 +214,6 @@ impl<'a> Inliner<'a> {
     fn place_node(&mut self, instance: &Instance, node: NodeRef) -> Result<Added> {
         let first_step = self.routine.steps.len();
         let added = self.add_node(instance, node)?;
-        if self.site.must_compile {
-            self.routine.steps[first_step..].iter_mut().for_each(|step| step.must_compile = true);
-        }
         if self.site.follows_graph {
             let is_unplaced = |step: &&mut Step| step.device.is_none() && !step.only_forwards();
             for step in self.routine.steps[first_step..].iter_mut().filter(is_unplaced) {

@@ -25,8 +25,8 @@ pub(super) fn merge_repeats(routine: &mut Routine) {
         let step = &*step;
         let (mut first, mut outputs) = (id, &step.outputs);
         if is_pure(step, &routine.slots) {
-            let (node, place) = (&*step.node, (&step.device, step.must_compile));
-            let key = (&node.op, &node.attrs, &step.inputs, &step.after, place);
+            let node = &*step.node;
+            let key = (&node.op, &node.attrs, &step.inputs, &step.after, &step.device);
             (first, outputs) = *seen.entry(key).or_insert((first, outputs));
         }
         steps.push(first);
