@@ -96,6 +96,7 @@ fn concat(cx: &mut Call) -> Result<()> {
 
 fn slice(cx: &mut Call) -> Result<()> {
     let sparse = Sparse::input(cx, ["indices", "values", "shape"])?;
+    dense_size(&sparse.dims)?;
     let (starts, lengths) = (cx.ints("start")?, sizes(&cx.ints("size")?, "size")?);
     let rank = sparse.rank();
     ensure!(
@@ -137,6 +138,7 @@ fn slice_gradient(cx: &mut Call) -> Result<()> {
 /// The first parts are one longer when the axis does not divide evenly.
 fn split(cx: &mut Call) -> Result<()> {
     let sparse = Sparse::input(cx, ["indices", "values", "shape"])?;
+    dense_size(&sparse.dims)?;
     let (axis, count) = (indices::axis(cx.int("split_dim")?, sparse.rank())?, cx.attr::<usize>("num_split")?);
     let size = sparse.dims[axis];
     ensure!(count <= size, "an axis of {size} cannot be split into {count} parts");

@@ -105,6 +105,7 @@ impl Operator {
 
 fn with_dense(cx: &mut Call, operator: Operator) -> Result<()> {
     let (sparse, dense) = (Sparse::prefixed(cx, "sp")?, cx.input("dense")?);
+    dense_size(&sparse.dims)?;
     let met = take_rows(&flat(&dense)?, &sparse.offsets(&broadcast_strides(dense.dims(), &sparse.dims)?)?)?;
     let pairs = (0..sparse.count()).map(|entry| EitherOrBoth::Both(entry, entry)).collect_vec();
     cx.output(operator.apply(&sparse.values, &met, &pairs)?)
@@ -158,6 +159,7 @@ fn add_gradient(cx: &mut Call) -> Result<()> {
 fn softmax(cx: &mut Call) -> Result<()> {
     let sparse = Sparse::prefixed(cx, "sp")?.sorted()?;
     ensure!(sparse.rank() >= 2, "the input must have rank 2 or more, not {}", sparse.rank());
+    dense_size(&sparse.dims)?;
     let mut values = sparse.values.to_f64s()?;
     let mut rest = &mut values[..];
     for (length, _) in sparse.entries().map(|index| &index[..index.len() - 1]).dedup_with_count() {

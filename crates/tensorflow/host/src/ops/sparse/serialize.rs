@@ -8,7 +8,7 @@ use tensorkiln_graph::{DataType, encode_tensor_packed};
 use tensorkiln_tensor::{ByteString, DType, Tensor, unravel};
 use tensorkiln_value::Value;
 
-use super::Sparse;
+use super::{Sparse, dense_size};
 use crate::indices::group_positions;
 use crate::ops::parsing::parse_tensor;
 use crate::rows::{concat_rows, take_rows, with_room};
@@ -38,6 +38,7 @@ fn pack(cx: &mut Call, dims: &[usize], parts: Vec<Tensor>) -> Result<()> {
 fn serialize_rows(cx: &mut Call) -> Result<()> {
     let sparse = Sparse::prefixed(cx, "sparse")?;
     ensure!(sparse.rank() >= 2, "the input must have rank 2 or more, not the shape {:?}", sparse.dims);
+    dense_size(&sparse.dims)?;
     sparse.check_canonical()?;
     let count = sparse.dims[0];
     let (entries, rows) =
@@ -88,5 +89,9 @@ fn deserialize(cx: &mut Call) -> Result<()> {
         }
     }
     let values = concat_rows(&members.iter().map(|member| &member.values).collect_vec())?;
-    cx.set_all(Sparse::from_parts(indices, values, [outer, &inner].concat())?.into_tensors()?)
+    let dims = [outer, &inner].concat();
+    if !outer.is_empty() {
+        dense_size(&dims)?;
+    }
+    cx.set_all(Sparse::from_parts(indices, values, dims)?.into_tensors()?)
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, DType, Tensor, element_count, row_major_strides, unravel};
 
-use super::Sparse;
+use super::{Sparse, dense_size};
 use crate::keys::{keys, number_keys};
 use crate::rows::{concat_rows, flat, repeated, take_rows};
 use crate::{Call, Registry};
@@ -52,6 +52,7 @@ impl Groups {
 
     fn sparse(cx: &Call, prefix: &str) -> Result<Self> {
         let sparse = Sparse::prefixed(cx, prefix)?;
+        dense_size(&sparse.dims)?;
         if cx.attr("validate_indices")? {
             sparse.check_canonical()?;
         }
@@ -146,6 +147,7 @@ fn edit_distance(cx: &mut Call) -> Result<()> {
         hypothesis.dims,
         truth.dims
     );
+    dense_size(&hypothesis.dims).and(dense_size(&truth.dims))?;
     let outer = outer_dims(&zip(&hypothesis.dims, &truth.dims).map(|(a, b)| *a.max(b)).collect_vec())?;
     // TensorFlow does not look at the last axis's size.
     let groups = |mut sparse: Sparse| {
