@@ -14,6 +14,7 @@ mod simd;
 mod special;
 
 pub use definition::*;
+pub use simd::vectorized;
 
 use tensorkiln_error::Result;
 use tensorkiln_tensor::Tensor;

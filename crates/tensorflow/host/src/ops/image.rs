@@ -3,6 +3,7 @@
 mod codecs;
 mod crop;
 mod decode;
+mod jpeg;
 mod nms;
 mod resample;
 mod resize;

@@ -1,6 +1,8 @@
 //! The host ops that keep state, have effects or pass variants. The others are in the op cases of `crates/tensorflow/bridge/tests/ops`.
 
+mod dense_tables;
 mod effects;
+mod jpeg;
 mod tables;
 mod variants;
 

@@ -1,14 +1,10 @@
-//! Image files to pixels. Every size is checked before anything of that size is allocated.
+//! Image files to pixels; JPEG has a module of its own. Every size is checked before anything of that size is allocated.
 
 use std::fmt::Display;
 use std::io::Cursor;
 
 use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_tensor::{DType, Shape, Tensor};
-use zune_jpeg::zune_core::bytestream::ZCursor;
-use zune_jpeg::zune_core::colorspace::ColorSpace;
-use zune_jpeg::zune_core::options::DecoderOptions;
-use zune_jpeg::{JpegDecoder, JpegScale};
 
 use crate::rows::repeated;
 
@@ -37,7 +33,7 @@ impl Format {
         }
     }
 
-    fn damaged(self, cause: impl Display) -> Error {
+    pub fn damaged(self, cause: impl Display) -> Error {
         invalid!("the {self} image is damaged: {cause}")
     }
 }
@@ -48,52 +44,16 @@ impl Display for Format {
     }
 }
 
-fn check_size(dims: &[usize]) -> Result<()> {
+pub fn check_size(dims: &[usize]) -> Result<()> {
     let samples = dims.iter().fold(1usize, |samples, &size| samples.saturating_mul(size));
     ensure!(samples > 0, "an image of shape {dims:?} is empty");
     ensure!(samples < MAX_SAMPLES, "an image of shape {dims:?} is over the limit of {MAX_SAMPLES} samples");
     Ok(())
 }
 
-fn blank(dims: &[usize]) -> Result<Tensor> {
+pub fn blank(dims: &[usize]) -> Result<Tensor> {
     check_size(dims)?;
     Tensor::zeros(Shape::new(DType::U8, dims)?)
-}
-
-#[derive(Clone, Copy)]
-pub struct JpegOptions {
-    pub scale: Option<JpegScale>,
-    pub allow_truncated: bool,
-}
-
-type JpegReader<'a> = JpegDecoder<ZCursor<&'a [u8]>>;
-
-/// A decoder that has read the headers, and the height, width and number of components.
-pub fn open_jpeg(file: &[u8]) -> Result<(JpegReader<'_>, [usize; 3])> {
-    let any_size = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), any_size.set_strict_mode(false));
-    decoder.decode_headers().map_err(|error| Format::Jpeg.damaged(error))?;
-    let info = decoder.info().ok_or_else(|| Format::Jpeg.damaged("it has no header"))?;
-    Ok((decoder, [info.height.into(), info.width.into(), info.components.into()]))
-}
-
-pub fn jpeg(file: &[u8], channels: usize, options: JpegOptions) -> Result<Tensor> {
-    ensure!(channels != 4, "a JPEG image cannot be decoded to 4 channels");
-    let (mut decoder, stored) = open_jpeg(file)?;
-    check_size(&stored)?;
-    let grey = channels == 1 || (channels == 0 && stored[2] == 1);
-    let colors = if grey { ColorSpace::Luma } else { ColorSpace::RGB };
-    decoder.set_options(decoder.options().jpeg_set_out_colorspace(colors));
-    // In this mode missing data is an error instead of grey pixels.
-    decoder.set_incremental_mode(!options.allow_truncated);
-    let scaled =
-        |size: usize| options.scale.map_or(size, |by| (size * by.numerator()).div_ceil(by.denominator()));
-    let mut image = blank(&[scaled(stored[0]), scaled(stored[1]), colors.num_components()])?;
-    let decoded = match options.scale {
-        Some(scale) => decoder.decode_scaled_into(scale, image.as_mut_slice()?),
-        None => decoder.decode_into(image.as_mut_slice()?),
-    };
-    decoded.map(|()| image).map_err(|error| Format::Jpeg.damaged(error))
 }
 
 /// Gives `u16` samples if `wide`, else `u8`.

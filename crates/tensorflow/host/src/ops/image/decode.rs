@@ -1,13 +1,11 @@
 //! The image decoding ops. As in TensorFlow, the file's first bytes choose the codec, not the op's name.
 
-use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
-use zune_jpeg::JpegScale;
 
-use super::codecs::{self, Format, JpegOptions};
+use super::codecs::{self, Format};
+use super::jpeg;
 use crate::indices::{index_vector, sizes};
-use crate::rows::take_rows;
 use crate::{Call, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
@@ -29,11 +27,9 @@ pub(super) fn register(ops: &mut Registry) {
         let image = decode(cx, &[Jpeg, Png, Gif, Bmp], animated)?;
         cx.output(if animated { image } else { still(image)? })
     });
-    ops.add("DecodeAndCropJpeg", |cx| {
-        cx.output(crop(&decode(cx, &[Jpeg], true)?, &cx.ints("crop_window")?)?)
-    });
+    ops.add("DecodeAndCropJpeg", |cx| cx.output(decode(cx, &[Jpeg], true)?));
     ops.add("ExtractJpegShape", |cx| {
-        let (_, dims) = codecs::open_jpeg(&cx.scalar::<ByteString>("contents")?)?;
+        let dims = jpeg::shape(&cx.scalar::<ByteString>("contents")?)?;
         cx.output(index_vector(cx.attr("output_type")?, dims)?)
     });
 }
@@ -49,10 +45,10 @@ fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
     let (channels, dtype) =
         (attrs.optional("channels")?.unwrap_or(3), attrs.optional("dtype")?.unwrap_or(DType::U8));
     ensure!(matches!(channels, 0 | 1 | 3 | 4), "`channels` must be 0, 1, 3 or 4, not {channels}");
-    let (format, options) = (Format::of(&file)?, jpeg_options(cx)?);
+    let (format, options) = (Format::of(&file)?, jpeg_options(cx, channels)?);
     ensure!(accepted.contains(&format), "{} cannot decode a {format} image", cx.node.op);
     let image = match format {
-        Format::Jpeg => codecs::jpeg(&file, channels, options)?,
+        Format::Jpeg => jpeg::decode(&file, &options)?,
         Format::Png => codecs::png(&file, channels, dtype != DType::U8)?,
         Format::Gif => codecs::gif(&file, channels, all_frames)?,
         Format::Bmp => codecs::bmp(&file, channels)?,
@@ -71,31 +67,28 @@ fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
     }
 }
 
-fn jpeg_options(cx: &Call) -> Result<JpegOptions> {
+/// The ops that lack these attrs decode as their defaults do.
+fn jpeg_options(cx: &Call, channels: usize) -> Result<jpeg::Options> {
     let attrs = &cx.node.attrs;
-    let method = attrs.optional("dct_method")?.unwrap_or("");
-    ensure!(matches!(method, "" | "INTEGER_FAST" | "INTEGER_ACCURATE"), "{method:?} is not a DCT method");
-    let scale = match attrs.optional::<i64>("ratio")?.unwrap_or(1) {
-        1 => None,
-        2 => Some(JpegScale::Half),
-        4 => Some(JpegScale::Quarter),
-        8 => Some(JpegScale::Eighth),
-        ratio => return Err(invalid!("`ratio` must be 1, 2, 4 or 8, not {ratio}")),
+    let method = match attrs.optional("dct_method")?.unwrap_or("") {
+        "" | "INTEGER_FAST" => jpeg::Method::Fast,
+        "INTEGER_ACCURATE" => jpeg::Method::Accurate,
+        method => return Err(invalid!("{method:?} is not a DCT method")),
     };
-    Ok(JpegOptions { scale, allow_truncated: attrs.optional("try_recover_truncated")?.unwrap_or(false) })
+    let ratio = attrs.optional::<i64>("ratio")?.unwrap_or(1);
+    ensure!(matches!(ratio, 1 | 2 | 4 | 8), "`ratio` must be 1, 2, 4 or 8, not {ratio}");
+    Ok(jpeg::Options {
+        channels,
+        ratio: ratio as usize,
+        method,
+        interpolates: attrs.optional("fancy_upscaling")?.unwrap_or(true),
+        recovers: attrs.optional("try_recover_truncated")?.unwrap_or(false),
+        acceptable_fraction: attrs.optional("acceptable_fraction")?.unwrap_or(1.0),
+        crop: (cx.node.op == "DecodeAndCropJpeg").then(|| crop_window(cx)).transpose()?,
+    })
 }
 
-fn crop(image: &Tensor, window: &[i64]) -> Result<Tensor> {
-    let outside = || invalid!("the window {window:?} is not a part of the image {}", image.shape());
-    let (&[top, left, height, width], &[rows, columns, channels]) =
-        (&sizes(window, "crop_window")?[..], image.dims())
-    else {
-        return Err(outside());
-    };
-    if height == 0 || width == 0 || top + height > rows || left + width > columns {
-        return Err(outside());
-    }
-    let pixels =
-        (top..top + height).flat_map(|y| y * columns + left..y * columns + left + width).collect_vec();
-    take_rows(&image.reshaped(&[rows * columns, channels])?, &pixels)?.reshaped(&[height, width, channels])
+fn crop_window(cx: &Call) -> Result<[usize; 4]> {
+    let window = sizes(&cx.ints("crop_window")?, "crop_window")?;
+    window.try_into().map_err(|window| invalid!("`crop_window` must be 4 numbers, but is {window:?}"))
 }
