@@ -1,12 +1,16 @@
 //! Tensors as nested JSON lists. Numbers get the widest type, and the call narrows them.
 //!
 //! The parser is JSON5's, since Python writes `NaN` and `Infinity`, and people write comments and single quotes.
+//! Objects stand for what JSON lacks: `{"b64": "/wA="}` for any bytes, as in TensorFlow Serving, `{"re": 1, "im": 2}`
+//! for a complex number, and `{"empty": [0, 3]}` for a tensor of that shape.
 
-use std::{fmt, mem};
+use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tensorkiln::{Result, Tensor};
 use tensorkiln_error::{ensure, invalid};
+use tensorkiln_tensor::C128;
 
 const MAX_NESTING: usize = 128;
 
@@ -37,25 +41,49 @@ impl Json {
     }
 
     pub fn tensor(&self) -> Result<Tensor> {
-        let (shape, leaves) = self.flatten()?;
-        let (mut flags, mut numbers, mut strings) = (Vec::new(), Vec::new(), Vec::new());
-        for &leaf in &leaves {
-            match (leaf, mem::discriminant(leaf) == mem::discriminant(leaves[0])) {
-                (&Self::Bool(flag), true) => flags.push(flag),
-                (&Self::Number(float, integer), true) => numbers.push((float, integer)),
-                (Self::String(text), true) => strings.push(text.as_str()),
-                _ => {
-                    return Err(invalid!(
-                        "the elements must be all numbers, all booleans or all strings, but one is {leaf}"
-                    ));
-                }
-            }
+        if let Some(shape) = self.empty_shape() {
+            return number_tensor(&shape, &[]);
         }
-        match leaves.first() {
-            Some(Self::Bool(_)) => Tensor::new(&shape, flags),
-            Some(Self::String(_)) => Tensor::from_strings(&shape, strings),
+        let (shape, leaves) = self.flatten()?;
+        let (mut flags, mut numbers, mut complex, mut strings) = (vec![], vec![], vec![], vec![]);
+        for (position, &leaf) in leaves.iter().enumerate() {
+            match (leaf, ["b64", "re", "im"].map(|key| leaf.field(key))) {
+                (&Self::Bool(flag), _) => flags.push(flag),
+                (&Self::Number(float, integer), _) => numbers.push((float, integer)),
+                (Self::String(text), _) => strings.push(text.clone().into_bytes()),
+                (_, [Some(encoded @ Self::String(text)), None, None]) => {
+                    strings
+                        .push(BASE64_STANDARD.decode(text).map_err(|_| invalid!("{encoded} is not Base64"))?);
+                }
+                (_, [None, Some(&Self::Number(re, _)), Some(&Self::Number(im, _))]) => {
+                    complex.push(C128 { re, im })
+                }
+                _ => {}
+            }
+            ensure!(
+                [flags.len(), numbers.len(), complex.len(), strings.len()].contains(&(position + 1)),
+                "the elements must be all numbers, all booleans or all strings, but one is {leaf}"
+            );
+        }
+        match (&flags[..], &complex[..], &strings[..]) {
+            ([_, ..], ..) => Tensor::new(&shape, flags),
+            (_, [_, ..], _) => {
+                tensorkiln_tensor::Tensor::from_vec(&shape, complex).map(Tensor::from_internal)
+            }
+            (.., [_, ..]) => Tensor::from_strings(&shape, strings),
             _ => number_tensor(&shape, &numbers),
         }
+    }
+
+    fn field(&self, key: &str) -> Option<&Self> {
+        let Self::Object(entries) = self else { return None };
+        entries.iter().find_map(|(name, value)| (name == key).then_some(value))
+    }
+
+    fn empty_shape(&self) -> Option<Vec<usize>> {
+        let Self::List(sizes) = self.field("empty")? else { return None };
+        let size = |size: &Self| if let Self::Number(_, size) = *size { size?.try_into().ok() } else { None };
+        sizes.iter().map(size).collect::<Option<Vec<_>>>().filter(|shape| shape.contains(&0))
     }
 
     /// The shape, and the elements in row-major order.

@@ -1,6 +1,7 @@
 //! Tensors in the files and arguments that users have: NumPy's formats and JSON.
 
 mod json;
+mod json_writer;
 mod npy;
 mod npz;
 
@@ -8,7 +9,6 @@ use std::fs;
 use std::path::Path;
 
 use json::Json;
-pub use npz::write_npz;
 use tensorkiln::{Result, Tensor};
 use tensorkiln_error::invalid;
 use tensorkiln_graph::read_error;
@@ -24,6 +24,14 @@ pub fn read_named(path: &Path) -> Result<Vec<(String, Tensor)>> {
             .map_err(|error| invalid!("it is no .npz file, and {error}"))?
             .named_tensors(),
     })
+}
+
+/// As a JSON object if the name ends in `.json`, and otherwise as a `.npz` file.
+pub fn write_named(path: &Path, tensors: Vec<(&str, Tensor)>) -> Result<()> {
+    match path.extension() {
+        Some(extension) if extension.eq_ignore_ascii_case("json") => json_writer::write_json(path, tensors),
+        _ => npz::write_npz(path, tensors),
+    }
 }
 
 /// The VALUE of `--input NAME=VALUE`. `@FILE` gives one string, in a tensor of the given rank.

@@ -166,6 +166,11 @@ fn utf32_to_utf8(padded: &[u8]) -> Result<ByteString> {
     Ok(without_padding(characters.collect::<Result<String, Error>>()?.as_bytes()))
 }
 
+/// The position of the first string that an `S` array cannot hold.
+pub fn string_that_looks_padded(tensor: &Tensor) -> Option<usize> {
+    tensor.as_slice::<ByteString>().ok()?.iter().position(|string| string.ends_with(&[0]))
+}
+
 /// Strings become an `S` array. NumPy has no bfloat16, so that becomes float32.
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     if let Ok(strings) = tensor.as_slice::<ByteString>() {

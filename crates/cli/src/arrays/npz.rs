@@ -31,7 +31,14 @@ pub fn read(contents: &[u8]) -> Result<Vec<(String, Tensor)>> {
 }
 
 /// Writes the file whole or not at all.
-pub fn write_npz<'a>(path: &Path, tensors: impl Iterator<Item = (&'a str, Tensor)>) -> Result<()> {
+pub fn write_npz(path: &Path, tensors: Vec<(&str, Tensor)>) -> Result<()> {
+    for (name, tensor) in &tensors {
+        if let Some(position) = npy::string_that_looks_padded(&tensor.clone().into_internal()) {
+            return Err(invalid!(
+                "string {position} of {name:?} ends in a zero byte, which NumPy would drop; write a .json file instead"
+            ));
+        }
+    }
     tensorkiln_graph::write_whole(path, |file| {
         let mut archive = ZipWriter::new(file);
         let options =

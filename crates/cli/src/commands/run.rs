@@ -26,8 +26,8 @@ pub struct Run {
     #[command(flatten)]
     call: CallArguments,
 
-    /// Write the outputs to a .npz file instead of printing a summary
-    #[arg(long, value_name = "OUT.npz")]
+    /// Write the outputs to a .npz or a .json file instead of printing a summary
+    #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
     /// After the call, write the variables as a checkpoint
@@ -42,7 +42,7 @@ impl Run {
         let outputs = zip(call.output_names.iter().copied(), progress::during("running", || call.run())?);
         self.save_checkpoint.iter().try_for_each(|prefix| model.save_checkpoint(prefix))?;
         match &self.output {
-            Some(path) => arrays::write_npz(path, outputs),
+            Some(path) => arrays::write_named(path, outputs.collect()),
             None => print_lines(outputs.flat_map(|(name, tensor)| describe(name, &tensor.into_internal()))),
         }
     }

@@ -3,6 +3,7 @@ mod devices;
 mod files;
 mod inputs;
 mod limits;
+mod outputs;
 mod recompiling;
 mod seeing_inside;
 mod serve;
