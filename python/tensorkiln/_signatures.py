@@ -13,6 +13,11 @@ class Signatures(dict[str, Signature]):
         raise UnknownSignatureError(f'the model has no signature "{name}"; {hint}')
 
 
-def load_signature(load_model: Callable[[], Model], name: str) -> Signature:
+def load_model(origin: Callable[[], Model]) -> Model:
+    """What unpickling a model calls."""
+    return origin()
+
+
+def load_signature(origin: Callable[[], Model], name: str) -> Signature:
     """What unpickling a signature calls."""
-    return load_model().signatures[name]
+    return origin().signatures[name]

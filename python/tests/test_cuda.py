@@ -1,5 +1,6 @@
 """The package on `device="cuda"`. A process has one GPU, so the checks run in another, on the emulator."""
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -9,6 +10,14 @@ import numpy as np
 import pytest
 
 import tensorkiln
+
+
+def address_in(capsule):
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    _version, _context, _deleter, _flags, data = (ctypes.c_uint64 * 5).from_address(get(capsule, b"dltensor_versioned"))
+    return data
 
 
 def check_on_the_device(fixtures):
@@ -21,7 +30,9 @@ def check_on_the_device(fixtures):
     assert np.asarray(y).tolist() == [[22.5, 27.5]]
     assert '"dltensor_versioned"' in repr(y.__dlpack__(max_version=(1, 0)))
     with pytest.raises(BufferError):
-        y.__dlpack__(copy=False)
+        y.__dlpack__(max_version=(1, 0), copy=False)
+    first, second = y.__dlpack__(max_version=(1, 0)), y.__dlpack__(max_version=(1, 0))
+    assert address_in(first) != address_in(second)
 
     class Foreign:
         def __init__(self, tensor):

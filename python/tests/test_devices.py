@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -36,10 +37,23 @@ def test_dlpack_goes_both_ways_and_cannot_change_a_tensor(model):
             return (1, 0)
 
     x = model.to_device(Foreign())
-    shared = np.from_dlpack(x)
-    assert shared.tolist() == [0, 1, 2]
-    assert np.shares_memory(shared, np.from_dlpack(x)) and not shared.flags.writeable
+    assert np.from_dlpack(x).tolist() == [0, 1, 2]
     assert "dltensor" in repr(x.__dlpack__())
+    with pytest.raises(BufferError, match="copy"):
+        x.__dlpack__(max_version=(1, 0), copy=False)
+    with pytest.raises(ValueError, match="copy"):
+        x.__array__(copy=False)
+
+
+@pytest.mark.parametrize("export", [np.from_dlpack, np.asarray, tensorkiln.DeviceTensor.numpy])
+def test_a_consumer_that_ignores_read_only_flags_changes_only_its_copy(tmp_path, export):
+    (tmp_path / "graph.pbtxt").write_text(LARGE_VARIABLE.replace("134217728", "4096"))
+    model = tensorkiln.load(tmp_path / "graph.pbtxt")
+    model.run(feeds={"x": 1.0}, targets=["assign"])
+    for tensor in [model.run_on_device(["read"])[0], model.to_device(np.ones(4096, np.float32))]:
+        array = export(tensor)
+        ctypes.memset(array.ctypes.data, 0, array.nbytes)
+        assert (array.sum(), tensor.numpy().sum(), model.run(["read"])[0].sum()) == (0, 4096, 4096)
 
 
 def test_strict_mode_and_channel_errors(fixtures):

@@ -1,4 +1,7 @@
+import os
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -57,6 +60,39 @@ def test_ctrl_c_ends_a_call_and_leaves_the_model_usable(greedy, endless):
         endless(model)
     assert raised.value.__context__ is None  # Otherwise the signal waited for a timeout.
     assert model.run(["total"], {"step": 1}) == [3]
+
+
+FIRST_CALL = """
+import os, signal, sys, tensorkiln
+model = tensorkiln.load(sys.argv[1])
+assert "numpy" not in sys.modules
+
+def disturb(event, arguments):
+    if event == "import" and arguments[0] == "numpy.linalg":
+        os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if sys.argv[2] == "interrupted":
+    sys.addaudithook(disturb)
+else:
+    sys.modules["numpy"] = None
+try:
+    model.run(*eval(sys.argv[3]))
+except (KeyboardInterrupt, ImportError) as error:
+    print(type(error).__name__)
+if sys.argv[2] == "missing":
+    del sys.modules["numpy"]
+print(model.run(["total"], {"step": 1})[0])
+"""
+
+
+@pytest.mark.parametrize("call", ['["total"], {"step": 1}', '[["one"]]'])
+@pytest.mark.parametrize(("fate", "raised"), [("interrupted", "KeyboardInterrupt"), ("missing", "ModuleNotFoundError")])
+def test_what_stops_the_import_of_numpy_is_raised_as_itself(greedy, call, fate, raised):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", FIRST_CALL, greedy, fate, call]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (ended.stdout.split(), ended.stderr) == ([raised, "3"], "")
 
 
 def test_a_handler_that_returns_lets_the_call_go_on(greedy):

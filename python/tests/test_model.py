@@ -101,3 +101,10 @@ def test_a_forked_child_calls_a_model_whose_threads_it_lacks(root):
 
 def test_the_stubs_match_the_extension(tmp_path):
     subprocess.run([sys.executable, "-m", "mypy.stubtest", "tensorkiln._native"], cwd=tmp_path, check=True)
+
+
+def test_dense_tables_that_the_first_release_saved_are_whole(root):
+    signatures = tensorkiln.load(root / "tests/released/tables").signatures
+    expected = [[key, 2 * key] if key in [0, 1, 2, 4, 5, 6, 7, 8] else [-1, -1] for key in range(10)]
+    found = signatures["find"](ids=list(range(10)))
+    assert len(found) == 6 and all(values.tolist() == expected for values in found.values())

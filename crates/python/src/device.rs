@@ -1,4 +1,4 @@
-use pyo3::exceptions::PyBufferError;
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use tensorkiln::{DType, internal};
@@ -46,15 +46,12 @@ pub fn copied(
     Ok(model.to_device(from_python::tensor(name, value)?, device)?)
 }
 
+/// PyTorch and CuPy write to memory that is marked as read-only, and a tensor's memory may be a model's variable.
+const ONLY_COPIES: &str = "a DeviceTensor never changes, so it can only be exported as a copy";
+
 /// A tensor that stays on a device between calls. It never changes.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct DeviceTensor(pub tensorkiln::DeviceTensor);
-
-impl DeviceTensor {
-    fn view<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        to_python::view(py, py.detach(|| self.0.to_host())?)
-    }
-}
 
 #[pymethods]
 impl DeviceTensor {
@@ -88,12 +85,15 @@ impl DeviceTensor {
         dtype: Option<Bound<'py, PyAny>>,
         copy: Option<bool>,
     ) -> Result<Bound<'py, PyAny>> {
-        let array = self.view(py)?;
+        if copy == Some(false) {
+            return Err(PyValueError::new_err(ONLY_COPIES).into());
+        }
+        let array = self.numpy(py)?;
         let dtype = dtype.map_or_else(|| array.getattr("dtype"), Ok)?;
-        Ok(array.call_method("astype", (dtype,), Some(&[("copy", copy == Some(true))].into_py_dict(py)?))?)
+        Ok(array.call_method("astype", (dtype,), Some(&[("copy", false)].into_py_dict(py)?))?)
     }
 
-    /// Shares the memory with a consumer that can be told not to write it, and gives any other a copy.
+    /// Exports a copy on the same device, which is the consumer's to write.
     #[pyo3(signature = (**options))]
     fn __dlpack__<'py>(
         &self,
@@ -103,15 +103,16 @@ impl DeviceTensor {
         let option = |name| options.map(|options| options.get_item(name)).transpose().map(Option::flatten);
         let pair = |name| option(name)?.map_or(Ok(None), |value| value.extract::<Option<(u32, u32)>>());
         let (is_versioned, wanted) = (pair("max_version")? >= Some((1, 0)), pair("dl_device")?);
+        if option("copy")?.map_or(Ok(None), |value| value.extract())? == Some(false) {
+            return Err(PyBufferError::new_err(ONLY_COPIES).into());
+        }
         if self.__dlpack_device__() == dlpack::CARD && wanted.is_none_or(|device| device == dlpack::CARD) {
-            let copy = option("copy")?.map_or(Ok(None), |value| value.extract())?;
-            return dlpack::export(py, internal::unwrapped(&self.0), is_versioned, copy);
+            return dlpack::export(py, internal::unwrapped(&self.0), is_versioned);
         }
         if matches!(self.0.dtype(), DType::BF16 | DType::String) {
             return Err(PyBufferError::new_err(format!("{} cannot be exported", self.0.dtype())).into());
         }
-        let array = if is_versioned { self.view(py)? } else { self.numpy(py)? };
-        Ok(array.call_method("__dlpack__", (), options)?)
+        Ok(self.numpy(py)?.call_method("__dlpack__", (), options)?)
     }
 
     /// DLPack's type and number of the device that an export is on.

@@ -7,7 +7,6 @@ use std::ptr::null_mut;
 use std::slice;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
@@ -22,7 +21,6 @@ pub const HOST: (u32, u32) = (1, 0);
 pub const CARD: (u32, u32) = (2, 0);
 
 const DEFAULT_STREAM: u32 = 1;
-const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 
 /// `DLTensor`.
@@ -88,21 +86,9 @@ fn code_of(dtype: DType) -> u8 {
     }
 }
 
-/// The memory is shared only with a consumer that can be told not to write it. The array is complete by then, so the
-/// consumer's stream does not matter.
-pub fn export<'py>(
-    py: Python<'py>,
-    tensor: &DeviceTensor,
-    is_versioned: bool,
-    copy: Option<bool>,
-) -> Result<Bound<'py, PyAny>> {
-    if !is_versioned && copy == Some(false) {
-        return Err(
-            PyBufferError::new_err("before DLPack 1.0, a tensor that never changes must be copied").into()
-        );
-    }
-    let is_copied = copy.unwrap_or(!is_versioned);
-    let tensor = if is_copied { tensor.copy_to(tensor.device())? } else { tensor.clone() };
+/// Exports a copy. It is complete by then, so the consumer's stream does not matter.
+pub fn export<'py>(py: Python<'py>, tensor: &DeviceTensor, is_versioned: bool) -> Result<Bound<'py, PyAny>> {
+    let tensor = tensor.copy_to(tensor.device())?;
     py.detach(|| tensor.wait())?;
     let shape = tensor.shape();
     let layout: Vec<_> =
@@ -118,8 +104,7 @@ pub fn export<'py>(
         strides: layout[shape.rank()..].as_ptr(),
         byte_offset: 0,
     };
-    let (flags, context, _owned) =
-        (if is_copied { IS_COPIED } else { READ_ONLY }, null_mut(), (tensor, layout));
+    let (flags, context, _owned) = (IS_COPIED, null_mut(), (tensor, layout));
     match is_versioned {
         true => capsule(
             py,

@@ -13,9 +13,11 @@ use tensorkiln_error::invalid;
 use tensorkiln_tensor::{ByteString, DType, MAX_RANK, Shape, Tensor};
 
 use crate::errors::{Failure, Result};
+use crate::numpy_api;
 
 /// The value of the named input.
 pub fn tensor(name: &str, value: &Bound<PyAny>) -> Result<tensorkiln::Tensor> {
+    numpy_api::load(value.py())?;
     let tensor = match value.cast::<PyUntypedArray>() {
         Ok(array) => from_array(array),
         Err(_) => as_array(value).and_then(|array| from_array(&array)),
@@ -25,10 +27,10 @@ pub fn tensor(name: &str, value: &Bound<PyAny>) -> Result<tensorkiln::Tensor> {
 
 fn from_array(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
     let descriptor = array.dtype();
-    let Some(dtype) = element_type(&descriptor) else {
+    let Some(dtype) = element_type(&descriptor)? else {
         return match descriptor.kind() {
             b'O' | b'S' | b'T' | b'U' => strings(array),
-            _ => Err(invalid!("NumPy type {descriptor} is no tensor type").into()),
+            _ => Err(invalid!("NumPy type {} is no tensor type", descriptor.str()?).into()),
         };
     };
     if array.is_c_contiguous() && descriptor.is_native_byteorder() != Some(false) {
@@ -38,8 +40,8 @@ fn from_array(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
     lend(&numpy_array(array.py())?.call1((array, native, "C"))?.cast_into().map_err(PyErr::from)?, dtype)
 }
 
-fn element_type(descriptor: &Bound<PyArrayDescr>) -> Option<DType> {
-    Some(match (descriptor.kind(), descriptor.itemsize()) {
+fn element_type(descriptor: &Bound<PyArrayDescr>) -> PyResult<Option<DType>> {
+    Ok(Some(match (descriptor.kind(), descriptor.itemsize()) {
         (b'f', 4) => DType::F32,
         (b'f', 8) => DType::F64,
         (b'f', 2) => DType::F16,
@@ -55,9 +57,9 @@ fn element_type(descriptor: &Bound<PyArrayDescr>) -> Option<DType> {
         (b'c', 8) => DType::C64,
         (b'c', 16) => DType::C128,
         // From the ml_dtypes package.
-        (b'V', 2) if descriptor.to_string() == "bfloat16" => DType::BF16,
-        _ => return None,
-    })
+        (b'V', 2) if descriptor.str()? == "bfloat16" => DType::BF16,
+        _ => return Ok(None),
+    }))
 }
 
 /// `array` is contiguous, in row-major order, with elements of `dtype`.
@@ -87,7 +89,7 @@ fn numpy_array(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
 fn as_array<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyUntypedArray>> {
     let py = value.py();
     let array = match value.cast::<PyByteArray>() {
-        Ok(bytes) => numpy_array(py)?.call1((PyBytes::new(py, &bytes.to_vec()), "object")),
+        Ok(bytes) => numpy_array(py)?.call1((py.get_type::<PyBytes>().call1((bytes,))?, "object")),
         Err(_) if !value.hasattr("__array__")? && value.hasattr("__dlpack__")? => {
             py.import("numpy")?.call_method1("from_dlpack", (value,))
         }

@@ -9,6 +9,8 @@ mod errors;
 mod from_python;
 mod interrupt;
 mod model;
+mod numpy_api;
+mod origin;
 mod signature;
 mod to_python;
 
@@ -22,6 +24,8 @@ mod _native {
     use crate::device::{DeviceTensor, devices, registered_ops};
     #[pymodule_export]
     use crate::model::{Model, load};
+    #[pymodule_export]
+    use crate::origin::_resume;
     #[pymodule_export]
     use crate::signature::{Signature, TensorSpec};
 

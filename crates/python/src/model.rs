@@ -9,6 +9,7 @@ use crate::channel::Channel;
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
 use crate::interrupt::interruptible;
+use crate::origin::Origin;
 use crate::signature::Signature;
 use crate::{from_python, to_python};
 
@@ -80,11 +81,7 @@ pub fn load(
         None => options,
     };
     let model = interruptible(py, || tensorkiln::Model::load_with(path, &options))?;
-    let signatures = py.import("tensorkiln._signatures")?.call_method0("Signatures")?;
-    for signature in model.signatures() {
-        signatures.set_item(signature.name(), Signature::new(&load_again, &model, signature))?;
-    }
-    Ok(Model { model, signatures: signatures.unbind(), load_again: load_again.unbind() })
+    Ok(Model::new(&Bound::new(py, Origin { model, load_again: load_again.unbind() })?)?)
 }
 
 fn duration(seconds: f64) -> Result<Duration> {
@@ -106,15 +103,25 @@ fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
 
 /// A loaded model, with its variables, tables and compiled code. Threads may share it.
 ///
-/// It pickles by reference: as its path and options, from which it is loaded afresh.
+/// It pickles as its path, its options, and whatever calls have changed in its variables and tables.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct Model {
-    model: tensorkiln::Model,
+    pub model: tensorkiln::Model,
     /// The model's signatures, by name.
     #[pyo3(get)]
     signatures: Py<PyAny>,
-    #[pyo3(get, name = "_load_again")]
-    load_again: Py<PyAny>,
+    origin: Py<Origin>,
+}
+
+impl Model {
+    pub fn new(origin: &Bound<Origin>) -> PyResult<Self> {
+        let model = origin.get().model.clone();
+        let signatures = origin.py().import("tensorkiln._signatures")?.call_method0("Signatures")?;
+        for signature in model.signatures() {
+            signatures.set_item(signature.name(), Signature::new(origin, signature))?;
+        }
+        Ok(Self { model, signatures: signatures.unbind(), origin: origin.clone().unbind() })
+    }
 }
 
 #[pymethods]
@@ -177,8 +184,13 @@ impl Model {
         interruptible(py, || self.model.save_checkpoint(prefix))
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> (&Py<PyAny>, Bound<'py, PyTuple>) {
-        (&self.load_again, PyTuple::empty(py))
+    #[getter]
+    fn _load_again(&self) -> &Py<PyAny> {
+        &self.origin.get().load_again
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (py.import("tensorkiln._signatures")?.getattr("load_model")?, (&self.origin,)).into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {

@@ -4,27 +4,23 @@ use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
 use crate::interrupt::interruptible;
+use crate::origin::Origin;
 use crate::{from_python, to_python};
 
 /// One of a SavedModel's functions. Call it with its inputs as keyword arguments to get a dict of arrays.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct Signature {
-    model: tensorkiln::Model,
     signature: tensorkiln::Signature,
     /// Made once, since making and hashing strings would be a large part of a small call.
     output_names: Vec<Py<PyString>>,
-    load_model: Py<PyAny>,
+    origin: Py<Origin>,
 }
 
 impl Signature {
-    pub fn new(
-        load_model: &Bound<PyAny>,
-        model: &tensorkiln::Model,
-        signature: &tensorkiln::Signature,
-    ) -> Self {
-        let (py, load_model) = (load_model.py(), load_model.clone().unbind());
-        let names = signature.outputs().iter().map(|output| PyString::intern(py, output.name()).unbind());
-        Self { output_names: names.collect(), model: model.clone(), signature: signature.clone(), load_model }
+    pub fn new(origin: &Bound<Origin>, signature: &tensorkiln::Signature) -> Self {
+        let names =
+            signature.outputs().iter().map(|output| PyString::intern(origin.py(), output.name()).unbind());
+        Self { output_names: names.collect(), signature: signature.clone(), origin: origin.clone().unbind() }
     }
 }
 
@@ -69,7 +65,7 @@ impl Signature {
     ) -> Result<Bound<'py, PyDict>> {
         let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
             let name = name.extract::<String>()?;
-            let tensor = device::input(&self.model, &name, &value)?;
+            let tensor = device::input(&self.origin.get().model, &name, &value)?;
             Ok((name, tensor))
         };
         let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
@@ -97,7 +93,7 @@ impl Signature {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let load = py.import("tensorkiln._signatures")?.getattr("load_signature")?;
-        (load, (&self.load_model, self.name())).into_pyobject(py)
+        (load, (&self.origin, self.name())).into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {

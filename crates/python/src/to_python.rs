@@ -4,13 +4,14 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use numpy::PyArray1;
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, PyArrayObject, npy_intp};
-use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::errors::Result;
+use crate::numpy_api;
 
 /// Below this, a copy costs less than the object that would keep the tensor alive.
 const SMALLEST_SHARED_BYTES: usize = 4096;
@@ -20,15 +21,7 @@ const SMALLEST_SHARED_BYTES: usize = 4096;
 struct Memory(#[expect(dead_code, reason = "held for its drop")] Tensor);
 
 pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyAny>> {
-    make_array(py, tensor, false)
-}
-
-/// A read-only array over the tensor's own memory, if NumPy has its type.
-pub fn view(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyAny>> {
-    make_array(py, tensor, true)
-}
-
-fn make_array(py: Python<'_>, tensor: tensorkiln::Tensor, is_view: bool) -> Result<Bound<'_, PyAny>> {
+    numpy_api::load(py)?;
     let mut tensor = tensor.into_internal();
     let number = match tensor.dtype().storage() {
         DType::Bool => NPY_TYPES::NPY_BOOL,
@@ -52,9 +45,9 @@ fn make_array(py: Python<'_>, tensor: tensorkiln::Tensor, is_view: bool) -> Resu
         _ => return array(py, tensorkiln::Tensor::from_internal(tensor).convert(tensorkiln::DType::F32)?),
     };
     // Memory that anything else holds may be a weight, a variable or the caller's input.
-    let share = is_view || tensor.shape().byte_size() >= SMALLEST_SHARED_BYTES && tensor.is_unique();
+    let share = tensor.shape().byte_size() >= SMALLEST_SHARED_BYTES && tensor.is_unique();
     let data = if share { tensor.as_ptr().cast_mut() } else { ptr::null_mut() };
-    let flags = if share && !is_view { NPY_ARRAY_WRITEABLE } else { 0 };
+    let flags = if share { NPY_ARRAY_WRITEABLE } else { 0 };
 
     // SAFETY: the type and the sizes describe the tensor, and NumPy only reads the sizes, which are below
     // `isize::MAX`. The call takes over the reference to the descriptor, and returns a new reference or null.
@@ -94,7 +87,15 @@ fn make_array(py: Python<'_>, tensor: tensorkiln::Tensor, is_view: bool) -> Resu
 
 /// An object array of `bytes`, as TensorFlow gives.
 fn strings<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Bound<'py, PyAny>> {
-    let items =
-        tensor.as_slice::<ByteString>()?.iter().map(|string| PyBytes::new(py, string).into_any().unbind());
-    Ok(PyArray1::from_iter(py, items).reshape(tensor.dims())?.into_any())
+    let item = |string: &ByteString| Ok(bytes(py, string)?.into_any().unbind());
+    let items = tensor.as_slice::<ByteString>()?.iter().map(item).collect::<PyResult<Vec<_>>>()?;
+    Ok(PyArray1::from_vec(py, items).call_method1("reshape", (tensor.dims(),))?)
+}
+
+/// Unlike `PyBytes::new`, it does not panic if Python has no memory left.
+pub fn bytes<'py>(py: Python<'py>, contents: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, contents.len(), |bytes| {
+        bytes.copy_from_slice(contents);
+        Ok(())
+    })
 }

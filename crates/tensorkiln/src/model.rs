@@ -143,6 +143,18 @@ impl Model {
         self.session.save_checkpoint(prefix.as_ref())
     }
 
+    /// What calls have changed since loading: variables, tables, and how far seeded random ops have come. The rest is
+    /// left out, so a model that has only answered gives a few bytes.
+    pub fn snapshot(&self) -> Result<Vec<u8>> {
+        self.session.runtime.host().snapshot(&self.session.graph, &self.session.source)
+    }
+
+    /// Makes a model that has just been loaded carry on from a [snapshot](Self::snapshot), of this release or an
+    /// earlier one. It fails if what the snapshot left out is no longer what the files hold.
+    pub fn resume(self, snapshot: &[u8]) -> Result<Self> {
+        self.session.runtime.host().resume(&self.session.graph, &self.session.source, snapshot).map(|()| self)
+    }
+
     /// What the graph declares of a tensor that is fed by name.
     fn feed(&self, name: &str) -> Result<TensorSpec> {
         let body = &self.session.graph.body;

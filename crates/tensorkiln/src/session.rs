@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result};
 use tensorkiln_graph::{Files, Graph, MetaGraph};
@@ -13,6 +14,8 @@ use crate::{Limits, Options};
 
 pub(crate) struct Session {
     pub graph: Arc<Graph>,
+    /// The contents of the graph's file.
+    pub source: Bytes,
     pub runtime: tensorkiln_runtime::Session,
     pub limits: Limits,
     /// The tensors that the graph's saver takes and gives.
@@ -32,6 +35,7 @@ impl Session {
         adjust(&mut runtime_options);
         let session = Self {
             graph: model.graph.clone(),
+            source: model.source.clone(),
             runtime: tensorkiln_runtime::Session::new(model.graph.clone(), runtime_options),
             limits: options.limits.clone(),
             saver: model
@@ -56,12 +60,15 @@ impl Session {
             let restored = session.runtime.restore_by_name(prefix, &model.variable_parts);
             restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
         }
+        // What the init op assigns may be random, so a snapshot carries it.
+        session.runtime.host().mark_variables_loaded();
         if !model.init_ops.is_empty() {
             let initialised =
                 session.run_with_paths(&assets, &model.init_ops.iter().map(String::as_str).collect_vec());
             initialised
                 .map_err(|error| session.explain(error).note("while", "running the model's init op"))?;
         }
+        session.runtime.host().mark_tables_loaded();
         Ok(session)
     }
 

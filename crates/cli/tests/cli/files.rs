@@ -19,11 +19,20 @@ fn a_bad_graph_gets_its_cause() {
         signature { name: 'f' output_arg { name: 'r' type: DT_FLOAT } }
         node_def { name: 'again' op: 'f' } ret { key: 'r' value: 'again:r:0' } } }";
     let unknown = "node { name: 'a' op: 'Odd' } node { name: 'b' op: 'Novel' input: 'a' }";
+    let last = "node { name: 'y' op: 'Last' input: 'b:1' }";
+    let branch = "node { name: 'y' op: 'StatelessIf' input: 'b' attr { key: 'Tcond' value { type: DT_BOOL } }
+        attr { key: 'Tin' value { list {} } } attr { key: 'Tout' value { list { type: DT_FLOAT } } }
+        attr { key: 'then_branch' value { func { name: 'f' } } }
+        attr { key: 'else_branch' value { func { name: 'f' } } } }
+        library { function { signature { name: 'f' output_arg { name: 'r' type: DT_FLOAT } }
+        node_def { name: 'c' op: 'Inner' } ret { key: 'r' value: 'c:out:0' } } }";
     let cases = [
         (neg("y", "a") + &neg("a", "y"), "cycle"),
         (neg("y", "gone"), "\"gone\" names a node that does not exist"),
         (recursion.to_owned(), "function \"f\" calls itself"),
         (neg("y", "b") + unknown, "2 ops are not supported: Novel, Odd"),
+        (last.to_owned() + unknown, "3 ops are not supported: Last, Novel, Odd"),
+        (branch.to_owned() + unknown, "3 ops are not supported: Inner, Novel, Odd"),
         (constant("dim { size: 4294967296 }"), "is too large"),
         (constant("dim { size: 16000000 }"), "cannot allocate"),
         ("node { attr { value { func { ".repeat(100), "nested more than 100 deep"),

@@ -95,6 +95,11 @@ impl Library {
         Ok(function)
     }
 
+    /// Those without attrs that [`Self::function`] has given so far.
+    pub fn plain_functions_in_use(&self) -> impl Iterator<Item = Arc<Function>> {
+        self.functions.values().filter_map(|entry| entry.instances.lock().get(&Attrs::new()).cloned())
+    }
+
     /// The signature of the function of this name, if there is one.
     pub(crate) fn signature(&self, name: &str) -> Result<Option<Arc<OpDef>>> {
         self.functions.get(name).map(Entry::signature).transpose()

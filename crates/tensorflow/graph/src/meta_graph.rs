@@ -18,6 +18,8 @@ const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
 /// A SavedModel, a `.meta` file or a frozen graph, which has nothing but its graph.
 pub struct MetaGraph {
     pub graph: Arc<Graph>,
+    /// The contents of the graph's file. Constants and functions hold on to those of a binary one anyway.
+    pub source: Bytes,
     /// The canonical path of the folder that holds the graph's file, if it came from one.
     pub folder: Option<PathBuf>,
     /// The folder that holds that file once symbolic links are followed.
@@ -116,7 +118,7 @@ impl MetaGraph {
         let folder = folder.canonicalize().map_err(|error| read_error(&folder, error))?;
         let format = Format::of(&file, &contents);
         let read = || {
-            let contents = format.to_binary(contents)?;
+            let contents = format.to_binary(contents.clone())?;
             match format {
                 Format::SavedModel => {
                     let def = choose(decode(&contents, "the file")?, tags)?;
@@ -132,12 +134,13 @@ impl MetaGraph {
         };
         let model = read().map_err(|error| error.context(format_args!("cannot load {}", file.display())))?;
         let real_folder = file.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
-        Ok(Self { folder: Some(folder), real_folder, ..model })
+        Ok(Self { folder: Some(folder), real_folder, source: contents, ..model })
     }
 
     /// From a `GraphDef` in binary or text form.
     pub fn from_graph_def(contents: Bytes) -> Result<Self> {
-        Self::bare(Graph::decode(Format::Graph.to_binary(contents)?)?)
+        let graph = Graph::decode(Format::Graph.to_binary(contents.clone())?)?;
+        Ok(Self { source: contents, ..Self::bare(graph)? })
     }
 
     fn bare(graph: Graph) -> Result<Self> {
@@ -146,6 +149,7 @@ impl MetaGraph {
         }
         Ok(Self {
             graph: Arc::new(graph),
+            source: Bytes::new(),
             folder: None,
             real_folder: None,
             assets_folder: None,

@@ -11,6 +11,7 @@ mod number;
 mod ops;
 mod registry;
 mod rows;
+mod snapshot;
 mod text;
 mod variants;
 

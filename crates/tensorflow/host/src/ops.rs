@@ -18,6 +18,7 @@ mod tensor_array;
 mod variable;
 mod variant;
 
+pub(crate) use self::table::{SavedTable, Table};
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {

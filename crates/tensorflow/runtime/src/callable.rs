@@ -5,7 +5,7 @@ use itertools::Itertools;
 use tensorkiln_bridge::{Control, Primitive, Routine};
 use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::{Result, ensure, invalid, unsupported};
-use tensorkiln_graph::Port;
+use tensorkiln_graph::{Node, Port};
 use tensorkiln_hlo::{Environment, Isolated};
 use tensorkiln_tensor::{Tensor, limits};
 use tensorkiln_value::Value;
@@ -163,29 +163,35 @@ impl Callable {
     }
 }
 
-/// Names at once every op that is missing from a routine and its loops. A branch is looked at when it is taken.
+/// Fails if an op is missing from a routine or its loops. One in a branch fails only the calls that take it, but the
+/// error names them all.
 pub(crate) fn check_support(shared: &Shared, routine: &Routine) -> Result<()> {
+    let is_loop = |control: &Control| !matches!(control, Control::If { .. } | Control::Case { .. });
+    let Some(&first) = missing_nodes(shared, routine, is_loop).first() else { return Ok(()) };
+    let all = missing_nodes(shared, routine, |_| true);
+    let ops = all.iter().map(|node| &node.op).sorted().dedup().collect_vec();
+    let subject = if ops.len() == 1 { "op is" } else { "ops are" };
+    Err(unsupported!("{} {subject} not supported: {}", ops.len(), ops.iter().join(", ")).note("node", first))
+}
+
+fn missing_nodes<'a>(shared: &Shared, routine: &'a Routine, enters: fn(&Control) -> bool) -> Vec<&'a Node> {
     let (mut pending, mut seen) = (vec![routine], BTreeSet::new());
     let mut missing = Vec::new();
     while let Some(routine) = pending.pop() {
         for step in &routine.steps {
             match step.control.as_deref() {
-                Some(control @ (Control::While { .. } | Control::For { .. } | Control::Dataflow(_))) => {
+                Some(control) if enters(control) => {
                     let unseen =
                         control.routines().into_iter().filter(|nested| seen.insert(Arc::as_ptr(nested)));
                     pending.extend(unseen.map(Arc::as_ref));
                 }
                 None if Primitive::of(&step.node).is_some() => {}
                 None if step.rule.is_none() && !shared.options.host_ops.contains(&step.node.op) => {
-                    missing.push(&step.node)
+                    missing.push(&*step.node)
                 }
                 _ => {}
             }
         }
     }
-    let Some(first) = missing.first() else { return Ok(()) };
-    let ops = missing.iter().map(|node| &node.op).sorted().dedup().collect_vec();
-    let subject = if ops.len() == 1 { "op is" } else { "ops are" };
-    Err(unsupported!("{} {subject} not supported: {}", ops.len(), ops.iter().join(", "))
-        .note("node", &***first))
+    missing
 }

@@ -7,11 +7,12 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tensorkiln_bridge::{Routines, Site};
 use tensorkiln_device::{Backend, Channels, Device, Interpreter};
-use tensorkiln_error::Result;
+use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_graph::{Graph, NodeId, Port};
 use tensorkiln_host::{Files, Host, Registry};
 use tensorkiln_value::Resources;
 
+use crate::callable::check_support;
 use crate::channels::Declarations;
 use crate::{Callable, Devices};
 
@@ -111,6 +112,11 @@ impl Session {
         &self.shared.routines.graph
     }
 
+    /// The variables, tables and files.
+    pub fn host(&self) -> &Host {
+        &self.shared.host
+    }
+
     pub fn devices(&self) -> &Devices {
         &self.shared.devices
     }
@@ -150,7 +156,17 @@ impl Session {
         let body = &self.graph().body;
         let ports =
             |names: &[&str]| names.iter().map(|name| body.port_named(name)).collect::<Result<Vec<_>>>();
-        let targets = targets.iter().map(|name| body.node_named(name)).try_collect()?;
-        Ok(Request { feeds: ports(feeds)?, fetches: ports(fetches)?, targets })
+        let targets: Vec<_> = targets.iter().map(|name| body.node_named(name)).try_collect()?;
+        let feeds = ports(feeds)?;
+        match ports(fetches) {
+            Ok(fetches) => Ok(Request { feeds, fetches, targets }),
+            // An op with no definition has no outputs to fetch. Its node still leads to any other missing ops.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                let nodes = fetches.iter().filter_map(|name| body.node_named(name).ok()).chain(targets);
+                let routine = self.shared.routines.subgraph(&feeds, &[], &nodes.collect_vec())?;
+                check_support(&self.shared, &routine).and(Err(error))
+            }
+            Err(error) => Err(error),
+        }
     }
 }

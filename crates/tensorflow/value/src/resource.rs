@@ -70,6 +70,15 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// Those of one type, in no particular order.
+    pub fn all<T: Any + Send + Sync>(&self) -> Vec<(ResourceName, Arc<T>)> {
+        let by_name = self.by_name.lock();
+        by_name
+            .iter()
+            .filter_map(|((_, name), resource)| Some((name.clone(), resource.downcast()?)))
+            .collect()
+    }
+
     pub fn get_or_create<T: Any + Send + Sync>(
         &self,
         name: ResourceName,

@@ -24,6 +24,8 @@ struct State {
     /// A tensor, on the host or on the device that last used it.
     value: Option<Value>,
     role: Role,
+    /// Whether it may have been written since the model was restored.
+    has_changed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +45,12 @@ static EPOCH: AtomicU64 = AtomicU64::new(0);
 
 impl Variable {
     pub fn new(name: String, dtype: DataType, declared_shape: PartialShape) -> Self {
-        Self { name, dtype, declared_shape, state: Mutex::new(State { value: None, role: Role::Unread }) }
+        Self {
+            name,
+            dtype,
+            declared_shape,
+            state: Mutex::new(State { value: None, role: Role::Unread, has_changed: false }),
+        }
     }
 
     /// The variable that a `VarHandleOp` or `VariableV2` node names.
@@ -110,7 +117,16 @@ impl VariableLock<'_> {
         if self.0.role == Role::Constant {
             self.make_parameter();
         }
+        self.0.has_changed = true;
         &mut self.0.value
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.0.has_changed
+    }
+
+    pub fn mark_loaded(&mut self) {
+        self.0.has_changed = false;
     }
 
     pub fn make_parameter(&mut self) {

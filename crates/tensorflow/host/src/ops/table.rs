@@ -1,17 +1,22 @@
 //! Lookup tables.
 
+mod buckets;
 mod entries;
+mod saved;
 mod text_file;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::PartialShape;
 use tensorkiln_tensor::{DType, Dims, Tensor};
-use tensorkiln_value::{Resource, ResourceName, Value};
+use tensorkiln_value::{Resource, ResourceName};
 
+use self::buckets::{Buckets, put_live_keys_last};
 use self::entries::Entries;
+pub use self::saved::SavedTable;
 use crate::keys::keys;
 use crate::rows::{flat, take_rows, tiled};
 use crate::{Call, Registry};
@@ -25,7 +30,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ];
     for (op, kind) in kinds {
         ops.add(&format!("Anonymous{op}"), move |cx| {
-            cx.output(Resource::new(Arc::new(Table::new(cx, kind)?)))
+            cx.output(Resource::new(Arc::new(Table::of_node(cx, kind)?)))
         });
     }
     // TensorFlow 1 passes a table by reference, and 2 by handle.
@@ -58,27 +63,31 @@ enum Kind {
     Dense,
 }
 
-struct Table {
-    name: String,
+pub struct Table {
+    pub name: String,
     kind: Kind,
     key_type: DType,
     value_type: DType,
     key_dims: Dims,
     value_dims: Dims,
+    /// Present for a dense table.
+    buckets: Option<Buckets>,
     /// The keys with which TensorFlow marks empty and deleted buckets.
     reserved: Vec<Vec<u8>>,
     entries: RwLock<Entries>,
+    /// Since the model was loaded.
+    has_changed: AtomicBool,
 }
 
 fn named_table(cx: &mut Call, kind: Kind) -> Result<()> {
     let name = ResourceName::of(cx.node, cx.attr("use_node_name_sharing")?)?;
-    let table = cx.host.resources.get_or_create(name, || Table::new(cx, kind))?;
+    let table = cx.host.resources.get_or_create(name, || Table::of_node(cx, kind))?;
     table.check_types(cx.attr("key_dtype")?, cx.attr("value_dtype")?)?;
     cx.output(Resource::new(table))
 }
 
 impl Table {
-    fn new(cx: &Call, kind: Kind) -> Result<Self> {
+    fn of_node(cx: &Call, kind: Kind) -> Result<Self> {
         let value_dims = cx
             .node
             .attrs
@@ -88,39 +97,49 @@ impl Table {
         let value_dims = Dims::from(
             value_dims.ok_or_else(|| invalid!("`value_shape` must be that of a scalar or a vector"))?,
         );
+        let buckets = || {
+            let marks = cx.all_values().iter().map(|mark| mark.as_tensor()?.clone().detached());
+            Buckets::new(
+                marks.collect::<Result<_>>()?,
+                cx.attr("initial_num_buckets")?,
+                cx.attr("max_load_factor")?,
+            )
+        };
+        let buckets = (kind == Kind::Dense).then(buckets).transpose()?;
+        Self::new(
+            cx.node.name.clone(),
+            kind,
+            [cx.attr("key_dtype")?, cx.attr("value_dtype")?],
+            value_dims,
+            buckets,
+        )
+    }
+
+    fn new(
+        name: String,
+        kind: Kind,
+        types: [DType; 2],
+        value_dims: Dims,
+        buckets: Option<Buckets>,
+    ) -> Result<Self> {
         let (mut key_dims, mut reserved) = (Dims::new(), Vec::new());
-        if kind == Kind::Dense {
-            let (buckets, load): (usize, f32) =
-                (cx.attr("initial_num_buckets")?, cx.attr("max_load_factor")?);
-            ensure!(
-                buckets >= 4 && buckets.is_power_of_two(),
-                "{buckets} buckets are not a power of two, from 4"
-            );
-            ensure!(load > 0.0 && load < 1.0, "the load factor {load} is not between 0 and 1");
-            // The first version of the op has no deleted key.
-            let marks: Vec<&Tensor> = cx.all_values().iter().map(Value::as_tensor).collect::<Result<_>>()?;
-            let empty = marks[0];
-            let distinct =
-                marks[1..].iter().all(|&deleted| empty.dims() == deleted.dims() && empty != deleted);
-            let valid = empty.rank() <= 1 && !empty.is_empty() && distinct;
-            ensure!(valid, "the reserved keys {marks:?} must be different scalars, or vectors of one length");
-            key_dims = empty.dims().into();
-            for key in marks {
-                reserved.extend(keys(key, 1)?.into_iter().flatten().map(Vec::from));
-            }
+        for mark in buckets.iter().flat_map(|buckets| &buckets.marks) {
+            key_dims = mark.dims().into();
+            reserved.extend(keys(mark, 1)?.into_iter().flatten().map(Vec::from));
         }
-        let (key_type, value_type) = (cx.attr("key_dtype")?, cx.attr("value_dtype")?);
         let widths = [&key_dims, &value_dims].map(|dims| dims.iter().product());
-        let entries = RwLock::new(Entries::new([key_type, value_type], widths)?);
+        let (entries, [key_type, value_type]) = (RwLock::new(Entries::new(types, widths)?), types);
         Ok(Self {
-            name: cx.node.name.clone(),
+            name,
             kind,
             key_type,
             value_type,
             key_dims,
             value_dims,
+            buckets,
             reserved,
             entries,
+            has_changed: false.into(),
         })
     }
 
@@ -152,6 +171,12 @@ impl Table {
 
     fn is_reserved(&self, key: &[u8]) -> bool {
         self.reserved.iter().any(|reserved| reserved == key)
+    }
+
+    fn entries_to_change(&self) -> RwLockWriteGuard<'_, Entries> {
+        let entries = self.entries.write();
+        self.has_changed.store(true, Ordering::Relaxed);
+        entries
     }
 
     fn check_filled(&self, entries: &Entries) -> Result<()> {
@@ -203,14 +228,16 @@ impl Table {
     fn insert(&self, cx: &mut Call) -> Result<()> {
         self.check_mutable()?;
         let (keys, values) = (cx.input("keys")?, cx.input("values")?);
-        self.entries.write().insert(&keys, &values, self.pair_count(&keys, &values)?)
+        let (count, mut entries) = (self.pair_count(&keys, &values)?, self.entries_to_change());
+        self.buckets.iter().for_each(|buckets| buckets.make_room(entries.count() + count));
+        entries.insert(&keys, &values, count)
     }
 
     fn remove(&self, cx: &Call) -> Result<()> {
         self.check_mutable()?;
         let removed = cx.input("keys")?;
         self.check_types(removed.dtype(), self.value_type)?;
-        self.entries.write().remove(&keys(&removed, self.layout(&removed)?.0)?);
+        self.entries_to_change().remove(&keys(&removed, self.layout(&removed)?.0)?);
         Ok(())
     }
 
@@ -242,6 +269,7 @@ impl Table {
             }
         }
         *entries = filled;
+        self.has_changed.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -253,18 +281,25 @@ impl Table {
             Kind::Dense => {
                 // A checkpoint holds all of TensorFlow's buckets, used or not.
                 let buckets = crate::rows::row_layout(&given)?.0;
+                given = given.reshaped(&[buckets, self.key_dims.iter().product()])?;
                 let used = keys(&given, buckets)?.into_iter().enumerate();
                 let used = used.filter(|(_, key)| key.as_ref().is_some_and(|key| !self.is_reserved(key)));
-                let used: Vec<_> = used.map(|(bucket, _)| bucket).collect();
+                let mut used: Vec<_> = used.map(|(bucket, _)| bucket).collect();
+                put_live_keys_last(&given, &mut used)?;
+                self.buckets.iter().for_each(|it| it.adopt(buckets));
                 let take = |all: &Tensor, dims: &[usize]| {
                     take_rows(&all.reshaped(&[&[buckets], dims].concat())?, &used)
                 };
                 (given, values) = (take(&given, &self.key_dims)?, take(&values, &self.value_dims)?);
             }
         }
-        let mut entries = self.entries.write();
+        self.replace(&given, &values)
+    }
+
+    fn replace(&self, keys: &Tensor, values: &Tensor) -> Result<()> {
+        let mut entries = self.entries_to_change();
         let mut filled = entries.emptied()?;
-        filled.insert(&given, &values, self.pair_count(&given, &values)?)?;
+        filled.insert(keys, values, self.pair_count(keys, values)?)?;
         *entries = filled;
         Ok(())
     }
@@ -274,8 +309,8 @@ impl Table {
         let entries = self.entries.read();
         self.check_filled(&entries)?;
         let [keys, values] = entries.export()?;
-        if self.kind == Kind::Dense {
-            return cx.set_all([keys, values]);
+        if let Some(buckets) = &self.buckets {
+            return cx.set_all(buckets.lay_out([keys, values])?);
         }
         cx.set_all([flat(&keys)?, values.reshaped(&[&[entries.count()], &self.value_dims[..]].concat())?])
     }
