@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the time for each item at batch 1 and in a larger batch.
 
-Takes folders with `model/` and an `inputs.npz` whose arrays all have the batch as their first axis.
+Takes zoo entries: folders with `model/` and an `inputs.npz` whose arrays all have the batch as their first axis.
 """
 
 import argparse

@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""Exports networks that are not in the zoo, with seeded weights, as entries that the zoo's benchmark can time.
+"""Exports networks that are not in the zoo, with seeded weights, as entries that zoo/bench.py can time.
 
-Each stresses something that the zoo's networks lack. Needs the tensorflow, tf_keras and transformers packages.
+Each stresses something that the zoo's networks lack. Needs the packages of zoo/requirements.txt.
 """
 
 import argparse
-import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,13 @@ import tensorflow as tf
 from keras import layers
 from numpy.typing import NDArray
 
+sys.path.insert(0, str(Path(__file__).parent / "zoo"))
+
+from builder import Spec, build
+from materials import export_function, normal
+
 Network = tuple[Callable[[Any], Any], Any, NDArray[Any]]
 """A function of one tensor, the object that holds its weights, and an input."""
-
-RANDOM = np.random.default_rng(0)
-
-
-def normal(*dims: int) -> NDArray[np.float32]:
-    return RANDOM.standard_normal(dims, np.float32)
 
 
 def of_keras(model: Any, sample: NDArray[Any]) -> Network:
@@ -31,7 +30,7 @@ def of_keras(model: Any, sample: NDArray[Any]) -> Network:
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
-    model(np.concatenate([sample, normal(3, *sample.shape[1:])]), training=True)
+    model(np.concatenate([sample, normal(2, 3, *sample.shape[1:])]), training=True)
     return lambda x: model(x, training=False), model, sample
 
 
@@ -40,7 +39,7 @@ def application(name: str, size: int, last_layer: str | None = None) -> Callable
         model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=(size, size, 3))
         if last_layer:
             model = keras.Model(model.input, model.get_layer(last_layer).output)
-        return of_keras(model, normal(1, size, size, 3))
+        return of_keras(model, normal(1, 1, size, size, 3))
 
     return make
 
@@ -56,7 +55,7 @@ def unet() -> Network:
     for skip in reversed(skips):
         x = layers.Conv2DTranspose(skip.shape[-1], 3, strides=2, padding="same", activation="relu")(x)
         x = layers.Conv2D(skip.shape[-1], 3, padding="same", activation="relu")(layers.Concatenate()([x, skip]))
-    return of_keras(keras.Model(image, layers.Conv2D(5, 1)(x)), normal(1, 128, 128, 3))
+    return of_keras(keras.Model(image, layers.Conv2D(5, 1)(x)), normal(1, 1, 128, 128, 3))
 
 
 def temporal() -> Network:
@@ -67,7 +66,7 @@ def temporal() -> Network:
         y = layers.Conv1D(144, 3, dilation_rate=dilation, padding="causal", activation="relu")(x)
         y = layers.DepthwiseConv1D(31, padding="same")(y)
         x = layers.LayerNormalization()(x + layers.Conv1D(144, 1, activation="swish")(y))
-    return of_keras(keras.Model(signal, x), normal(1, 1000, 40))
+    return of_keras(keras.Model(signal, x), normal(1, 1, 1000, 40))
 
 
 def large_kernels() -> Network:
@@ -78,21 +77,22 @@ def large_kernels() -> Network:
         for _ in range(2):
             y = layers.LayerNormalization()(layers.DepthwiseConv2D(7, padding="same")(x))
             x = x + layers.Dense(channels)(layers.Dense(4 * channels, "gelu")(y))
-    return of_keras(keras.Model(image, x), normal(1, 224, 224, 3))
+    return of_keras(keras.Model(image, x), normal(1, 1, 224, 224, 3))
 
 
 def vit() -> Network:
     from transformers import TFViTModel, ViTConfig
 
     model = TFViTModel(ViTConfig(hidden_size=192, num_hidden_layers=6, num_attention_heads=3, intermediate_size=768))
-    return lambda x: model(x).last_hidden_state, model, normal(1, 3, 224, 224)
+    return lambda x: model(x).last_hidden_state, model, normal(1, 1, 3, 224, 224)
 
 
 def t5_encoder() -> Network:
     from transformers import T5Config, TFT5EncoderModel
 
     model = TFT5EncoderModel(T5Config(vocab_size=1000, num_layers=3))
-    return lambda x: model(x).last_hidden_state, model, RANDOM.integers(1000, size=(1, 50), dtype=np.int32)
+    tokens = np.random.default_rng(0).integers(1000, size=(1, 50), dtype=np.int32)
+    return lambda x: model(x).last_hidden_state, model, tokens
 
 
 NETWORKS = {
@@ -108,29 +108,29 @@ NETWORKS = {
 }
 
 
-def export(network: Network, folder: Path) -> None:
-    function, model, sample = network
-    expected = np.asarray(function(tf.constant(sample)))
-    module = tf.Module()
-    module.weights = [weight if isinstance(weight, tf.Variable) else weight.value for weight in model.variables]
-    spec = tf.TensorSpec((None, *sample.shape[1:]), sample.dtype, "x")
-    serve = tf.function(lambda x: {"y": function(x)}, input_signature=[spec])
-    tf.saved_model.save(module, str(folder / "model"), signatures=serve)
-    np.savez(folder / "inputs.npz", x=sample)
-    np.savez(folder / "expected.npz", y=expected)
-    meta = {"tier": "core", "signature": "serving_default", "tolerance": 1e-4, "calls": 1, "outputs": ["y"]}
-    (folder / "meta.json").write_text(json.dumps(meta | {"flops": None}))
+def recipe(name: str) -> Callable[[Path], Spec]:
+    def export(folder: Path) -> Spec:
+        keras.utils.set_random_seed(0)
+        function, model, sample = NETWORKS[name]()
+        function(tf.constant(sample))  # A transformers model makes its weights in its first call.
+        weights = [weight if isinstance(weight, tf.Variable) else weight.value for weight in model.variables]
+        batch = tf.TensorSpec((None, *sample.shape[1:]), sample.dtype)
+        export_function(lambda x: {"y": function(x)}, folder, weights, x=batch)
+        return Spec([{"x": sample}], "benchmarks/other_networks.py, seeded weights")
+
+    return export
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(NETWORKS)}")
     options = parser.parse_args()
-    for name in options.names or NETWORKS:
-        keras.utils.set_random_seed(0)
-        export(NETWORKS[name](), options.folder / name)
+    if unknown := set(options.names) - set(NETWORKS):
+        parser.error(f"no such network: {', '.join(sorted(unknown))}")
+    built = [build(recipe(name), "core", options.folder / name) for name in options.names or NETWORKS]
+    return int(not all(built))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -11,10 +11,10 @@ import asyncio
 import contextlib
 import http.client
 import json
-import os
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,7 +23,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+sys.path.insert(0, str(Path(__file__).parent / "zoo"))
+
+from entry import read_npz
+from memory import resident_mib
 
 PREDICT = "/v1/models/m:predict"
 DTYPES = {"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int64": 9}
@@ -42,14 +45,11 @@ class Server:
             response = connection.getresponse()
             return response.status, response.read().decode()
 
-    def resident_mib(self) -> float:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
     def watch_memory(self, seconds: float) -> str:
         samples = []
         for _ in range(6):
             time.sleep(seconds / 6.1)
-            samples.append(f"{self.resident_mib():.1f}")
+            samples.append(f"{resident_mib(self.pid):.1f}")
         return f"resident MiB at each sixth of the run: {', '.join(samples)}"
 
 
@@ -72,7 +72,7 @@ def serving(options: argparse.Namespace, flags: list[str]) -> Iterator[Server]:
 
 
 def json_request(folder: Path) -> str:
-    return json.dumps({"inputs": {name: array.tolist() for name, array in np.load(folder / "inputs.npz").items()}})
+    return json.dumps({"inputs": {name: array.tolist() for name, array in read_npz(folder / "inputs.npz").items()}})
 
 
 def rest(server: Server, options: argparse.Namespace) -> None:
@@ -100,7 +100,7 @@ def field(number: int, value: int | bytes) -> bytes:
 
 def binary_request(folder: Path) -> bytes:
     request = field(1, field(1, b"m"))
-    for name, array in np.load(folder / "inputs.npz").items():
+    for name, array in read_npz(folder / "inputs.npz").items():
         shape = b"".join(field(2, field(1, size)) for size in array.shape)
         tensor = field(1, DTYPES[array.dtype.name]) + field(2, shape) + field(4, array.tobytes())
         request += field(2, field(1, name.encode()) + field(2, tensor))
@@ -148,7 +148,7 @@ def reloads(server: Server, options: argparse.Namespace) -> None:
             (server.versions / str(old + 1)).symlink_to((server.versions / "1").resolve())
             while '"END"' not in server.request(f"/v1/models/m/versions/{old}")[1]:
                 time.sleep(0.05)
-            memory[old] = server.resident_mib()
+            memory[old] = resident_mib(server.pid)
         return memory
 
     body, statuses = json_request(options.folder), []

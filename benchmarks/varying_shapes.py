@@ -3,12 +3,12 @@
 
 `lengths` calls a model whose inputs are [batch, length] with one new length after another, and reports the time
 spent compiling and the resident memory. `contents` calls a model on inputs that are never the same twice, so that
-the sizes inside it vary, beside TensorFlow. Each takes a folder with `model/` and `inputs.npz`.
+the sizes inside it vary, beside TensorFlow. Each takes a zoo entry: a folder with `model/` and `inputs.npz`.
 """
 
 import argparse
-import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +17,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import tensorkiln
+sys.path.insert(0, str(Path(__file__).parent / "zoo"))
 
-Arrays = dict[str, NDArray[Any]]
+import tensorkiln
+from entry import Arrays, read_npz
+from memory import resident_mib
+
 RANDOM = np.random.default_rng(0)
 
 
@@ -27,10 +30,6 @@ def seconds(call: Callable[..., object], inputs: Arrays) -> float:
     start = time.perf_counter()
     call(**inputs)
     return time.perf_counter() - start
-
-
-def resident_mib() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def lengths(folder: Path, sample: Arrays, options: argparse.Namespace) -> None:
@@ -84,7 +83,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
-    benchmarks[options.benchmark](options.folder, dict(np.load(options.folder / "inputs.npz")), options)
+    benchmarks[options.benchmark](options.folder, read_npz(options.folder / "inputs.npz"), options)
 
 
 if __name__ == "__main__":
