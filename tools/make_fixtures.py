@@ -169,13 +169,15 @@ def anonymous_tables() -> None:
     anonymous = {"default_value": -1, "experimental_is_anonymous": True}
     keys, types = tf.constant(["kiln"]), (tf.string, tf.int64)
     module = tf.Module()
-    module.fixed = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, np.int64([1])), **anonymous)
+    module.fixed = tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(keys, np.array([1], np.int64)), **anonymous
+    )
     module.mutable = tf.lookup.experimental.MutableHashTable(*types, **anonymous)
     module.dense = tf.lookup.experimental.DenseHashTable(
         *types, empty_key="", deleted_key="-", initial_num_buckets=4, **anonymous
     )
-    module.mutable.insert(keys, np.int64([2]))
-    module.dense.insert(keys, np.int64([3]))
+    module.mutable.insert(keys, np.array([2], np.int64))
+    module.dense.insert(keys, np.array([3], np.int64))
 
     def lookup(word: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"ids": tf.stack([table.lookup(word) for table in (module.fixed, module.mutable, module.dense)])}
