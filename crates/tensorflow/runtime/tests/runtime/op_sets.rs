@@ -75,7 +75,7 @@ fn page() -> String {
 
 `tensorkiln ops` lists these {count} ops, and `tensorkiln check MODEL` compares a model with them; see
 [the op-set query](devices.md#the-op-set-query). Ops that only the host runs, such as those on strings and tables, are
-not among them.
+not among them. The list has every op that XLA compiles, but for those that are left out below, and many that XLA lacks.
 
 ## Left out
 
