@@ -1,10 +1,11 @@
 use std::fmt;
 
 use tensorkiln_error::Result;
+use tensorkiln_hlo::Context;
 use tensorkiln_runtime::HostChannel;
 
-use crate::Tensor;
 use crate::convert::convert;
+use crate::{Limits, Tensor};
 
 /// The host's end of one of a model's channels: a bounded queue that its send and receive ops also use.
 ///
@@ -19,12 +20,12 @@ impl Channel {
         let dtype = self.0.dtype().unwrap_or(value.dtype());
         let value =
             convert(value, dtype).map_err(|error| error.context(format_args!("channel {:?}", self.0.name())));
-        self.0.send(value?)
+        self.0.send(value?, &Context::new(&Limits::new().start()))
     }
 
     /// Waits for the oldest value.
     pub fn recv(&self) -> Result<Tensor> {
-        self.0.recv().map(Tensor)
+        self.0.recv(&Context::new(&Limits::new().start())).map(Tensor)
     }
 }
 

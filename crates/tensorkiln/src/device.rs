@@ -42,7 +42,7 @@ impl DeviceTensor {
 
     /// Such as `/device:CPU:0`.
     pub fn device(&self) -> String {
-        self.0.device().name().to_string()
+        self.0.device_name().to_string()
     }
 
     /// Waits for the elements, and copies them unless they are in the host's memory already.

@@ -21,7 +21,7 @@ pub fn start(graph: MetaGraph, options: &Options) -> Result<Model> {
 
 /// A call that takes tensors of any shape, whatever the model declares.
 pub fn prepare(model: &Model, feeds: &[&str], fetches: &[&str]) -> Result<Arc<Callable>> {
-    model.session.prepare(feeds, fetches, &[])
+    model.session.call(|context| model.session.runtime.prepare(feeds, fetches, &[], context.budget))
 }
 
 /// The model's device, or the one named.

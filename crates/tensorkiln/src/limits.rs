@@ -1,5 +1,13 @@
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tensorkiln_limits::Budget;
+
+thread_local! {
+    /// What [`Limits::apply`] leaves for the calls in its closure. Each takes it here, and passes it down explicitly.
+    static APPLIED: RefCell<Budget> = RefCell::default();
+}
 
 /// Bounds on a call. One that exceeds them fails, and the model stays usable.
 ///
@@ -20,7 +28,7 @@ use std::time::Duration;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Limits(tensorkiln_tensor::limits::Limits);
+pub struct Limits(tensorkiln_limits::Limits);
 
 impl Limits {
     /// No limits.
@@ -29,7 +37,7 @@ impl Limits {
     }
 
     /// Ends a call with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) once it has run for this long, compiling
-    /// included. An op that has begun is finished first.
+    /// included. A long product, convolution or loop stops between its blocks.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout = Some(timeout);
         self
@@ -46,14 +54,26 @@ impl Limits {
     /// Ends a call with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted) once this returns true. The
     /// calling thread asks about 20 times a second, and the function must not use the model.
     pub fn interrupt_when(mut self, is_interrupted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        self.0.is_interrupted = Some(Arc::new(is_interrupted));
+        self.0.supervisor = Some(Arc::new(is_interrupted));
         self
     }
 
     /// Runs `work`, and bounds the loading, calling and waiting on channels that it does on this thread, all
     /// together. The model's own limits hold as well.
-    #[inline]
     pub fn apply<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.0.apply(work)
+        struct Restore(Budget);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                APPLIED.set(std::mem::take(&mut self.0));
+            }
+        }
+        let _outer = Restore(APPLIED.replace(self.start()));
+        work()
+    }
+
+    /// The budget of a call that starts now.
+    #[inline]
+    pub(crate) fn start(&self) -> Budget {
+        APPLIED.with_borrow(Budget::clone).within(&self.0)
     }
 }

@@ -43,7 +43,7 @@ impl Model {
         options: &Options,
         adjust: impl FnOnce(&mut SessionOptions),
     ) -> Result<Self> {
-        let session = Arc::new(options.limits.apply(|| Session::start(&model, options, adjust))?);
+        let session = Arc::new(Session::start(&model, options, adjust)?);
         let signatures =
             model.signatures.into_iter().map(|(name, def)| Signature::new(name, def, session.clone()));
         Ok(Self { signatures: signatures.collect(), session })
@@ -86,9 +86,10 @@ impl Model {
         let values =
             feeds.iter().map(|(name, tensor)| self.feed(name)?.accept(tensor.clone())).try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results =
-            self.session.limits.apply(|| self.session.prepare(&names, fetches, targets)?.call(values));
-        Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(Tensor).collect())
+        let results = self.session.call(|context| {
+            self.session.runtime.prepare(&names, fetches, targets, context.budget)?.call(values, context)
+        });
+        Ok(results?.into_iter().map(Tensor).collect())
     }
 
     /// As [`Self::run`], but the feeds are on a device, and each result stays on the one that computed it.
@@ -103,11 +104,13 @@ impl Model {
             .map(|(name, tensor)| self.feed(name)?.accept_on_device(tensor.clone()))
             .try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results = self
-            .session
-            .limits
-            .apply(|| self.session.prepare(&names, fetches, targets)?.call_on_device(values));
-        Ok(results.map_err(|error| self.session.explain(error))?.into_iter().map(DeviceTensor).collect())
+        let results = self.session.call(|context| {
+            self.session
+                .runtime
+                .prepare(&names, fetches, targets, context.budget)?
+                .call_on_device(values, context)
+        });
+        Ok(results?.into_iter().map(DeviceTensor).collect())
     }
 
     /// Puts a tensor on the model's device, or on the one named, such as `/device:TPU:1`.
@@ -146,13 +149,15 @@ impl Model {
     /// What calls have changed since loading: variables, tables, and how far seeded random ops have come. The rest is
     /// left out, so a model that has only answered gives a few bytes.
     pub fn snapshot(&self) -> Result<Vec<u8>> {
-        self.session.runtime.host().snapshot(&self.session.graph, &self.session.source)
+        let Session { runtime, graph, source, limits, .. } = &*self.session;
+        runtime.host().snapshot(graph, source, &limits.start())
     }
 
     /// Makes a model that has just been loaded carry on from a [snapshot](Self::snapshot), of this release or an
     /// earlier one. It fails if what the snapshot left out is no longer what the files hold.
     pub fn resume(self, snapshot: &[u8]) -> Result<Self> {
-        self.session.runtime.host().resume(&self.session.graph, &self.session.source, snapshot).map(|()| self)
+        let Session { runtime, graph, source, limits, .. } = &*self.session;
+        runtime.host().resume(graph, source, snapshot, &limits.start()).map(|()| self)
     }
 
     /// What the graph declares of a tensor that is fed by name.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use tensorkiln_cpu::CpuBackend;
+use tensorkiln_cpu::CpuDevice;
 use tensorkiln_cuda::{CudaDevice, Gpu, Libraries, Settings};
-use tensorkiln_device::{Backend, Interpreter};
+use tensorkiln_device::Interpreter;
 use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_runtime::SessionOptions;
 
@@ -105,8 +105,8 @@ pub struct Options {
     custom_ops: CustomOps,
 }
 
-/// What compiles for the host, and the default device if that is another.
-type Backends = (Arc<dyn Backend>, Option<Arc<dyn tensorkiln_device::Device>>);
+/// The host, and the default device if that is another.
+type Devices = (Arc<dyn tensorkiln_device::Device>, Option<Arc<dyn tensorkiln_device::Device>>);
 
 /// Far above any machine's cores, and below what an operating system refuses.
 const MAX_THREADS: usize = 1024;
@@ -201,9 +201,9 @@ impl Options {
     }
 
     pub(crate) fn for_runtime(&self) -> Result<SessionOptions> {
-        let (defaults, (backend, accelerator)) = (SessionOptions::default(), self.backends()?);
+        let (defaults, (host, accelerator)) = (SessionOptions::default(), self.devices()?);
         Ok(SessionOptions {
-            backend,
+            host,
             accelerator,
             host_ops: self.custom_ops.registry(),
             follows_graph: self.placement == Placement::Graph,
@@ -213,12 +213,12 @@ impl Options {
         })
     }
 
-    fn backends(&self) -> Result<Backends> {
+    fn devices(&self) -> Result<Devices> {
         let threads = self.threads.unwrap_or(0);
         ensure!(threads <= MAX_THREADS, "cannot use {threads} threads; the limit is {MAX_THREADS}");
-        let cpu = Arc::new(CpuBackend::from_environment(self.threads)?);
+        let cpu = CpuDevice::from_environment(self.threads)?;
         Ok(match self.device {
-            Device::Interpreter => (Arc::new(Interpreter), None),
+            Device::Interpreter => (Arc::new(Interpreter::default()), None),
             Device::Cpu => (cpu, None),
             Device::Cuda => {
                 let settings = Settings { tf32: self.tf32, libraries: Libraries::from_environment()? };

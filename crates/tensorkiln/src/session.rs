@@ -7,7 +7,9 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result};
 use tensorkiln_graph::{Files, Graph, MetaGraph};
-use tensorkiln_runtime::{Callable, SessionOptions};
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
+use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::{ByteString, Tensor};
 
 use crate::{Limits, Options};
@@ -30,7 +32,8 @@ impl Session {
         options: &Options,
         adjust: impl FnOnce(&mut SessionOptions),
     ) -> Result<Self> {
-        let files = Files::of_model(model, options.allowed_folders.clone(), options.preload)?;
+        let budget = &options.limits.start();
+        let files = Files::of_model(model, options.allowed_folders.clone(), options.preload, budget)?;
         let mut runtime_options = SessionOptions { files, ..options.for_runtime()? };
         adjust(&mut runtime_options);
         let session = Self {
@@ -53,18 +56,21 @@ impl Session {
         if let (Some(saver), None) = (&model.saver, &session.missing_checkpoint) {
             let paths =
                 [&assets[..], &[(saver.filename_tensor.as_str(), saver.checkpoint.as_path())]].concat();
-            let restored = session.run_with_paths(&paths, &[&saver.restore_op]);
+            let restored = session.run_with_paths(&paths, &[&saver.restore_op], budget);
             restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
         }
         if let Some(prefix) = &model.checkpoint_by_name {
-            let restored = session.runtime.restore_by_name(prefix, &model.variable_parts);
+            let restored = session.runtime.restore_by_name(prefix, &model.variable_parts, budget);
             restored.map_err(|error| error.note("while", "restoring the model's variables"))?;
         }
         // What the init op assigns may be random, so a snapshot carries it.
         session.runtime.host().mark_variables_loaded();
         if !model.init_ops.is_empty() {
-            let initialised =
-                session.run_with_paths(&assets, &model.init_ops.iter().map(String::as_str).collect_vec());
+            let initialised = session.run_with_paths(
+                &assets,
+                &model.init_ops.iter().map(String::as_str).collect_vec(),
+                budget,
+            );
             initialised
                 .map_err(|error| session.explain(error).note("while", "running the model's init op"))?;
         }
@@ -72,24 +78,26 @@ impl Session {
         Ok(session)
     }
 
-    fn run_with_paths(&self, paths: &[(&str, &Path)], targets: &[&str]) -> Result<()> {
+    fn run_with_paths(&self, paths: &[(&str, &Path)], targets: &[&str], budget: &Budget) -> Result<()> {
         let as_tensor = |path: &Path| Tensor::scalar(ByteString::from(path.as_os_str().as_encoded_bytes()));
         let feeds = paths.iter().unique_by(|(name, _)| name).map(|&(name, path)| (name, as_tensor(path)));
         let (names, values): (Vec<_>, _) = feeds.unzip();
-        self.runtime.prepare_setup(&names, targets)?.call(values).map(drop)
+        self.runtime.prepare_setup(&names, targets, budget)?.call(values, &Context::new(budget)).map(drop)
     }
 
-    pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
-        self.runtime.prepare(feeds, fetches, targets)
+    /// Runs one call of the model, within its limits.
+    #[inline]
+    pub fn call<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        work(&Context::new(&self.limits.start())).map_err(|error| self.explain(error))
     }
 
     pub fn save_checkpoint(&self, prefix: &Path) -> Result<()> {
         let saver = self.saver.as_ref().map(|(filename, saved)| (filename.as_str(), saved.as_str()));
-        self.limits.apply(|| self.runtime.save_checkpoint(prefix, saver)).map_err(|error| self.explain(error))
+        self.call(|context| self.runtime.save_checkpoint(prefix, saver, context))
     }
 
     /// Adds the likely cause of a failed call, where loading saw one coming.
-    pub fn explain(&self, error: Error) -> Error {
+    fn explain(&self, error: Error) -> Error {
         match &self.missing_checkpoint {
             Some(index) => error.note(
                 "note",

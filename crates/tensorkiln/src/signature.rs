@@ -5,8 +5,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_graph::SignatureDef;
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Memo;
 use tensorkiln_runtime::Callable;
-use tensorkiln_tensor::limits::Memo;
 
 use crate::session::Session;
 use crate::{DeviceTensor, Tensor, TensorSpec};
@@ -51,7 +52,7 @@ impl Signature {
     /// An input of another type is converted as by [`Tensor::convert`]. One that has a default may be left out.
     pub fn call(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Outputs> {
         let inputs = self.bind(inputs, TensorSpec::accept, Ok)?;
-        self.outputs_of(self.0.session.limits.apply(|| self.callable()?.call(inputs)), Tensor)
+        self.run(|callable, context| callable.call(inputs, context), Tensor)
     }
 
     /// As [`Self::call`], but the inputs are on a device, and each output stays on the one that computed it.
@@ -62,7 +63,7 @@ impl Signature {
         let device = self.0.session.runtime.devices().default_device();
         let upload = |default| tensorkiln_device::DeviceTensor::upload(device, &default);
         let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
-        self.outputs_of(self.0.session.limits.apply(|| self.callable()?.call_on_device(inputs)), DeviceTensor)
+        self.run(|callable, context| callable.call_on_device(inputs, context), DeviceTensor)
     }
 
     /// An argument for each of the signature's inputs, in order.
@@ -88,17 +89,30 @@ impl Signature {
         given.into_iter().zip(&self.0.inputs).map(complete).collect()
     }
 
-    fn outputs_of<R, T>(&self, results: Result<Vec<R>>, wrap: impl Fn(R) -> T) -> Result<Outputs<T>> {
-        let results =
-            results.map_err(|error| self.0.session.explain(error.note("signature", self.name())))?;
+    fn run<R, T>(
+        &self,
+        call: impl FnOnce(&Callable, &Context) -> Result<Vec<R>>,
+        wrap: impl Fn(R) -> T,
+    ) -> Result<Outputs<T>> {
+        let results = self.0.session.call(|context| {
+            let results = self.callable(context).and_then(|callable| call(callable, context));
+            results.map_err(|error| error.note("signature", self.name()))
+        })?;
         Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(wrap).collect() })
     }
 
-    fn callable(&self) -> Result<&Callable> {
+    fn callable(&self, context: &Context) -> Result<&Callable> {
         fn tensors(specs: &[TensorSpec]) -> Vec<&str> {
             specs.iter().map(|spec| spec.0.tensor.as_str()).collect()
         }
-        let prepare = || self.0.session.prepare(&tensors(self.inputs()), &tensors(self.outputs()), &[]);
+        let prepare = || {
+            self.0.session.runtime.prepare(
+                &tensors(self.inputs()),
+                &tensors(self.outputs()),
+                &[],
+                context.budget,
+            )
+        };
         self.0.callable.get_or_make(prepare).map(Arc::as_ref)
     }
 

@@ -34,7 +34,8 @@ impl TensorSpec {
         if self.0.dtype == tensor.shape().dtype().into() && self.0.shape.accepts(tensor.shape().dims()) {
             return Ok(tensor);
         }
-        tensorkiln_device::DeviceTensor::upload(tensor.device(), &self.accept(Tensor(tensor.download()?))?)
+        tensorkiln_device::DeviceTensor::from(self.accept(Tensor(tensor.download()?))?)
+            .moved_to(tensor.device())
     }
 
     /// Checks an input's shape and gives it the declared type.

@@ -55,6 +55,13 @@ impl Error {
         &self.0.message
     }
 
+    /// Whether the same work may succeed another time, so that no cache should keep this.
+    #[doc(hidden)]
+    pub fn may_pass(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), Io | ResourceExhausted | Timeout | Interrupted)
+    }
+
     /// Adds a line such as `node: dense/MatMul (MatMul)` under the message.
     #[doc(hidden)]
     #[must_use]

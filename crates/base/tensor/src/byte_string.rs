@@ -9,8 +9,7 @@ use std::ops::{Bound, Deref, RangeBounds};
 use std::sync::Arc;
 
 use tensorkiln_error::Result;
-
-use crate::limits::Charge;
+use tensorkiln_limits::{Budget, Charge};
 
 const MAX_INLINE: usize = 24;
 
@@ -46,8 +45,8 @@ impl ByteString {
     }
 
     /// Text that counts against the call's memory for as long as any string shares it.
-    pub fn counted(text: Vec<u8>) -> Result<Self> {
-        let charge = Charge::new(text.len())?;
+    pub fn counted(text: Vec<u8>, budget: &Budget) -> Result<Self> {
+        let charge = budget.charge(text.len())?;
         Ok(Self::owning(text, charge))
     }
 

@@ -36,6 +36,18 @@ pub fn with_guards<T>(edge: Edge, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+pub fn is_wanted() -> bool {
+    EDGE.get().is_some()
+}
+
+/// Pages that hold one guarded buffer, and its start, if this thread is inside [`with_guards`].
+pub(crate) fn allocate_if_wanted(bytes: usize) -> Result<Option<(MmapMut, *mut u8)>> {
+    let Some(mut layout) = GuardedLayout::if_wanted() else { return Ok(None) };
+    let (offset, mut pages) = (layout.place(bytes), layout.allocate()?);
+    let start = pages.as_mut_ptr().wrapping_add(offset);
+    Ok(Some((pages, start)))
+}
+
 /// Buffers in one block, with guards between and around them.
 #[derive(Clone)]
 pub struct GuardedLayout {

@@ -5,8 +5,8 @@ mod deferred;
 mod display;
 mod dtype;
 mod element;
+#[cfg(feature = "guard-pages")]
 pub mod guard;
-pub mod limits;
 mod numbers;
 mod shape;
 mod storage;

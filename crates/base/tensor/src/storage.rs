@@ -7,10 +7,9 @@ use std::ptr::NonNull;
 
 use memmap2::MmapMut;
 use tensorkiln_error::{Error, ErrorKind, Result};
+use tensorkiln_limits::Charge;
 
 use crate::deferred::Deferred;
-use crate::guard::GuardedLayout;
-use crate::limits::Charge;
 
 const CACHE_LINE: usize = 64;
 
@@ -20,15 +19,15 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// What `malloc` gives anyway. Asking for more makes zeroed memory eager and small blocks slow.
 const ALLOCATOR_ALIGNMENT: usize = 16;
 
-/// An owned block of memory that starts on a cache line, unless it is [guarded](crate::guard).
+/// An owned block of memory that starts on a cache line, unless it has guard pages.
 pub struct AlignedBytes {
     start: *mut u8,
-    block: Block,
-    _charge: Charge,
+    allocation: Allocation,
 }
 
-enum Block {
+enum Allocation {
     Heap(NonNull<u8>, Layout),
+    #[cfg(feature = "guard-pages")]
     Guarded(#[expect(dead_code, reason = "held for its drop")] MmapMut),
 }
 
@@ -51,17 +50,14 @@ impl AlignedBytes {
         let exhausted = || Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {len} bytes"));
         let layout = Layout::from_size_align(len.saturating_add(CACHE_LINE), ALLOCATOR_ALIGNMENT)
             .map_err(|_| exhausted())?;
-        let _charge = Charge::new(len)?;
-        if let Some(mut guarded) = GuardedLayout::if_wanted() {
-            let offset = guarded.place(len);
-            let mut pages = guarded.allocate()?;
-            let start = pages.as_mut_ptr().wrapping_add(offset);
-            return Ok(Self { start, block: Block::Guarded(pages), _charge });
+        #[cfg(feature = "guard-pages")]
+        if let Some((pages, start)) = crate::guard::allocate_if_wanted(len)? {
+            return Ok(Self { start, allocation: Allocation::Guarded(pages) });
         }
         // SAFETY: the layout is never empty.
         let block = NonNull::new(unsafe { allocator(layout) }).ok_or_else(exhausted)?;
         let start = block.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
-        Ok(Self { start, block: Block::Heap(block, layout), _charge })
+        Ok(Self { start, allocation: Allocation::Heap(block, layout) })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
@@ -71,9 +67,11 @@ impl AlignedBytes {
 
 impl Drop for AlignedBytes {
     fn drop(&mut self) {
-        if let Block::Heap(block, layout) = self.block {
+        match self.allocation {
             // SAFETY: the block came from the global allocator with this layout.
-            unsafe { alloc::dealloc(block.as_ptr(), layout) }
+            Allocation::Heap(block, layout) => unsafe { alloc::dealloc(block.as_ptr(), layout) },
+            #[cfg(feature = "guard-pages")]
+            Allocation::Guarded(_) => {}
         }
     }
 }
@@ -88,9 +86,9 @@ pub fn large_buffer(len: usize) -> std::io::Result<impl AsRef<[u8]> + AsMut<[u8]
 
 /// Keeps a tensor's memory alive.
 pub(crate) enum Owner {
-    Aligned(#[expect(dead_code, reason = "held for its drop")] AlignedBytes),
+    Aligned(#[expect(dead_code, reason = "held for its drop")] AlignedBytes, Charge),
     /// Any other memory that is the tensor's own, such as a `Vec`.
-    Other(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),
+    Other(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>, Charge),
     Deferred(Box<Deferred>),
     /// Memory that a caller lent for one call.
     Borrowed(#[expect(dead_code, reason = "held for its drop")] Box<dyn Any + Send + Sync>),

@@ -10,9 +10,8 @@ use std::slice;
 use std::sync::Arc;
 
 use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_limits::{Budget, Charge};
 
-use crate::guard::GuardedLayout;
-use crate::limits::{Charge, with_room};
 use crate::storage::Owner;
 use crate::{AlignedBytes, ByteString, DType, Element, Shape};
 
@@ -47,18 +46,18 @@ impl Tensor {
     }
 
     fn adopt<T: Element>(shape: Shape, mut elements: Vec<T>) -> Self {
-        let (data, charge) = (elements.as_mut_ptr().cast(), Charge::in_arrears(size_of_val(&elements[..])));
-        let tensor = Self { shape, data, owner: Arc::new(Owner::Other(Box::new((elements, charge)))) };
-        match GuardedLayout::if_wanted()
-            .and_then(|_| Self::copy_of(tensor.shape.clone(), tensor.as_bytes().ok()?).ok())
-        {
-            Some(guarded) => guarded,
-            None => tensor,
+        let data = elements.as_mut_ptr().cast();
+        let tensor =
+            Self { shape, data, owner: Arc::new(Owner::Other(Box::new(elements), Charge::default())) };
+        #[cfg(feature = "guard-pages")]
+        if let (true, Ok(bytes)) = (crate::guard::is_wanted(), tensor.as_bytes()) {
+            return Self::copy_of(tensor.shape.clone(), bytes).unwrap_or(tensor);
         }
+        tensor
     }
 
     fn aligned(shape: Shape, memory: AlignedBytes) -> Self {
-        Self { shape, data: memory.as_ptr(), owner: Arc::new(Owner::Aligned(memory)) }
+        Self { shape, data: memory.as_ptr(), owner: Arc::new(Owner::Aligned(memory, Charge::default())) }
     }
 
     /// Zeros, `false` or empty strings.
@@ -66,9 +65,44 @@ impl Tensor {
         if shape.dtype() != DType::String {
             return AlignedBytes::zeroed(shape.byte_size()).map(|memory| Self::aligned(shape, memory));
         }
-        let mut strings = with_room(shape.len())?;
+        let mut strings = Budget::UNLIMITED.with_room(shape.len())?;
         strings.resize_with(shape.len(), ByteString::new);
         Ok(Self::adopt(shape, strings))
+    }
+
+    /// As [`Self::zeros`], for a size that a model or its inputs choose. It counts against the call.
+    pub fn zeros_within(shape: Shape, budget: &Budget) -> Result<Self> {
+        let charge = budget.charge(shape.byte_size())?;
+        Ok(Self::zeros(shape)?.with_charge(charge))
+    }
+
+    /// Makes a new tensor hold the charge for its memory until that is freed.
+    #[inline]
+    #[must_use]
+    pub fn with_charge(mut self, charge: Charge) -> Self {
+        if let Some(slot) = (!charge.is_none()).then(|| self.charge_mut()).flatten() {
+            *slot = charge;
+        }
+        self
+    }
+
+    /// Counts the tensor against a call, unless it shares its memory or is counted already.
+    #[inline]
+    pub fn count_against(&mut self, budget: &Budget) -> Result<()> {
+        let bytes = self.shape.byte_size();
+        if let Some(slot) =
+            budget.limits_memory().then(|| self.charge_mut()).flatten().filter(|it| it.is_none())
+        {
+            *slot = budget.charge(bytes)?;
+        }
+        Ok(())
+    }
+
+    fn charge_mut(&mut self) -> Option<&mut Charge> {
+        match Arc::get_mut(&mut self.owner)? {
+            Owner::Aligned(_, charge) | Owner::Other(_, charge) => Some(charge),
+            Owner::Deferred(_) | Owner::Borrowed(_) => None,
+        }
     }
 
     /// # Safety
@@ -82,7 +116,7 @@ impl Tensor {
     /// As for [`Self::uninitialized`]. `data` is aligned, has room for the elements while `owner` lives, and is
     /// reached in no other way.
     pub unsafe fn from_owned(shape: Shape, data: *mut u8, owner: Box<dyn Any + Send + Sync>) -> Self {
-        Self { shape, data, owner: Arc::new(Owner::Other(owner)) }
+        Self { shape, data, owner: Arc::new(Owner::Other(owner, Charge::default())) }
     }
 
     /// Copies elements in the host's byte order. Any non-zero byte is a true `bool`.
@@ -232,7 +266,7 @@ impl Tensor {
 
     /// Whether the memory may be written: it is this tensor's own, and nothing else refers to it.
     pub fn is_unique(&mut self) -> bool {
-        matches!(Arc::get_mut(&mut self.owner), Some(Owner::Aligned(_) | Owner::Other(_)))
+        matches!(Arc::get_mut(&mut self.owner), Some(Owner::Aligned(..) | Owner::Other(..)))
     }
 
     /// Copies the elements unless the memory may be written already.

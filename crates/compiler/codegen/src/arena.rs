@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use tensorkiln_hlo::report::Temporary;
 
 use crate::buffers::{ALIGNMENT, Buffers, Home};
-use crate::{Action, Buffer, Location, Schedule, Step, Temporary};
+use crate::{Action, Buffer, Location, Schedule, Step};
 
 /// The location of every buffer, what is in the arena, and its size.
 pub(crate) fn plan(

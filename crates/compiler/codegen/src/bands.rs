@@ -5,7 +5,7 @@ use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
 use crate::buffers::{ALIGNMENT, Buffers, Home, Uses};
-use crate::{Access, Action, Bands, Buffer, LoopKernel, Step, Target};
+use crate::{Access, Action, Bands, Buffer, LoopKernel, Step, Tuning};
 
 /// Smaller kernels stay in cache without help.
 const MIN_ITERATIONS: usize = 1 << 12;
@@ -13,9 +13,9 @@ const MIN_SLABS: usize = 4;
 const MAX_KERNELS: usize = 32;
 
 /// Returns the scratch memory that one thread needs.
-pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &dyn Target) -> usize {
+pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, tuning: Tuning) -> usize {
     let uses = Uses::of(steps, buffers);
-    let mut former = Former { buffers, uses, target, scratch_bytes: 0 };
+    let mut former = Former { buffers, uses, tuning, scratch_bytes: 0 };
     former.block(steps);
     former.scratch_bytes
 }
@@ -23,7 +23,7 @@ pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, target: &
 struct Former<'a> {
     buffers: &'a mut Buffers,
     uses: Uses,
-    target: &'a dyn Target,
+    tuning: Tuning,
     scratch_bytes: usize,
 }
 
@@ -84,7 +84,7 @@ impl Former<'_> {
         let slabs = gcd(group.slabs, kernel.extents[0]);
         group.steps.len() < MAX_KERNELS
             && slabs >= MIN_SLABS
-            && self.target.forms_bands(slabs, group.iterations.max(kernel.iterations()))
+            && group.iterations.max(kernel.iterations()) / slabs <= self.tuning.max_slab_iterations
             && self.touched_with(group, kernel).values().all(|touch| touch.is_by_slab || !touch.is_written)
     }
 
@@ -108,7 +108,7 @@ impl Former<'_> {
         let mut banded: Vec<_> = touched.into_iter().filter(|(_, touch)| touch.is_by_slab).collect();
         banded.sort_by_key(|(storage, _)| *storage);
         let slab_bytes: usize = banded.iter().map(|(storage, _)| self.buffers.bytes(*storage) / slabs).sum();
-        let band = (self.target.band_bytes() / slab_bytes).clamp(1, slabs / MIN_SLABS);
+        let band = (self.tuning.band_bytes / slab_bytes).clamp(1, slabs / MIN_SLABS);
         let mut offset = 0;
         for (storage, touch) in banded {
             if matches!(self.buffers.home(storage), Home::Temporary)
@@ -122,7 +122,7 @@ impl Former<'_> {
         let origins = members.iter().flat_map(|step| step.origins.clone()).collect();
         let kernel = |step: Step| if let Action::Loop(kernel) = step.action { Some(kernel) } else { None };
         let kernels = members.into_iter().filter_map(kernel).collect();
-        steps.push(Step { action: Action::Bands(Bands { kernels, slabs, band }), origins });
+        steps.push(Step::new(Action::Bands(Bands { kernels, slabs, band }), origins));
     }
 }
 

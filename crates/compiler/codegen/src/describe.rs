@@ -4,31 +4,42 @@ use std::fmt;
 
 use itertools::Itertools;
 use tensorkiln_hlo::Op;
+use tensorkiln_hlo::report::StepReport;
 
-use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Strided};
+use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Step, Strided};
+
+impl Step {
+    pub fn report(&self) -> StepReport {
+        let nodes = self.origins.iter().unique().cloned().collect();
+        StepReport { nodes, flops: self.action.flops(), bytes: self.action.bytes(), ..self.action.outline() }
+    }
+}
+
+impl Action {
+    /// Its kind and its stages.
+    fn outline(&self) -> StepReport {
+        let product = |lhs: &Strided, rhs: &Strided, epilogue: &Option<LoopKernel>| {
+            let then = epilogue.iter().map(|kernel| format!(" then {}", operations(kernel).format(" ")));
+            vec![format!("{lhs} {rhs}{}", then.format(""))]
+        };
+        let (kind, stages) = match self {
+            Action::Loop(kernel) => ("loop", vec![kernel.to_string()]),
+            Action::Bands(it) => ("bands", it.kernels.iter().map(ToString::to_string).collect()),
+            Action::Pipeline(it) => ("pipeline", it.stages.iter().map(|it| it.action.to_string()).collect()),
+            Action::MatMul(it) => ("matmul", product(&it.lhs, &it.rhs, &it.epilogue)),
+            Action::Conv(it) => ("conv", product(&it.input, &it.filter, &it.epilogue)),
+            Action::Op { op, .. } => (op.name(), Vec::new()),
+            Action::Copy { from, .. } => ("copy", vec![from.shape.to_string()]),
+            Action::While { .. } => ("while", Vec::new()),
+            Action::Case { .. } => ("case", Vec::new()),
+        };
+        StepReport { kind, stages, ..StepReport::default() }
+    }
+}
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let epilogue = match self {
-            Action::Loop(kernel) => return write!(f, "loop {kernel}"),
-            Action::Bands(bands) => return write!(f, "bands of {}", bands.kernels.iter().format("; ")),
-            Action::Pipeline(it) => {
-                return write!(
-                    f,
-                    "pipeline of {}",
-                    it.stages.iter().map(|stage| &stage.action).format(" | ")
-                );
-            }
-            Action::Op { op, .. } => return f.write_str(op.name()),
-            Action::Copy { from, .. } => return write!(f, "copy {}", from.shape),
-            Action::While { .. } => return f.write_str("while"),
-            Action::Case { .. } => return f.write_str("case"),
-            Action::MatMul(product) => {
-                write!(f, "matmul {} {}", product.lhs, product.rhs).map(|()| &product.epilogue)
-            }
-            Action::Conv(conv) => write!(f, "conv {} {}", conv.input, conv.filter).map(|()| &conv.epilogue),
-        };
-        epilogue?.iter().try_for_each(|kernel| write!(f, " then {}", operations(kernel).format(" ")))
+        self.outline().fmt(f)
     }
 }
 
@@ -57,18 +68,19 @@ impl Action {
     /// The arithmetic that the step stands for, counted as the direct algorithm does it.
     pub fn flops(&self) -> usize {
         let of_loop = |kernel: &LoopKernel| {
-            kernel.iterations() * (operations(kernel).count() + usize::from(kernel.reduction.is_some()))
+            kernel
+                .iterations()
+                .saturating_mul(operations(kernel).count() + usize::from(kernel.reduction.is_some()))
         };
         match self {
             Action::Loop(kernel) => of_loop(kernel),
             Action::Bands(bands) => bands.kernels.iter().map(of_loop).sum(),
             Action::Pipeline(it) => it.stages.iter().map(|stage| stage.action.flops()).sum(),
             Action::MatMul(product) => {
-                2 * product.output.shape.len() * product.lhs.dims().last().unwrap_or(&1)
+                (2 * product.output.shape.len()).saturating_mul(*product.lhs.dims().last().unwrap_or(&1))
             }
-            Action::Conv(conv) => {
-                2 * conv.output.shape.len() * conv.filter.dims().iter().rev().skip(1).product::<usize>()
-            }
+            Action::Conv(conv) => (2 * conv.output.shape.len())
+                .saturating_mul(conv.filter.dims().iter().rev().skip(1).product()),
             _ => 0,
         }
     }

@@ -10,6 +10,7 @@
 //! | Let results, loop state and updated variables share memory | `placement`, `updates` |
 //! | Run chains of row-wise kernels a band of rows at a time | `bands` |
 //! | Do the same for chains of products, with windows that slide | `pipelines` |
+//! | Find where a call may be stopped without leaving a variable half written | `stops` |
 //! | Check that every access stays inside its buffer | `bounds` |
 //! | Give every temporary an offset in one arena | `arena` |
 #![forbid(unsafe_code)]
@@ -27,6 +28,8 @@ mod pipelines;
 mod placement;
 mod precompute;
 mod schedule;
+mod stops;
+mod target;
 mod tasks;
 mod updates;
 mod view;
@@ -34,94 +37,60 @@ mod walk;
 
 pub use buffers::{Array, Buffer, Location};
 pub use kernel::{Access, Body, Expr, LoopKernel, Node};
+pub use legalize::{Rule, legalize};
 pub use pipelines::Course;
 pub use precompute::Precomputed;
 pub use schedule::*;
+pub use target::{ConvShape, ConvTraits, Target, Tuning};
 pub use walk::{Walk, by_block, part, parts};
 
 use std::iter::zip;
-use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Computation, Convolution};
+use tensorkiln_hlo::{Context, Program};
 use tensorkiln_tensor::Shape;
 
 use buffers::{Buffers, Home};
 use placement::{Destination, Placer};
 
-/// What scheduling needs to know of a back end.
-pub trait Target {
-    /// Elements that the innermost loop of a kernel handles at once.
-    fn lanes(&self) -> usize;
-
-    /// Whether lanes stay idle where the innermost axis is short, so that it pays to rearrange such work.
-    fn needs_long_rows(&self) -> bool {
-        false
-    }
-
-    /// How many bytes the rows of one band may take together.
-    fn band_bytes(&self) -> usize;
-
-    /// Whether kernels of up to so many iterations should run as bands, if they divide into this many slabs.
-    fn forms_bands(&self, _slabs: usize, _iterations: usize) -> bool {
-        true
-    }
-
-    /// Whether it multiplies 16-bit floats as they are, summing in `f32`. Such products are left as plain ops.
-    fn multiplies_narrow_floats(&self) -> bool {
-        false
-    }
-
-    /// Temporaries below this size share no memory, so that steps which are independent can run at once.
-    fn unshared_bytes(&self) -> usize {
-        0
-    }
-
-    /// How many bytes the windows of one pipeline should take together. With 0 there are no pipelines.
-    fn window_bytes(&self) -> usize;
-
-    fn threads(&self) -> usize;
-
-    /// Runs a recipe. While its answer is held, an equal recipe should get the same one.
-    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>>;
-
-    /// Whether the kernel for this convolution can compute any range of output rows on its own.
-    fn convolves_by_rows(&self, conv: &Conv) -> bool;
-
-    /// Whether the kernel for this convolution pads its input itself. If not, it gets a padded copy.
-    fn pads_conv(&self, conv: &Convolution, input: &Shape, filter: &Shape, is_filter_fixed: bool) -> bool;
-}
-
-/// Schedules a computation whose last results are the new values of the parameters in `updated`.
-pub fn schedule(computation: &Computation, updated: &[usize], target: &dyn Target) -> Result<Schedule> {
-    let mut precomputed = Vec::new();
-    let computation = legalize::legalize(computation, target)?;
-    computation.dump("legalize");
-    let computation = precompute::precompute(computation, target, &mut precomputed)?;
-    computation.dump("precompute");
-    let parameters = computation.shapes(computation.parameters());
-    let outputs = computation.shapes(&computation.results()[..computation.results().len() - updated.len()]);
+/// Schedules a program that has been optimised.
+pub fn schedule(program: &Program, target: &dyn Target, context: &Context) -> Result<Schedule> {
+    let (mut precomputed, tuning) = (Vec::new(), target.tuning());
+    let computation = legalize(&program.computation, target.rules(), target, context)?;
+    context.end_stage("legalize", &computation)?;
+    let computation = precompute::precompute(computation, target, context, &mut precomputed)?;
+    context.end_stage("precompute", &computation)?;
+    let (parameters, outputs) = (computation.shapes(computation.parameters()), program.outputs());
 
     let mut buffers = Buffers::default();
     let mut arrays = |shapes: &[Shape], home: fn(usize) -> Home| -> Vec<Array> {
         shapes.iter().enumerate().map(|(index, shape)| buffers.array(shape, home(index))).collect()
     };
-    let (arguments, results) = (arrays(&parameters, Home::Argument), arrays(&outputs, Home::Output));
-    let destinations = results.into_iter().map(Destination::Plain);
-    let variables = zip(updated, &computation.results()[outputs.len()..]).map(|(&index, &last_value)| {
-        let number = updates::assignments(&computation, last_value).next().map(|(variable, _)| variable);
-        Destination::Variable(arguments[index].clone(), number)
-    });
-    let destinations: Vec<_> = destinations.chain(variables).collect();
+    let (arguments, mut fresh) =
+        (arrays(&parameters, Home::Argument), arrays(&outputs, Home::Output).into_iter());
+    let destination = |(&result, reused): (_, Option<usize>)| match reused {
+        None => Destination::Plain(fresh.next().expect("it has an output")),
+        Some(argument) => {
+            let number = updates::assignments(&computation, result).next().map(|(variable, _)| variable);
+            Destination::Variable(arguments[argument].clone(), number)
+        }
+    };
+    let destinations: Vec<_> =
+        zip(computation.results(), program.reused_arguments()).map(destination).collect();
 
-    let mut steps =
-        Placer { buffers: &mut buffers, target }.block(&computation, &arguments, &destinations)?;
-    let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, target);
-    if target.window_bytes() > 0 {
+    let mut placer = Placer { buffers: &mut buffers, target, unassigned: FxHashSet::default() };
+    let mut steps = placer.block(&computation, &arguments, &destinations)?;
+    let unassigned = placer.unassigned;
+    let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, tuning);
+    if tuning.window_bytes > 0 {
         pipelines::form_pipelines(&mut steps, &mut buffers, target);
     }
+    if !program.aliases.is_empty() {
+        stops::mark_stops(&mut steps, &buffers, &unassigned);
+    }
     bounds::verify(&steps, &buffers)?;
-    let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers, target.unshared_bytes());
+    let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers, tuning.unshared_bytes);
     Ok(Schedule {
         steps,
         parameters,

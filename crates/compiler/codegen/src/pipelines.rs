@@ -115,7 +115,10 @@ impl Former<'_> {
                 };
                 of_array(&product.output, all_rows / product.unit_rows(), min_units)
             }
-            Action::Conv(conv) if is_constant(&conv.filter) && self.target.convolves_by_rows(conv) => {
+            Action::Conv(conv)
+                if is_constant(&conv.filter)
+                    && conv.with_shape(|it| self.target.conv_traits(it)).works_by_rows =>
+            {
                 let [images, rows, across @ .., _] = conv.output.shape.dims() else { return None };
                 of_array(&conv.output, images * rows, MIN_PRODUCT_ROWS.div_ceil(across.iter().product()))
             }
@@ -199,11 +202,11 @@ impl Former<'_> {
             self.buffers.set_home(member.output, Home::Window(index));
         }
         let stages = chain.into_iter().map(|member| member.step).collect();
-        steps.push(Step { action: Action::Pipeline(Pipeline { stages, course, tasks_per_thread }), origins });
+        steps.push(Step::new(Action::Pipeline(Pipeline { stages, course, tasks_per_thread }), origins));
     }
 
     fn plan(&self, chain: &[Member]) -> Option<(Course, usize)> {
-        let (threads, last) = (self.target.threads(), chain.last()?.division);
+        let (threads, last) = (self.target.tuning().threads, chain.last()?.division);
         let in_last_units =
             |units: usize, member: &Member| (units * last.units).div_ceil(member.division.units);
         let least = chain.iter().map(|member| in_last_units(member.min_units, member)).max()?;
@@ -213,7 +216,7 @@ impl Former<'_> {
         }
         let passed_on: usize =
             chain[..chain.len() - 1].iter().map(|member| self.buffers.bytes(member.output)).sum();
-        let fitting = self.target.window_bytes().saturating_mul(last.units) / passed_on;
+        let fitting = self.target.tuning().window_bytes.saturating_mul(last.units) / passed_on;
         let has_heavy_weights = |member: &Member| match &member.step.action {
             Action::MatMul(product) => {
                 self.buffers.bytes(product.rhs.buffer) > HEAVY_WEIGHT_BYTES && member.min_units > 1

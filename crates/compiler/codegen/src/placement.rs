@@ -7,14 +7,14 @@
 
 use std::iter::zip;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Computation, Op, Value};
 use tensorkiln_tensor::{DType, Shape};
 
 use crate::buffers::{Buffers, Home};
 use crate::legalize::passes_through;
-use crate::tasks::{self, Block, Outcome, Task};
+use crate::tasks::{self, Outcome, Task, TaskList};
 use crate::updates::{assignments, slot, updated_operand};
 use crate::{Action, Array, Buffer, Step, Target};
 
@@ -31,6 +31,8 @@ pub(crate) enum Destination {
 pub(crate) struct Placer<'a> {
     pub buffers: &'a mut Buffers,
     pub target: &'a dyn Target,
+    /// The values that would be no assigned value of a variable, were they to lie in one.
+    pub unassigned: FxHashSet<Buffer>,
 }
 
 /// After every task.
@@ -47,6 +49,7 @@ impl Placer<'_> {
         zip(&block.parameters, arguments)
             .for_each(|(&parameter, argument)| self.buffers.alias(parameter, argument));
         let mut sharing = Sharing::new(computation, &block, ends, self.buffers);
+        self.unassigned.extend(sharing.unassigned.drain(..));
 
         let mut steps = Vec::new();
         for (position, task) in block.tasks.into_iter().enumerate() {
@@ -58,7 +61,7 @@ impl Placer<'_> {
                 }
             }
             if let Some(action) = self.control_flow(&task, &sharing)? {
-                steps.push(Step { action, origins: Vec::new() });
+                steps.push(Step::new(action, Vec::new()));
             }
             steps.extend(task.steps);
         }
@@ -95,8 +98,7 @@ impl Placer<'_> {
         let is_elsewhere =
             |(from, to): &(Array, &Array)| buffers.storage(from.buffer) != buffers.storage(to.buffer);
         let mut moves: Vec<_> = moves.filter(is_elsewhere).collect();
-        let overwritten: rustc_hash::FxHashSet<_> =
-            moves.iter().map(|(_, to)| buffers.storage(to.buffer)).collect();
+        let overwritten: FxHashSet<_> = moves.iter().map(|(_, to)| buffers.storage(to.buffer)).collect();
         for (from, _) in &mut moves {
             if overwritten.contains(&buffers.storage(from.buffer)) {
                 let saved = buffers.array(&from.shape, Home::Temporary);
@@ -110,7 +112,7 @@ impl Placer<'_> {
 
 fn copy(from: &Array, to: &Array) -> Option<Step> {
     let action = Action::Copy { from: from.clone(), to: to.clone() };
-    (!from.shape.is_empty()).then_some(Step { action, origins: Vec::new() })
+    (!from.shape.is_empty()).then_some(Step::new(action, Vec::new()))
 }
 
 impl Destination {
@@ -131,6 +133,7 @@ struct Sharing {
     writable: FxHashMap<Buffer, Storage>,
     /// The storages that are variables, with their numbers.
     variables: FxHashMap<Buffer, Option<usize>>,
+    unassigned: Vec<Buffer>,
 }
 
 struct Storage {
@@ -140,7 +143,7 @@ struct Storage {
 }
 
 impl Sharing {
-    fn new(computation: &Computation, block: &Block, ends: &[Destination], buffers: &Buffers) -> Self {
+    fn new(computation: &Computation, block: &TaskList, ends: &[Destination], buffers: &Buffers) -> Self {
         let mut last_reads = FxHashMap::default();
         for (position, task) in block.tasks.iter().enumerate() {
             last_reads.extend(task.reads.iter().map(|&buffer| (buffer, position)));
@@ -162,7 +165,7 @@ impl Sharing {
             _ => None,
         });
         let (wishes, variables) = (FxHashMap::default(), variables.collect());
-        let mut sharing = Self { last_reads, wishes, writable, variables };
+        let mut sharing = Self { last_reads, wishes, writable, variables, unassigned: Vec::new() };
         sharing.make_wishes(computation, block, ends, buffers);
         sharing
     }
@@ -171,7 +174,7 @@ impl Sharing {
     fn make_wishes(
         &mut self,
         computation: &Computation,
-        block: &Block,
+        block: &TaskList,
         ends: &[Destination],
         buffers: &Buffers,
     ) {
@@ -180,8 +183,9 @@ impl Sharing {
         for ((result, &value), end) in zip(zip(&block.results, computation.results()), ends).rev() {
             if let Some(destination) = end.array().filter(|_| buffers.is_whole(result)) {
                 let storage = buffers.storage(destination.buffer);
-                let assigned = self.assignment(computation, value, storage).unwrap_or(END);
-                pending.insert(result.buffer, (storage, assigned));
+                let assigned = self.assignment(computation, value, storage);
+                self.unassigned.extend(assigned.is_none().then_some(result.buffer));
+                pending.insert(result.buffer, (storage, assigned.unwrap_or(END)));
             }
         }
         let mut next_failure = END;
@@ -200,6 +204,7 @@ impl Sharing {
                     && task.reads.iter().filter(|&&read| read == seed.buffer).count() == 1
                 {
                     let own = self.seed_assignment(computation, outcome, storage);
+                    self.unassigned.extend(own.is_none().then_some(seed.buffer));
                     pending.insert(seed.buffer, (storage, own.unwrap_or(assigned)));
                 }
             }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use smallvec::smallvec;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Computation, Op, Value};
+use tensorkiln_hlo::{Builder, Computation, Context, Op, Value};
 use tensorkiln_tensor::Tensor;
 
 use crate::Target;
@@ -27,6 +27,7 @@ pub struct Precomputed {
 pub(crate) fn precompute(
     computation: Computation,
     target: &dyn Target,
+    context: &Context,
     made: &mut Vec<Arc<Precomputed>>,
 ) -> Result<Computation> {
     let derived = derived_constants(&computation);
@@ -37,13 +38,13 @@ pub(crate) fn precompute(
     let results = ir.translate(&computation, |ir, instruction, operands| {
         let mut op = instruction.op.clone();
         for region in op.regions_mut() {
-            *region = Arc::new(precompute(Computation::clone(region), target, made)?);
+            *region = Arc::new(precompute(Computation::clone(region), target, context, made)?);
         }
         let value = instruction.results().next().filter(|value| derived.contains(value));
         let Some(recipe) = value.and_then(|value| recipe(&computation, value)) else {
             return ir.push_many(op, operands);
         };
-        made.push(tensorkiln_hlo::aside(|| target.precompute(recipe?))?);
+        made.push(target.precompute(recipe?, &context.aside())?);
         Ok(smallvec![ir.constant(made[made.len() - 1].value.clone())])
     })?;
     Ok(ir.finish(&results))

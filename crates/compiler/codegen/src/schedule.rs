@@ -1,12 +1,12 @@
 //! What a back end is given to compile.
 
-use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use tensorkiln_hlo::report::Temporary;
 use tensorkiln_hlo::{Convolution, Op};
 use tensorkiln_tensor::{DType, Dims, Shape};
 
-use crate::{Array, Buffer, Course, Location, LoopKernel, Precomputed, Walk};
+use crate::{Array, Buffer, ConvShape, Course, Location, LoopKernel, Precomputed, Walk};
 
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -28,19 +28,27 @@ impl Schedule {
     }
 }
 
-/// A part of the arena, and when it is in use.
-#[derive(Clone, Debug)]
-pub struct Temporary {
-    pub bytes: Range<usize>,
-    /// Steps are numbered from 1, each before those nested in it.
-    pub steps: RangeInclusive<usize>,
-}
-
 #[derive(Clone, Debug)]
 pub struct Step {
     pub action: Action,
     /// The nodes of the user's model that it computes.
     pub origins: Vec<Arc<str>>,
+    pub stop: Stop,
+}
+
+/// Where a call may be ended, such that no variable is left half written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Before the step, or part of the way through it.
+    Anywhere,
+    Before,
+    Never,
+}
+
+impl Step {
+    pub(crate) fn new(action: Action, origins: Vec<Arc<str>>) -> Self {
+        Self { action, origins, stop: Stop::Anywhere }
+    }
 }
 
 /// Outputs never overlap inputs, except where that is said.
@@ -132,6 +140,13 @@ pub struct Conv {
     pub epilogue: Option<LoopKernel>,
 }
 
+impl Conv {
+    pub fn with_shape<T>(&self, ask: impl FnOnce(ConvShape) -> T) -> T {
+        let (input, filter) = (&self.input.dims(), &self.filter.dims());
+        ask(ConvShape { spec: &self.spec, input, filter, is_filter_fixed: self.is_filter_fixed })
+    }
+}
+
 /// An array read where it lies, through whatever transposes, reshapes and slices define it.
 #[derive(Clone, Debug)]
 pub struct Strided {
@@ -167,6 +182,20 @@ impl Action {
             Action::While { condition, body, .. } => vec![condition, body],
             Action::Case { branches, .. } => branches.iter_mut().collect(),
             _ => Vec::new(),
+        }
+    }
+
+    /// The buffers that this step writes, but not those of nested steps.
+    pub(crate) fn written(&self) -> Vec<Buffer> {
+        match self {
+            Action::Loop(kernel) => vec![kernel.store.buffer],
+            Action::Bands(bands) => bands.kernels.iter().map(|kernel| kernel.store.buffer).collect(),
+            Action::Pipeline(it) => it.stages.iter().flat_map(|stage| stage.action.written()).collect(),
+            Action::MatMul(it) => vec![it.output.buffer],
+            Action::Conv(it) => vec![it.output.buffer],
+            Action::Op { results, .. } => results.iter().map(|result| result.buffer).collect(),
+            Action::Copy { to, .. } => vec![to.buffer],
+            Action::While { .. } | Action::Case { .. } => Vec::new(),
         }
     }
 

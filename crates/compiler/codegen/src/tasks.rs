@@ -51,7 +51,7 @@ pub(crate) struct Outcome {
 }
 
 /// A computation as tasks in order, with the buffers of its parameters and the arrays that hold its results.
-pub(crate) struct Block<'a> {
+pub(crate) struct TaskList<'a> {
     pub tasks: Vec<Task<'a>>,
     pub parameters: Vec<Buffer>,
     pub results: Vec<Array>,
@@ -61,7 +61,7 @@ pub(crate) fn block<'a>(
     computation: &'a Computation,
     buffers: &mut Buffers,
     target: &dyn Target,
-) -> Block<'a> {
+) -> TaskList<'a> {
     let own_buffer = |value| {
         let home = computation.as_constant(value).cloned().map_or(Home::Temporary, Home::Constant);
         buffers.add(computation.shape(value).byte_size(), home)
@@ -89,7 +89,7 @@ pub(crate) fn block<'a>(
     maker.tasks.reverse();
     let parameters =
         computation.parameters().iter().map(|parameter| maker.homes[parameter.index()]).collect();
-    Block { tasks: early_reads::hoist(maker.tasks), parameters, results }
+    TaskList { tasks: early_reads::hoist(maker.tasks), parameters, results }
 }
 
 struct TaskMaker<'a, 'b> {
@@ -160,7 +160,7 @@ impl<'a> TaskMaker<'a, '_> {
                 }
                 let arrays = results.iter().map(|outcome| outcome.array.clone()).collect();
                 let action = Action::Op { op: op.clone(), operands, results: arrays };
-                task.steps.push(Step { action, origins: instruction.origin.iter().cloned().collect() });
+                task.steps.push(Step::new(action, instruction.origin.iter().cloned().collect()));
             }
         }
         self.push(Task { results, ..task });

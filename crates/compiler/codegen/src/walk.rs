@@ -4,8 +4,8 @@ use std::iter::zip;
 use std::ops::Range;
 
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Dims;
-use tensorkiln_tensor::limits::with_room;
 
 use crate::view::{Strides, View, merge_axes};
 
@@ -67,8 +67,8 @@ impl Walk {
     }
 
     /// The offsets of all the elements. A broadcast can make them more than memory holds.
-    pub fn table(&self) -> Result<Vec<isize>> {
-        let mut table = with_room(self.len())?;
+    pub fn table(&self, budget: &Budget) -> Result<Vec<isize>> {
+        let mut table = budget.with_room(self.len())?;
         table.extend(self.offsets(0));
         Ok(table)
     }

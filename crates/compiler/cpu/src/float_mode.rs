@@ -1,4 +1,5 @@
 //! Flushing subnormal numbers to zero, as TensorFlow's threads do. Some CPUs are a hundred times slower on them.
+#![allow(unsafe_code)]
 
 /// Flushes subnormals on this thread until it is dropped.
 pub(crate) struct FlushToZero(control::Word);

@@ -1,40 +1,41 @@
 //! Kernels that move runs of elements to or from places that are only known at run time.
+#![allow(unsafe_code)]
 
 mod points;
 
 use points::{Gather, Scatter};
 use tensorkiln_codegen::{Array, Walk, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Environment, Op, Reduction};
+use tensorkiln_hlo::{Op, Reduction};
 use tensorkiln_kernels::Isa;
 use tensorkiln_kernels::window_max::scatter_to_max;
 use tensorkiln_tensor::{DType, Dims, row_major_strides};
 
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
 use crate::products::Windows;
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
 
 /// The kernel for an op, if it has one for these types.
 pub(crate) fn kernel(
-    compiler: &mut Compiler,
+    setup: &mut Setup,
     op: &Op,
     operands: &[Array],
     results: &[Array],
 ) -> Option<Box<dyn Kernel>> {
     Some(match (op, operands, results) {
         (Op::DynamicSlice { .. }, [whole, starts @ ..], [block]) => {
-            Box::new(DynamicBlock::new(compiler, whole, block, starts, false)?)
+            Box::new(DynamicBlock::new(setup, whole, block, starts, false)?)
         }
         (Op::DynamicUpdateSlice, [whole, block, starts @ ..], _) => {
-            Box::new(DynamicBlock::new(compiler, whole, block, starts, true)?)
+            Box::new(DynamicBlock::new(setup, whole, block, starts, true)?)
         }
         (&Op::Gather { axis, batch }, [table, indices], [result]) => {
-            Box::new(Gather::new(compiler, [table, indices, result], axis, batch)?)
+            Box::new(Gather::new(setup, [table, indices, result], axis, batch)?)
         }
         (&Op::Scatter { combine }, [target, indices, updates], _)
             if combine.is_none() || (combine, target.shape.dtype()) == (Some(Reduction::Sum), DType::F32) =>
         {
-            Box::new(Scatter::new(compiler, [target, indices, updates], combine.is_some())?)
+            Box::new(Scatter::new(setup, [target, indices, updates], combine.is_some())?)
         }
         (Op::ScatterToWindowMax { windows }, [input, source], [result]) => {
             let ([batch, spatial @ .., channel], [images, sizes @ .., channels]) =
@@ -46,10 +47,10 @@ pub(crate) fn kernel(
                 [*batch, *channel] == [tensorkiln_hlo::Window::UNIT; 2] && input.shape.dtype() == DType::F32;
             Box::new(WindowMaxGradient {
                 windows: Windows::new(spatial, sizes, *channels).filter(|_| is_plain)?,
-                isa: compiler.isa(),
-                arrays: [input, source, result].map(|array| compiler.array(array)),
+                isa: setup.isa,
+                arrays: [input, source, result].map(|array| setup.array(array)),
                 images: *images,
-                tasks: compiler.tasks_for(4 * input.shape.len()).min(*images),
+                tasks: setup.tasks_for(4 * input.shape.len()).min(*images),
             })
         }
         _ => return None,
@@ -80,26 +81,21 @@ pub(crate) struct WholeCopy {
 }
 
 impl WholeCopy {
-    pub fn new(compiler: &mut Compiler, from: &Array, to: &Array) -> Self {
+    pub fn new(setup: &mut Setup, from: &Array, to: &Array) -> Self {
         let bytes = from.shape.byte_size();
-        Self {
-            from: compiler.array(from),
-            to: compiler.array(to),
-            bytes,
-            tasks: compiler.tasks_for(bytes / 2),
-        }
+        Self { from: setup.array(from), to: setup.array(to), bytes, tasks: setup.tasks_for(bytes / 2) }
     }
 }
 
 impl Kernel for WholeCopy {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        frame.parallel(self.tasks, |frame, task| {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
+        workspace.parallel(self.tasks, |workspace, task| {
             let bytes = part(self.bytes, self.tasks, task);
             // SAFETY: the two arrays are apart, and of one size.
             unsafe {
                 copy_run(
-                    frame.at::<u8>(self.from).add(bytes.start),
-                    frame.at::<u8>(self.to).add(bytes.start),
+                    workspace.at::<u8>(self.from).add(bytes.start),
+                    workspace.at::<u8>(self.to).add(bytes.start),
                     bytes.len(),
                 )
             }
@@ -115,21 +111,21 @@ struct Indices {
 }
 
 impl Indices {
-    fn new(compiler: &mut Compiler, array: &Array) -> Option<Self> {
+    fn new(setup: &mut Setup, array: &Array) -> Option<Self> {
         let dtype = array.shape.dtype();
         matches!(dtype, DType::I32 | DType::I64)
-            .then(|| Self { address: compiler.array(array), is_wide: dtype == DType::I64 })
+            .then(|| Self { address: setup.array(array), is_wide: dtype == DType::I64 })
     }
 
     /// # Safety
     /// The array has that position.
     #[inline]
-    unsafe fn get(&self, frame: &Frame, position: usize) -> i64 {
+    unsafe fn get(&self, workspace: &Workspace, position: usize) -> i64 {
         // SAFETY: the caller's promise.
         unsafe {
             match self.is_wide {
-                true => *frame.at::<i64>(self.address).add(position),
-                false => (*frame.at::<i32>(self.address).add(position)).into(),
+                true => *workspace.at::<i64>(self.address).add(position),
+                false => (*workspace.at::<i32>(self.address).add(position)).into(),
             }
         }
     }
@@ -149,7 +145,7 @@ struct DynamicBlock {
 
 impl DynamicBlock {
     fn new(
-        compiler: &mut Compiler,
+        setup: &mut Setup,
         whole: &Array,
         block: &Array,
         starts: &[Array],
@@ -161,7 +157,7 @@ impl DynamicBlock {
         let movable: Dims = (0..outer.len()).filter(|&axis| inner[axis] < outer[axis]).collect();
         let start = |&axis: &usize| {
             Some((
-                Indices::new(compiler, &starts[axis])?,
+                Indices::new(setup, &starts[axis])?,
                 (outer[axis] - inner[axis]) as i64,
                 strides[axis] as usize,
             ))
@@ -169,8 +165,8 @@ impl DynamicBlock {
         let last = movable.last().copied().unwrap_or(0);
         Some(Self {
             starts: movable.iter().map(start).collect::<Option<_>>()?,
-            whole: compiler.array(whole),
-            block: compiler.array(block),
+            whole: setup.array(whole),
+            block: setup.array(block),
             runs: Walk::new(&inner[..last], &strides[..last]),
             run_bytes: inner[last..].iter().product::<usize>() * size,
             is_update,
@@ -179,17 +175,17 @@ impl DynamicBlock {
 }
 
 impl Kernel for DynamicBlock {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         // SAFETY: the starts are clamped so that the block lies inside the whole.
         unsafe {
             let starts = self
                 .starts
                 .iter()
-                .map(|(start, most, stride)| start.get(frame, 0).clamp(0, *most) as usize * stride);
-            let corner = frame.at::<u8>(self.whole).add(starts.sum());
+                .map(|(start, most, stride)| start.get(workspace, 0).clamp(0, *most) as usize * stride);
+            let corner = workspace.at::<u8>(self.whole).add(starts.sum());
             for (run, offset) in self.runs.offsets(0).enumerate() {
                 let (there, here) =
-                    (corner.offset(offset), frame.at::<u8>(self.block).add(run * self.run_bytes));
+                    (corner.offset(offset), workspace.at::<u8>(self.block).add(run * self.run_bytes));
                 let (from, to) = if self.is_update { (here, there) } else { (there, here) };
                 copy_run(from, to, self.run_bytes);
             }
@@ -208,10 +204,10 @@ struct WindowMaxGradient {
 }
 
 impl Kernel for WindowMaxGradient {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let windows = &self.windows;
-        frame.parallel(self.tasks, |frame, task| {
-            let [input, source, result] = self.arrays.map(|array| frame.at::<f32>(array));
+        workspace.parallel(self.tasks, |workspace, task| {
+            let [input, source, result] = self.arrays.map(|array| workspace.at::<f32>(array));
             for image in part(self.images, self.tasks, task) {
                 // SAFETY: each image has its own part of the result, and a region's taps are inside the image.
                 unsafe {

@@ -1,4 +1,5 @@
 //! Fused loops: how they are shared among threads. A [`Nest`] runs one thread's part.
+#![allow(unsafe_code)]
 
 mod lane_program;
 mod nest;
@@ -11,12 +12,12 @@ use std::ops::Range;
 
 use tensorkiln_codegen::{Bands, Body, LoopKernel, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Environment, Reduction};
+use tensorkiln_hlo::Reduction;
 
 pub(crate) use nest::Nest;
 
-use crate::compiler::Compiler;
-use crate::frame::{Frame, Kernel};
+use crate::setup::Setup;
+use crate::workspace::{Kernel, Workspace};
 
 /// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the store.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -55,9 +56,9 @@ pub(crate) struct Loop {
 }
 
 impl Loop {
-    pub fn new(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Self> {
-        let nest = Nest::new(compiler, kernel)?;
-        let wanted = compiler.tasks_for(kernel.iterations().saturating_mul(kernel.cost()));
+    pub fn new(setup: &mut Setup, kernel: &LoopKernel) -> Result<Self> {
+        let nest = Nest::new(setup, kernel)?;
+        let wanted = setup.tasks_for(kernel.iterations().saturating_mul(kernel.cost()));
         // Tasks that divide the vector loop get whole cache lines.
         let grain = |level: usize| if level == nest.vector_level() { 64 } else { 1 };
         let tasks = |level: usize| {
@@ -75,24 +76,24 @@ impl Loop {
 }
 
 impl Kernel for Loop {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         if self.tasks == 1 {
             // SAFETY: the caller's promise.
-            unsafe { self.nest.run(frame, &[]) };
+            unsafe { self.nest.run(workspace, &[]) };
             return Ok(());
         }
-        frame.parallel(self.tasks, |frame, task| {
+        workspace.parallel(self.tasks, |workspace, task| {
             let grains = part(self.extent.div_ceil(self.grain), self.tasks, task);
             let range = grains.start * self.grain..self.extent.min(grains.end * self.grain);
             // SAFETY: the divided loop is not reduced, so each task stores elements of its own.
-            unsafe { self.nest.run(frame, &[(self.level, range)]) };
+            unsafe { self.nest.run(workspace, &[(self.level, range)]) };
         });
         Ok(())
     }
 
-    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
+    unsafe fn run_units(&self, workspace: &Workspace, slabs: Range<usize>) {
         // SAFETY: the caller's promise; the outermost loop of a stage is not reduced.
-        unsafe { self.nest.run(frame, &[(0, slabs)]) }
+        unsafe { self.nest.run(workspace, &[(0, slabs)]) }
     }
 }
 
@@ -105,33 +106,32 @@ pub(crate) struct Banded {
 }
 
 impl Banded {
-    pub fn new(compiler: &mut Compiler, &Bands { ref kernels, slabs, band }: &Bands) -> Result<Self> {
+    pub fn new(setup: &mut Setup, &Bands { ref kernels, slabs, band }: &Bands) -> Result<Self> {
         let work = kernels
             .iter()
             .map(|kernel| kernel.iterations().saturating_mul(kernel.cost()))
             .fold(0, usize::saturating_add);
-        let tasks = compiler.tasks_for(work).min(slabs);
-        let nests =
-            kernels.iter().map(|kernel| Ok((Nest::new(compiler, kernel)?, kernel.extents[0] / slabs)));
+        let tasks = setup.tasks_for(work).min(slabs);
+        let nests = kernels.iter().map(|kernel| Ok((Nest::new(setup, kernel)?, kernel.extents[0] / slabs)));
         Ok(Self { nests: nests.collect::<Result<_>>()?, slabs, band, tasks })
     }
 }
 
 impl Kernel for Banded {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         // SAFETY: the caller's promise; a slab depends on no other.
-        frame.parallel(self.tasks, |frame, task| unsafe {
-            self.run_units(frame, part(self.slabs, self.tasks, task))
+        workspace.parallel(self.tasks, |workspace, task| unsafe {
+            self.run_units(workspace, part(self.slabs, self.tasks, task))
         });
         Ok(())
     }
 
-    unsafe fn run_units(&self, frame: &Frame, slabs: Range<usize>) {
-        for first in slabs.clone().step_by(self.band) {
+    unsafe fn run_units(&self, workspace: &Workspace, slabs: Range<usize>) {
+        for first in slabs.clone().step_by(self.band).take_while(|_| !workspace.should_stop()) {
             let end = slabs.end.min(first + self.band);
             for (nest, per_slab) in &self.nests {
                 // SAFETY: the caller's promise, and scratch buffers have room for one band.
-                unsafe { nest.run(frame, &[(0, first * per_slab..end * per_slab)]) };
+                unsafe { nest.run(workspace, &[(0, first * per_slab..end * per_slab)]) };
             }
         }
     }

@@ -1,42 +1,39 @@
 //! Large blocks of memory: arenas and packed weights.
+#![allow(unsafe_code)]
 
 use memmap2::MmapMut;
 use tensorkiln_error::{Error, ErrorKind, Result};
 use tensorkiln_tensor::AlignedBytes;
-use tensorkiln_tensor::guard::GuardedLayout;
-use tensorkiln_tensor::limits::Charge;
 
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory that starts on a cache line, and whose contents are undefined until they are written.
-pub(crate) enum Block {
+pub(crate) enum Pages {
     Small(AlignedBytes),
     /// Huge pages are several times quicker to touch for the first time, and spare the TLB ever after.
-    Large(MmapMut, #[expect(dead_code, reason = "held for its drop")] Charge),
-    Guarded(MmapMut),
+    Large(MmapMut),
 }
 
-impl Block {
+impl Pages {
     pub fn new(bytes: usize) -> Result<Self> {
-        if bytes < HUGE_PAGE || GuardedLayout::if_wanted().is_some() {
+        #[cfg(feature = "guard-pages")]
+        if tensorkiln_tensor::guard::is_wanted() {
+            return AlignedBytes::uninitialized(bytes).map(Self::Small);
+        }
+        if bytes < HUGE_PAGE {
             return AlignedBytes::uninitialized(bytes).map(Self::Small);
         }
         let exhausted =
             |_| Error::new(ErrorKind::ResourceExhausted, format!("cannot allocate {bytes} bytes"));
-        let charge = Charge::new(bytes)?;
-        let mapping = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?;
-        let block = Self::Large(mapping, charge);
-        prefer_huge_pages(block.as_ptr(), bytes);
-        Ok(block)
+        let pages = Self::Large(MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?);
+        prefer_huge_pages(pages.as_ptr(), bytes);
+        Ok(pages)
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
         match self {
             Self::Small(bytes) => bytes.as_ptr(),
-            Self::Guarded(mapping) => mapping.as_ptr().cast_mut(),
-            Self::Large(mapping, _) => {
-                mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE))
-            }
+            Self::Large(mapping) => mapping.as_ptr().cast_mut().map_addr(|at| at.next_multiple_of(HUGE_PAGE)),
         }
     }
 }

@@ -1,4 +1,5 @@
 //! Ops that take whole tensors: checks, channels, and those that run on the interpreter's implementation.
+#![allow(unsafe_code)]
 
 use std::iter::zip;
 use std::slice;
@@ -6,21 +7,22 @@ use std::sync::Arc;
 
 use tensorkiln_codegen::Array;
 use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::{Check, Environment, Op, Origin};
+use tensorkiln_hlo::{Check, Op, Origin};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use crate::batched::Batched;
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
 
 pub(crate) fn kernel(
-    compiler: &mut Compiler,
+    setup: &mut Setup,
     op: &Op,
     operands: &[Array],
     results: &[Array],
     origin: &Origin,
 ) -> Box<dyn Kernel> {
-    let mut place = |array: &Array| Placed { address: compiler.array(array), shape: array.shape.clone() };
+    let mut place = |array: &Array| Placed { address: setup.array(array), shape: array.shape.clone() };
     let (mut operands, results): (Vec<_>, Vec<_>) =
         (operands.iter().map(&mut place).collect(), results.iter().map(place).collect());
     match op {
@@ -30,12 +32,16 @@ pub(crate) fn kernel(
             shown: operands,
             origin: origin.clone(),
         }),
-        Op::Algorithm(algorithm)
-            if let Some(split) = Batched::new(compiler, algorithm, &operands, &results) =>
-        {
+        Op::Algorithm(algorithm) if let Some(split) = Batched::new(setup, algorithm, &operands, &results) => {
             Box::new(split)
         }
-        _ => Box::new(Evaluated { op: op.clone(), operands, results, origin: origin.clone() }),
+        _ => Box::new(Evaluated {
+            op: op.clone(),
+            operands,
+            results,
+            origin: origin.clone(),
+            may_fail: setup.may_fail,
+        }),
     }
 }
 
@@ -48,16 +54,16 @@ pub(crate) struct Placed {
 impl Placed {
     /// # Safety
     /// The array has been written, and the bytes are not used beyond the step.
-    unsafe fn bytes<'a>(&self, frame: &Frame) -> &'a [u8] {
+    unsafe fn bytes<'a>(&self, workspace: &Workspace) -> &'a [u8] {
         // SAFETY: the caller's promise.
-        unsafe { slice::from_raw_parts(frame.at(self.address), self.shape.byte_size()) }
+        unsafe { slice::from_raw_parts(workspace.at(self.address), self.shape.byte_size()) }
     }
 
     /// # Safety
     /// As for [`Self::bytes`].
-    pub unsafe fn borrow(&self, frame: &Frame) -> Result<Tensor> {
+    pub unsafe fn borrow(&self, workspace: &Workspace) -> Result<Tensor> {
         // SAFETY: the caller's promise.
-        unsafe { Tensor::from_borrowed(self.shape.clone(), self.bytes(frame), Box::new(())) }
+        unsafe { Tensor::from_borrowed(self.shape.clone(), self.bytes(workspace), Box::new(())) }
     }
 }
 
@@ -69,15 +75,16 @@ struct Checking {
 }
 
 impl Kernel for Checking {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         // SAFETY: earlier steps wrote the operands, and the error copies what it shows.
         unsafe {
-            let holds = self.condition.bytes(frame);
+            let holds = self.condition.bytes(workspace);
             if !holds.contains(&0) {
                 return Ok(());
             }
             let position = holds.iter().take_while(|&&byte| byte != 0).count();
-            let shown = self.shown.iter().map(|operand| operand.borrow(frame)).collect::<Result<Vec<_>>>()?;
+            let shown =
+                self.shown.iter().map(|operand| operand.borrow(workspace)).collect::<Result<Vec<_>>>()?;
             Err(self.check.failure(self.condition.shape.dims(), position, &shown, &self.origin))
         }
     }
@@ -88,21 +95,27 @@ struct Evaluated {
     operands: Vec<Placed>,
     results: Vec<Placed>,
     origin: Origin,
+    may_fail: bool,
 }
 
 impl Kernel for Evaluated {
-    unsafe fn run(&self, frame: &Frame, environment: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         // SAFETY: earlier steps wrote the operands, and what is sent is a copy.
         let operands = self
             .operands
             .iter()
-            .map(|operand| unsafe { operand.borrow(frame) })
+            .map(|operand| unsafe { operand.borrow(workspace) })
             .collect::<Result<Vec<_>>>()?;
         let shapes: Vec<Shape> = self.results.iter().map(|result| result.shape.clone()).collect();
         let values = match &self.op {
-            Op::Send { channel } => environment.send(channel, operands[0].copied()?).map(|()| Vec::new()),
-            Op::Recv { channel, shape } => environment.recv(channel, shape).map(|value| vec![value]),
-            op => tensorkiln_hlo::evaluate(op, &operands, &shapes),
+            Op::Send { channel } => {
+                workspace.context.send(channel, operands[0].copied()?).map(|()| Vec::new())
+            }
+            Op::Recv { channel, shape } => workspace.context.recv(channel, shape).map(|value| vec![value]),
+            op => {
+                let budget = if self.may_fail { workspace.context.budget } else { Budget::UNLIMITED };
+                tensorkiln_hlo::evaluate_within(op, operands, &shapes, budget)
+            }
         };
         let values = values.map_err(|error| match &self.origin {
             Some(node) if !error.has_note("node") => error.note("node", node),
@@ -113,7 +126,7 @@ impl Kernel for Evaluated {
         }
         for (value, result) in zip(&values, &self.results) {
             // SAFETY: the shapes agree. An update in place may give back the memory that it was lent.
-            unsafe { frame.at::<u8>(result.address).copy_from(value.as_ptr(), result.shape.byte_size()) };
+            unsafe { workspace.at::<u8>(result.address).copy_from(value.as_ptr(), result.shape.byte_size()) };
         }
         Ok(())
     }

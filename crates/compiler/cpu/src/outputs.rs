@@ -2,16 +2,15 @@
 //!
 //! The allocator hands large blocks straight back to the system, and touching fresh pages can take longer than
 //! computing what goes in them. So a few blocks that callers have dropped wait here for the next call.
+#![allow(unsafe_code)]
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tensorkiln_error::Result;
-use tensorkiln_tensor::guard::GuardedLayout;
-use tensorkiln_tensor::limits::{self, Charge};
 use tensorkiln_tensor::{Shape, Tensor};
 
-use crate::memory::{Block, prefer_huge_pages};
+use crate::memory::{Pages, prefer_huge_pages};
 
 /// The C allocator reuses smaller blocks by itself.
 const MIN_REUSED_BYTES: usize = 32 << 20;
@@ -20,14 +19,13 @@ const MAX_IDLE: usize = 4;
 #[derive(Default)]
 pub(crate) struct Outputs {
     /// With their sizes, the oldest first.
-    idle: Mutex<Vec<(usize, Block)>>,
+    idle: Mutex<Vec<(usize, Pages)>>,
 }
 
 /// A block while a tensor has it.
 struct Lease {
-    block: Option<(usize, Block)>,
+    block: Option<(usize, Pages)>,
     home: Weak<Outputs>,
-    _charge: Charge,
 }
 
 impl Outputs {
@@ -36,22 +34,21 @@ impl Outputs {
     #[inline]
     pub unsafe fn allocate(self: &Arc<Self>, shape: Shape) -> Result<Tensor> {
         let bytes = shape.byte_size();
-        if bytes < MIN_REUSED_BYTES || GuardedLayout::if_wanted().is_some() {
+        if bytes < MIN_REUSED_BYTES {
             // SAFETY: the caller's promise.
             let output = unsafe { Tensor::uninitialized(shape) }?;
             prefer_huge_pages(output.as_ptr(), bytes);
             return Ok(output);
         }
-        let _charge = Charge::new(bytes)?;
-        let block = self.take(bytes).map_or_else(|| limits::uncounted(|| Block::new(bytes)), Ok)?;
+        let block = self.take(bytes).map_or_else(|| Pages::new(bytes), Ok)?;
         let data = block.as_ptr();
-        let lease = Lease { block: Some((bytes, block)), home: Arc::downgrade(self), _charge };
+        let lease = Lease { block: Some((bytes, block)), home: Arc::downgrade(self) };
         // SAFETY: the block is aligned, has that size and is the lease's alone; the caller promised the rest.
         Ok(unsafe { Tensor::from_owned(shape, data, Box::new(lease)) })
     }
 
     /// If none fits then shapes have changed, and all are freed, so that they never add to the peak.
-    fn take(&self, bytes: usize) -> Option<Block> {
+    fn take(&self, bytes: usize) -> Option<Pages> {
         let mut idle = self.idle.lock();
         let found = idle.iter().position(|(size, _)| *size == bytes).map(|position| idle.remove(position).1);
         if found.is_none() {

@@ -3,6 +3,7 @@
 //! Each thread starts on its own share of the tasks, so that successive kernels find their rows in the same
 //! core's cache, and then helps with the others'. The caller works too, and waits only for threads that have
 //! joined: one that is asleep, descheduled or lost in a `fork` delays nobody.
+#![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 

@@ -12,16 +12,16 @@ mod winograd;
 use std::cmp::Reverse;
 use std::iter::zip;
 
-use tensorkiln_codegen::{Conv, MatMul, Walk};
+use tensorkiln_codegen::{Conv, ConvShape, MatMul, Walk};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Convolution, Window};
+use tensorkiln_hlo::Window;
 use tensorkiln_kernels::Isa;
 
 pub(crate) use dense::Dense;
 pub(crate) use windows::Windows;
 
-use crate::compiler::Compiler;
-use crate::frame::Kernel;
+use crate::setup::Setup;
+use crate::workspace::Kernel;
 use epilogue::Output;
 use gemm::{Batching, Gemm, Matrices};
 
@@ -34,19 +34,9 @@ pub(crate) enum Algorithm {
 }
 
 impl Algorithm {
-    pub fn of(isa: Isa, conv: &Conv) -> Self {
-        Self::choose(isa, &conv.spec, &conv.input.dims(), &conv.filter.dims(), conv.is_filter_fixed)
-    }
-
     /// A filter that changes is being trained. There Winograd's larger rounding errors would flip activations and ties
     /// of a maximum, and with them whole gradients.
-    pub fn choose(
-        isa: Isa,
-        conv: &Convolution,
-        input: &[usize],
-        filter: &[usize],
-        is_filter_fixed: bool,
-    ) -> Self {
+    pub fn choose(isa: Isa, ConvShape { spec: conv, input, filter, is_filter_fixed }: ConvShape) -> Self {
         let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
         if !Windows::suit(&conv.windows) || channels < isa.lanes() {
             Self::Direct
@@ -60,25 +50,25 @@ impl Algorithm {
     }
 }
 
-pub(crate) fn matmul(compiler: &mut Compiler, product: &MatMul) -> Result<Box<dyn Kernel>> {
+pub(crate) fn matmul(setup: &mut Setup, product: &MatMul) -> Result<Box<dyn Kernel>> {
     let MatMul { lhs, rhs, output, epilogue } = product;
     let [lhs, rhs] = [lhs, rhs].map(|operand| {
         let [batch @ .., rows, columns] = &operand.axes[..] else { unreachable!("a matrix has two axes") };
         Matrices::new(operand, Walk::nested(batch), rows.clone(), columns.clone())
     });
-    let output = Output::new(compiler, output, epilogue.as_ref())?;
-    Ok(Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::Stacked, product.unit_rows())?))
+    let output = Output::new(setup, output, epilogue.as_ref())?;
+    Ok(Box::new(Gemm::new(setup, lhs, rhs, output, Batching::Stacked, product.unit_rows())?))
 }
 
-pub(crate) fn conv(compiler: &mut Compiler, conv: &Conv) -> Result<Box<dyn Kernel>> {
-    let output = Output::new(compiler, &conv.output, conv.epilogue.as_ref())?;
-    Ok(match Algorithm::of(compiler.isa(), conv) {
-        Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(compiler, conv, output)?),
-        Algorithm::Winograd => Box::new(winograd::Winograd::new(compiler, conv, output)?),
+pub(crate) fn conv(setup: &mut Setup, conv: &Conv) -> Result<Box<dyn Kernel>> {
+    let output = Output::new(setup, &conv.output, conv.epilogue.as_ref())?;
+    Ok(match conv.with_shape(|it| Algorithm::choose(setup.isa, it)) {
+        Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(setup, conv, output)?),
+        Algorithm::Winograd => Box::new(winograd::Winograd::new(setup, conv, output)?),
         Algorithm::Direct => {
             let (lhs, rhs) = as_matrices(conv);
             let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();
-            Box::new(Gemm::new(compiler, lhs, rhs, output, Batching::SideBySide, row_pixels)?)
+            Box::new(Gemm::new(setup, lhs, rhs, output, Batching::SideBySide, row_pixels)?)
         }
     })
 }

@@ -1,17 +1,18 @@
 //! Reading constants that are still in storage, without keeping more of them than kernels need.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::slice;
 use std::sync::OnceLock;
 
 use tensorkiln_codegen::part;
-use tensorkiln_error::{Error, Result};
+use tensorkiln_error::Result;
 use tensorkiln_hlo::{Builder, Computation, Op};
-use tensorkiln_tensor::{BLOCK_BYTES, Tensor, limits};
+use tensorkiln_tensor::{BLOCK_BYTES, Tensor};
 
-use crate::frame::{Address, Frame};
-use crate::memory::Block;
+use crate::memory::Pages;
 use crate::pool::Pool;
+use crate::workspace::{Address, Workspace};
 
 /// What one task reads at once, so that it is still in cache when it is verified.
 const BYTES_PER_TASK: usize = 256 << 10;
@@ -20,7 +21,7 @@ const BYTES_PER_TASK: usize = 256 << 10;
 /// so one weight after another uses the same.
 #[derive(Default)]
 pub(crate) struct Staging {
-    memory: Option<(Block, usize)>,
+    memory: Option<(Pages, usize)>,
     /// The address and the length of the bytes of which the memory holds a copy.
     contents: Option<(usize, usize)>,
 }
@@ -37,7 +38,7 @@ impl Staging {
         let is_staged = self.contents.take() == contents;
         // Room that is far too large would add to the peak while the remaining weights are packed.
         let fitting = self.memory.take().filter(|(_, room)| (len..=(4 * len).max(2 << 20)).contains(room));
-        let memory = fitting.map_or_else(|| limits::uncounted(|| Block::new(len)).map(|it| (it, len)), Ok)?;
+        let memory = fitting.map_or_else(|| Pages::new(len).map(|it| (it, len)), Ok)?;
         let target = self.memory.insert(memory).0.as_ptr().expose_provenance();
         let (blocks, tasks) =
             (len.div_ceil(BLOCK_BYTES), if is_staged { 0 } else { len.div_ceil(BYTES_PER_TASK) });
@@ -53,42 +54,29 @@ impl Staging {
     }
 }
 
-/// An operand of which a kernel reads little, or nothing on most calls. If it is a constant in storage, the kernel
-/// loads what it needs as it runs, and ends with [`Self::verdict`].
+/// An operand of which a kernel reads little. If it is a constant in storage, the kernel loads what it needs as it runs.
 pub(crate) struct OnDemand {
     address: Address,
     /// The constant, and the operand's offset in it.
     stored: Option<(Tensor, usize)>,
-    /// Tasks cannot return an error. Calls that run at once share this, so it is never cleared.
-    failure: OnceLock<Error>,
 }
 
 impl OnDemand {
     pub fn new(address: Address, stored: Option<(Tensor, usize)>) -> Self {
-        Self { address, stored, failure: OnceLock::new() }
-    }
-
-    /// The whole operand, unless it cannot be loaded.
-    pub fn whole<T>(&self, frame: &Frame) -> Option<*const T> {
-        match self.stored.as_ref().map(|(tensor, _)| tensor.load()) {
-            Some(Err(error)) => _ = self.failure.set(error),
-            _ => return Some(frame.at(self.address)),
-        }
-        None
+        Self { address, stored }
     }
 
     /// The operand, of which these ranges of bytes may be read.
-    pub fn parts(&self, frame: &Frame, mut ranges: impl Iterator<Item = Range<usize>>) -> Result<*const u8> {
+    pub fn parts(
+        &self,
+        workspace: &Workspace,
+        mut ranges: impl Iterator<Item = Range<usize>>,
+    ) -> Result<*const u8> {
         if let Some((tensor, offset)) = &self.stored {
             ranges
                 .try_for_each(|range| tensor.bytes_in(offset + range.start..offset + range.end).map(drop))?;
         }
-        Ok(frame.at(self.address))
-    }
-
-    /// Fails if [`Self::whole`] has.
-    pub fn verdict(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        Ok(workspace.at(self.address))
     }
 }
 

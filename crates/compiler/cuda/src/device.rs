@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tensorkiln_codegen::Target;
 use tensorkiln_device::{
-    Backend, Buffer, Compiled, Device, DeviceName, DeviceTensor, Download, Event, Interpreter, Program,
-    has_strings,
+    Buffer, Device, DeviceName, DeviceTensor, Download, Event, Executable, Interpreted, Memory, has_strings,
 };
 use tensorkiln_error::{Result, invalid};
+use tensorkiln_hlo::{Context, Program};
 use tensorkiln_tensor::{Shape, Tensor};
 
 use crate::executable::CudaExecutable;
-use crate::gpu::memory::Block;
+use crate::gpu::memory::DeviceBlock;
 use crate::{Gpu, Plan};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,11 +67,11 @@ impl CudaDevice {
     }
 
     /// What [`Device::compile`] would load, for a program without strings.
-    pub fn plan(&self, program: Program) -> Result<Plan> {
-        Plan::new(self, program)
+    pub fn plan(&self, program: Program, context: &Context) -> Result<Plan> {
+        Plan::new(self, program, context)
     }
 
-    fn buffer(&self, block: Block) -> Buffer {
+    fn buffer(&self, block: DeviceBlock) -> Buffer {
         Buffer::new(block).written_by(self.queued_work.clone())
     }
 }
@@ -84,25 +84,36 @@ impl CudaDevice {
 pub unsafe fn import(device: &Arc<dyn Device>, address: u64, shape: &Shape) -> Result<DeviceTensor> {
     let gpu = Gpu::get()?;
     // SAFETY: the caller's promise, and the wait below.
-    let copy = || unsafe { gpu.duplicate(address, shape.byte_size()) }.map(Buffer::new);
+    let copy = |_: &dyn Memory| unsafe { gpu.duplicate(address, shape.byte_size()) }.map(Buffer::new);
     DeviceTensor::new(device, shape, copy).and_then(|tensor| gpu.wait().map(|()| tensor))
 }
 
 /// Where a tensor lies in the card's memory; 0 if it is empty. It is an error if the tensor is elsewhere.
 pub fn address_of(tensor: &DeviceTensor) -> Result<u64> {
-    tensor.buffer().map_or(Ok(0), |buffer| Ok(buffer.memory::<Block>()?.address))
+    tensor.buffer().map_or(Ok(0), |buffer| Ok(buffer.memory::<DeviceBlock>()?.address))
 }
 
-#[allow(unsafe_code)]
 impl Device for CudaDevice {
     fn name(&self) -> &DeviceName {
         &self.name
     }
 
-    fn shares_host_memory(&self) -> bool {
-        false
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
     }
 
+    fn compile(self: Arc<Self>, program: Program, context: &Context) -> Result<Box<dyn Executable>> {
+        if has_strings(&program.computation) {
+            return Ok(Box::new(Interpreted(program)));
+        }
+        let plan = self.plan(program, context)?;
+        tracing::debug!("launching on {}:\n{}", self.name, plan.to_string().trim_end());
+        Ok(Box::new(CudaExecutable::new(self, plan)?))
+    }
+}
+
+#[allow(unsafe_code)]
+impl Memory for CudaDevice {
     fn allocate(&self, shape: &Shape) -> Result<Buffer> {
         self.gpu.allocate(shape.byte_size()).map(|block| self.buffer(block))
     }
@@ -114,25 +125,16 @@ impl Device for CudaDevice {
     fn copy_to_host(&self, source: &Buffer, shape: &Shape) -> Result<Download> {
         let (gpu, source, shape) = (self.gpu, source.clone(), shape.clone());
         // SAFETY: the block holds that much, and strings never get to the card.
-        Ok(Box::new(move || unsafe { gpu.read(source.memory::<Block>()?.holding(&shape)?, &shape) }))
+        Ok(Box::new(move || unsafe { gpu.read(source.memory::<DeviceBlock>()?.holding(&shape)?, &shape) }))
     }
 
     fn copy_within(&self, source: &Buffer, shape: &Shape) -> Result<Buffer> {
-        let from = source.memory::<Block>()?.holding(shape)?;
+        let from = source.memory::<DeviceBlock>()?.holding(shape)?;
         // SAFETY: the block holds that much, and whatever writes it next comes later in the stream.
         unsafe { self.gpu.duplicate(from, shape.byte_size()) }.map(|block| self.buffer(block))
     }
 
     fn sync(&self) -> Result<()> {
         self.gpu.wait()
-    }
-
-    fn compile(self: Arc<Self>, program: Program) -> Result<Compiled> {
-        if has_strings(&program.computation) {
-            return Interpreter.compile(program).map(Compiled::OnHost);
-        }
-        let plan = self.plan(program)?;
-        tracing::debug!("launching on {}:\n{}", self.name, plan.to_string().trim_end());
-        Ok(Compiled::OnDevice(Box::new(CudaExecutable::new(self, plan)?)))
     }
 }

@@ -8,16 +8,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tensorkiln_device::{Device, DeviceExecutable, DeviceTensor, ShapedBuffer};
-use tensorkiln_error::{Result, ensure, internal};
-use tensorkiln_hlo::{Environment, Op};
+use tensorkiln_device::{Device, DeviceTensor, Executable, ShapedBuffer};
+use tensorkiln_error::{Result, internal};
+use tensorkiln_hlo::{Context, Op};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::address::{Address, Dense, Space};
 use crate::ffi::{DevicePointer, Stream};
 use crate::gpu::control::Control;
 use crate::gpu::graphs::Replays;
-use crate::gpu::modules::Kernel;
+use crate::gpu::modules::LoadedKernel;
 use crate::gpu::weights::Weight;
 use crate::gpu::{Gpu, Queue};
 use crate::plan::{Callee, HostOp, Launch, Plan, Routine, StandIn, Step};
@@ -29,7 +29,7 @@ pub(crate) struct CudaExecutable {
     /// For each list of launches. The graphs are dropped before the kernels in them.
     replays: Mutex<FxHashMap<usize, Replays>>,
     plan: Plan,
-    kernels: Vec<Arc<Kernel>>,
+    kernels: Vec<Arc<LoadedKernel>>,
     weights: Vec<Arc<Weight>>,
 }
 
@@ -45,30 +45,30 @@ impl CudaExecutable {
     }
 }
 
-impl DeviceExecutable for CudaExecutable {
-    fn run(&self, arguments: &mut ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer> {
-        let (plan, gpu, mut arguments) = (&self.plan, self.gpu, arguments.arrays_mut());
-        if !arguments.iter().map(|argument| argument.shape()).eq(&plan.parameters) {
-            return Err(internal!("an executable for {:?} was called with {arguments:?}", plan.parameters));
-        }
-        environment.poll()?;
+impl Executable for CudaExecutable {
+    fn home(&self) -> Option<&Arc<dyn Device>> {
+        Some(&self.device)
+    }
+
+    fn run(&self, arguments: &mut ShapedBuffer, context: &Context) -> Result<ShapedBuffer> {
+        let (plan, gpu) = (&self.plan, self.gpu);
+        context.poll()?;
         // Whatever can run out of memory comes before the first launch.
-        plan.updated.iter().try_for_each(|&index| arguments[index].make_unique())?;
-        let allocate = |shape| DeviceTensor::new(&self.device, shape, || self.device.allocate(shape));
-        let outputs: Vec<_> = plan.outputs.iter().map(allocate).try_collect()?;
+        plan.interface.accept(arguments, context.budget)?;
+        let allocate = |shape| DeviceTensor::new(&self.device, shape, |memory| memory.allocate(shape));
+        let outputs: ShapedBuffer = plan.interface.outputs.iter().map(allocate).try_collect()?;
         let arena = gpu.allocate(plan.arena_bytes)?;
         let control = plan.is_controlled.then(|| Control::new(gpu)).transpose()?;
 
-        let mut bases: Vec<_> =
-            arguments.iter().map(|it| &**it).chain(&outputs).map(address_of).try_collect()?;
+        let mut bases: Vec<_> = arguments.arrays().chain(outputs.arrays()).map(address_of).try_collect()?;
         bases.push(arena.address);
         bases.extend(control.as_ref().map_or([0; 2], Control::addresses));
         bases.push(gpu.memory_generation());
-        let call = Call { executable: self, bases, control, environment };
+        let call = Call { executable: self, bases, control, context };
         let outcome = call.run(&plan.steps);
         // Even after an error, since the card must be done with the control before another call gets it.
         let settled = call.settle();
-        outcome.and(settled).map(|()| outputs.into_iter().collect())
+        outcome.and(settled).and_then(|()| plan.interface.deliver(arguments, outputs))
     }
 }
 
@@ -78,7 +78,7 @@ struct Call<'a> {
     /// They are all that differs between calls.
     bases: Vec<DevicePointer>,
     control: Option<Control>,
-    environment: &'a dyn Environment,
+    context: &'a Context<'a>,
 }
 
 impl Call<'_> {
@@ -87,7 +87,7 @@ impl Call<'_> {
         let [arena, control, signals, _] = *self.bases.last_chunk().expect("the bases end with these");
         let base = match space {
             Space::Argument(index) => self.bases[index],
-            Space::Output(index) => self.bases[plan.parameters.len() + index],
+            Space::Output(index) => self.bases[plan.interface.parameters.len() + index],
             Space::Constant(number) => self.executable.weights[number].block.address,
             Space::Arena => arena,
             Space::Report => arena + plan.report_offset as u64,
@@ -109,7 +109,7 @@ impl Call<'_> {
                         break;
                     }
                     self.run(body)?;
-                    self.environment.poll()?;
+                    self.context.poll()?;
                 },
                 Step::Case { index, branches } => {
                     let index = self.read_if_well(index)?.to_scalar::<i32>()? as usize;
@@ -148,7 +148,13 @@ impl Call<'_> {
         outcome
     }
 
-    fn launch(&self, queue: &Queue, launch: &Launch, kernels: &[Arc<Kernel>], stream: Stream) -> Result<()> {
+    fn launch(
+        &self,
+        queue: &Queue,
+        launch: &Launch,
+        kernels: &[Arc<LoadedKernel>],
+        stream: Stream,
+    ) -> Result<()> {
         let pointers = launch.pointers.iter().map(|&address| self.pointer(address)).collect_vec();
         // SAFETY: this thread has the queue. The blocks have the sizes that were planned for, and those that are
         // written belong to this call.
@@ -175,15 +181,9 @@ impl Call<'_> {
         let (taken, given) = (operands.iter().map(Tensor::shape).collect_vec(), &shapes);
         tracing::debug!(target: "tensorkiln::transfer", "{} runs on the host: {taken:?} go there, and {given:?} come back", op.name());
         let values = match op {
-            Op::Send { channel } => {
-                self.environment.send(channel, operands[0].clone()).map(|()| Vec::new())?
-            }
-            Op::Recv { channel, shape } => {
-                let value = self.environment.recv(channel, shape)?;
-                ensure!(value.shape() == shape, "channel {channel:?} gave {}, not {shape}", value.shape());
-                vec![value]
-            }
-            _ => tensorkiln_hlo::evaluate_owned(op, operands, &shapes)?,
+            Op::Send { channel } => self.context.send(channel, operands[0].clone()).map(|()| Vec::new())?,
+            Op::Recv { channel, shape } => vec![self.context.recv(channel, shape)?],
+            _ => tensorkiln_hlo::evaluate_within(op, operands, &shapes, self.context.budget)?,
         };
         if !values.iter().map(Tensor::shape).eq(&shapes) {
             return Err(internal!("{} gave {values:?}, not {shapes:?}", op.name()));
@@ -210,7 +210,7 @@ impl Call<'_> {
         let (signals, mut interruption) = (control.signals(), Ok(()));
         self.executable.gpu.wait_while(|| {
             if interruption.is_ok() {
-                interruption = self.environment.poll();
+                interruption = self.context.poll();
                 signals.is_cancelled.fetch_or(interruption.is_err().into(), SeqCst);
             }
         })?;

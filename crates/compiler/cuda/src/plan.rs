@@ -8,17 +8,17 @@ mod steps;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use tensorkiln_codegen::{Conv, Precomputed, Target};
-use tensorkiln_device::Program;
+use tensorkiln_codegen::{ConvShape, ConvTraits, Precomputed, Rule, Target, Tuning};
+use tensorkiln_device::Interface;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Computation, Convolution, Op, Padding};
-use tensorkiln_tensor::{Shape, Tensor};
+use tensorkiln_hlo::{Computation, Context, Op, Padding, Program, optimize};
+use tensorkiln_tensor::Tensor;
 
 use crate::CudaDevice;
 use crate::address::{Address, Dense};
 use crate::ffi::cublas::PreparedGemm;
 use crate::ffi::cudnn::PreparedConv;
-use crate::gpu::modules::Kernel;
+use crate::gpu::modules::LoadedKernel;
 use crate::phases::bands;
 use crate::phases::check::Report;
 
@@ -28,9 +28,7 @@ pub struct Plan {
     /// The source of each distinct kernel, after its name.
     pub(crate) kernels: Vec<String>,
     pub(crate) constants: Vec<Tensor>,
-    pub(crate) parameters: Vec<Shape>,
-    pub(crate) outputs: Vec<Shape>,
-    pub(crate) updated: Vec<usize>,
+    pub(crate) interface: Interface,
     /// One for each check. A call fails with one more than its number.
     pub(crate) reports: Vec<Report>,
     /// With the report at its end.
@@ -79,7 +77,7 @@ pub(crate) struct StandIn {
     /// Their numbers are those of `sources`.
     pub launches: Vec<Launch>,
     /// Compiled at the first refusal, and used from then on.
-    pub kernels: OnceLock<Vec<Arc<Kernel>>>,
+    pub kernels: OnceLock<Vec<Arc<LoadedKernel>>>,
 }
 
 /// An op with no kernel. Its operands travel to the host, and its results back.
@@ -90,10 +88,10 @@ pub(crate) struct HostOp {
 }
 
 impl Plan {
-    pub(crate) fn new(device: &CudaDevice, Program { computation, updated }: Program) -> Result<Self> {
-        let schedule =
-            tensorkiln_codegen::schedule(&tensorkiln_hlo::optimize(computation)?, &updated, device)?;
-        let mut planner = steps::Planner::new(device, &schedule);
+    pub(crate) fn new(device: &CudaDevice, program: Program, context: &Context) -> Result<Self> {
+        let program = Program { computation: optimize(program.computation, context)?, ..program };
+        let schedule = tensorkiln_codegen::schedule(&program, device, context)?;
+        let mut planner = steps::Planner::new(device, &schedule, context);
         let work = planner.steps(&schedule.steps)?;
         let mut writer = kernels::Writer::new(planner.can_fail);
         let steps = writer.steps(stages::arrange(work))?;
@@ -103,9 +101,7 @@ impl Plan {
             is_controlled: writer.is_controlled,
             kernels: writer.into_kernels(),
             constants: planner.constants,
-            parameters: schedule.parameters.clone(),
-            outputs: schedule.outputs.clone(),
-            updated,
+            interface: Interface::of(&program),
             arena_bytes: report_offset + planner.reports.iter().map(|report| report.bytes).max().unwrap_or(0),
             report_offset,
             reports: planner.reports,
@@ -145,45 +141,40 @@ fn write_steps(f: &mut fmt::Formatter, steps: &[Step], indent: &str) -> fmt::Res
 }
 
 impl Target for CudaDevice {
-    fn lanes(&self) -> usize {
-        4
+    /// Its threads do not mind short rows, and its products take 16-bit floats as they are.
+    fn rules(&self) -> &[Rule] {
+        &[
+            Rule::WIDEN_NARROW_SUMS,
+            Rule::STAGE_LONG_REDUCTIONS,
+            Rule::WINDOWS_BY_AXES,
+            Rule::SPLIT_COMPLEX_PRODUCTS,
+            Rule::MATRIX_VECTOR_AS_REDUCTION,
+            Rule::SPLIT_DEEP_PRODUCTS,
+            Rule::REPEAT_FOR_DEPTH_MULTIPLIER,
+            Rule::CONVOLVE_BY_PHASE,
+        ]
     }
 
-    /// The phase sizes its bands itself.
-    fn band_bytes(&self) -> usize {
-        0
+    fn tuning(&self) -> Tuning {
+        Tuning {
+            threads: 1,
+            lanes: 4,
+            short_row: 0,
+            // The phase sizes its bands itself.
+            band_bytes: 0,
+            max_slab_iterations: bands::MAX_ITERATIONS,
+            window_bytes: 0,
+            unshared_bytes: 256 << 10,
+        }
     }
 
-    fn forms_bands(&self, slabs: usize, iterations: usize) -> bool {
-        iterations / slabs <= bands::MAX_ITERATIONS
+    /// With nothing to pad, saying that it does not lets the input be read through its views.
+    fn conv_traits(&self, conv: ConvShape) -> ConvTraits {
+        let pads = conv.spec.windows.iter().any(|window| window.padding != Padding::NONE);
+        ConvTraits { pads, works_by_rows: false }
     }
 
-    fn multiplies_narrow_floats(&self) -> bool {
-        true
-    }
-
-    fn unshared_bytes(&self) -> usize {
-        256 << 10
-    }
-
-    fn window_bytes(&self) -> usize {
-        0
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>> {
-        self.host.precompute(recipe)
-    }
-
-    fn convolves_by_rows(&self, _: &Conv) -> bool {
-        false
-    }
-
-    /// With nothing to pad, the answer no lets the input be read through its views.
-    fn pads_conv(&self, conv: &Convolution, _: &Shape, _: &Shape, _: bool) -> bool {
-        conv.windows.iter().any(|window| window.padding != Padding::NONE)
+    fn precompute(&self, recipe: Computation, context: &Context) -> Result<Arc<Precomputed>> {
+        self.host.precompute(recipe, context)
     }
 }

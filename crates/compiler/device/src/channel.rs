@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, ErrorKind, Result};
-use tensorkiln_hlo::ChannelName;
-use tensorkiln_tensor::{Tensor, limits};
+use tensorkiln_hlo::{ChannelName, Connection, Context};
+use tensorkiln_tensor::Tensor;
 
 /// How many values may wait in a channel.
 const CAPACITY: usize = 16;
@@ -65,23 +65,6 @@ impl Channels {
         self.by_name.lock().entry(name.clone()).or_default().clone()
     }
 
-    /// Waits only if the channel is full. An error from `poll`, or the caller's limits, end the wait.
-    pub fn send(&self, name: &ChannelName, value: Tensor, poll: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (channel, value) = (self.channel(name), value.detached()?);
-        let mut state = self.turn(&channel, name, Side::Send, poll)?;
-        state.values.push_back(value);
-        channel.changed.notify_all();
-        Ok(())
-    }
-
-    /// The oldest value. An error from `poll` ends the wait.
-    pub fn recv(&self, name: &ChannelName, poll: &dyn Fn() -> Result<()>) -> Result<Tensor> {
-        let channel = self.channel(name);
-        let mut state = self.turn(&channel, name, Side::Receive, poll)?;
-        channel.changed.notify_all();
-        Ok(state.values.pop_front().expect("it was waited for"))
-    }
-
     /// Says that a call with this end begins, so that an earlier failure there is forgotten.
     pub fn attach(&self, end: &ChannelEnd) {
         self.channel(&end.name).state.lock().failures[end.side as usize].is_news = false;
@@ -101,7 +84,7 @@ impl Channels {
         channel: &'a Channel,
         name: &ChannelName,
         side: Side,
-        poll: &dyn Fn() -> Result<()>,
+        context: &Context,
     ) -> Result<MutexGuard<'a, State>> {
         let (peer, role, blocking_len) = match side {
             Side::Send => (Side::Receive as usize, "receiver", CAPACITY),
@@ -124,9 +107,28 @@ impl Channels {
                 return Err(Error::new(ErrorKind::Timeout, message));
             }
             if channel.changed.wait_for(&mut state, left.min(POLL_INTERVAL)).timed_out() {
-                MutexGuard::unlocked(&mut state, || poll().and_then(|()| limits::check()))?;
+                MutexGuard::unlocked(&mut state, || context.check())?;
             }
         }
         Ok(state)
+    }
+}
+
+impl Connection for Channels {
+    /// Waits only if the channel is full.
+    fn send(&self, name: &ChannelName, value: Tensor, context: &Context) -> Result<()> {
+        let (channel, value) = (self.channel(name), value.detached()?);
+        let mut state = self.turn(&channel, name, Side::Send, context)?;
+        state.values.push_back(value);
+        channel.changed.notify_all();
+        Ok(())
+    }
+
+    /// The oldest value.
+    fn recv(&self, name: &ChannelName, context: &Context) -> Result<Tensor> {
+        let channel = self.channel(name);
+        let mut state = self.turn(&channel, name, Side::Receive, context)?;
+        channel.changed.notify_all();
+        Ok(state.values.pop_front().expect("it was waited for"))
     }
 }

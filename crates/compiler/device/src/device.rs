@@ -1,93 +1,19 @@
-use std::any::Any;
 use std::sync::Arc;
 
-use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::Environment;
-use tensorkiln_tensor::{Shape, Tensor};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Context, Program};
 
-use crate::{DeviceName, Executable, Program, ShapedBuffer};
+use crate::{DeviceName, Executable, Memory};
 
-/// Somewhere to keep arrays and run programs. Its methods are never asked about an empty array.
-///
-/// A copy may return before it has finished. It then reports its end, or its failure, through the [`Event`] of the
-/// buffer that it fills, or through its [`Download`]. The device keeps the source alive until then, and orders
-/// its own work after the events of the buffers that the work reads.
+/// Somewhere to run programs. The CPU is one, and so is the interpreter.
 pub trait Device: Send + Sync {
     fn name(&self) -> &DeviceName;
 
-    /// Whether each of its buffers is a host [`Tensor`].
-    fn shares_host_memory(&self) -> bool;
-
-    /// Room for an array. What it holds at first is not defined.
-    fn allocate(&self, shape: &Shape) -> Result<Buffer>;
-
-    fn copy_to_device(&self, source: &Tensor) -> Result<Buffer>;
-
-    fn copy_to_host(&self, source: &Buffer, shape: &Shape) -> Result<Download>;
-
-    fn copy_within(&self, source: &Buffer, shape: &Shape) -> Result<Buffer>;
-
-    /// Waits for all the work that was started.
-    fn sync(&self) -> Result<()>;
-
-    fn compile(self: Arc<Self>, program: Program) -> Result<Compiled>;
-}
-
-/// The end of some work that a device does in the background.
-pub trait Event: Send + Sync {
-    /// Gives the work's error, if any, as often as it is asked.
-    fn wait(&self) -> Result<()>;
-}
-
-/// A copy to the host that has been started. Calling it waits for the tensor.
-pub type Download = Box<dyn FnOnce() -> Result<Tensor> + Send>;
-
-/// A block of a device's memory. Clones share it, and the last one to be dropped frees it.
-#[derive(Clone)]
-pub struct Buffer {
-    /// Of a type that its device chooses.
-    memory: Arc<dyn Any + Send + Sync>,
-    /// Absent if the contents are there already.
-    written: Option<Arc<dyn Event>>,
-}
-
-impl Buffer {
-    pub fn new(memory: impl Any + Send + Sync) -> Self {
-        Self { memory: Arc::new(memory), written: None }
+    /// Absent if it works in the host's memory.
+    fn memory(&self) -> Option<&dyn Memory> {
+        None
     }
 
-    /// The same block, whose contents are there after `event`.
-    #[must_use]
-    pub fn written_by(self, event: Arc<dyn Event>) -> Self {
-        Self { written: Some(event), ..self }
-    }
-
-    pub fn memory<T: Any>(&self) -> Result<&T> {
-        self.memory.downcast_ref().ok_or_else(|| internal!("the buffer belongs to another device"))
-    }
-
-    /// Whether no clone shares the block.
-    pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.memory) == 1
-    }
-
-    /// Waits for the contents.
-    pub fn wait(&self) -> Result<()> {
-        self.written.as_ref().map_or(Ok(()), |event| event.wait())
-    }
-}
-
-/// A program as a device compiled it. One that the device has no kernels for may run on the host.
-pub enum Compiled {
-    OnHost(Box<dyn Executable>),
-    OnDevice(Box<dyn DeviceExecutable>),
-}
-
-/// A compiled program whose arrays are in its device's memory. Any number of threads may run it at once.
-pub trait DeviceExecutable: Send + Sync {
-    /// Takes a tuple with an array for each parameter, and returns a tuple of the outputs. A check that fails must
-    /// fail the call itself, though the results may still be on their way when it returns.
-    ///
-    /// Updated arguments are donated, as to an [`Executable`].
-    fn run(&self, arguments: &mut ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer>;
+    /// Takes the program as it was lowered, and runs the passes that this device wants.
+    fn compile(self: Arc<Self>, program: Program, context: &Context) -> Result<Box<dyn Executable>>;
 }

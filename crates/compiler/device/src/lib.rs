@@ -1,23 +1,26 @@
 //! The interfaces between the runtime and the back ends. Internal to Tensorkiln.
 //!
-//! A [`Device`] owns memory and compiles [`Program`]s. A [`DeviceTensor`] is an array in that memory, and a
-//! [`ShapedBuffer`] a nested tuple of them. [`Channels`] carry tensors between running computations.
+//! A [`Device`] compiles programs into [`Executable`]s, and works in the host's memory or in a [`Memory`] of its own.
+//! A [`DeviceTensor`] is an array in either, and every executable takes and gives a [`ShapedBuffer`] of them.
+//! [`Channels`] carry tensors between running computations.
 #![forbid(unsafe_code)]
 
-mod backend;
 mod channel;
 mod device;
-mod host;
+mod executable;
 mod interpreter;
+mod memory;
 mod name;
 mod shaped_buffer;
 mod tensor;
+mod virtual_device;
 
-pub use backend::{Backend, Executable, Program, has_strings};
 pub use channel::{ChannelEnd, Channels, Side};
-pub use device::{Buffer, Compiled, Device, DeviceExecutable, Download, Event};
-pub use host::HostDevice;
-pub use interpreter::Interpreter;
+pub use device::Device;
+pub use executable::{Executable, Interface};
+pub use interpreter::{Interpreted, Interpreter, has_strings};
+pub use memory::{Buffer, Download, Event, Memory};
 pub use name::DeviceName;
-pub use shaped_buffer::{ShapeIndex, ShapedBuffer};
+pub use shaped_buffer::ShapedBuffer;
 pub use tensor::DeviceTensor;
+pub use virtual_device::VirtualDevice;

@@ -1,74 +1,69 @@
 use std::fmt;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, internal};
+use smallvec::SmallVec;
+use tensorkiln_error::{Error, Result, internal};
+use tensorkiln_tensor::Tensor;
 
 use crate::DeviceTensor;
 
-/// The way to a part of a nested tuple: a position at each level. It is a slice, so an owned index (an array or a
-/// `Vec`) and all views of it compare by value.
-pub type ShapeIndex = [usize];
-
-/// A value on a device: an array, or a tuple of such values. It owns its buffers, and frees them when it is dropped
-/// unless they were released.
-pub enum ShapedBuffer {
-    Array(DeviceTensor),
-    Tuple(Vec<ShapedBuffer>),
-}
+/// The arguments or the results of an executable: a tuple of arrays. It owns them, and frees those that were not
+/// released when it is dropped.
+#[derive(Clone, Default)]
+pub struct ShapedBuffer(SmallVec<[Option<DeviceTensor>; 2]>);
 
 impl ShapedBuffer {
-    /// A view of one part.
-    pub fn get(&self, index: &ShapeIndex) -> Option<&Self> {
-        index.iter().try_fold(self, |part, &position| match part {
-            Self::Tuple(parts) => parts.get(position),
-            Self::Array(_) => None,
-        })
+    #[inline]
+    pub fn push(&mut self, array: DeviceTensor) {
+        self.0.push(Some(array));
     }
 
-    /// Hands one part to another owner, and leaves an empty tuple in its place.
-    pub fn release(&mut self, index: &ShapeIndex) -> Result<Self> {
-        let part = index.iter().try_fold(&mut *self, |part, &position| match part {
-            Self::Tuple(parts) => parts.get_mut(position),
-            Self::Array(_) => None,
-        });
-        let released = part.map(|part| std::mem::replace(part, Self::Tuple(Vec::new())));
-        released.ok_or_else(|| internal!("{self} has no part {index:?}"))
+    #[inline]
+    pub fn get(&self, position: usize) -> Result<&DeviceTensor> {
+        self.0.get(position).and_then(Option::as_ref).ok_or_else(|| missing(position))
     }
 
-    /// The arrays, from left to right, to be changed or replaced.
-    pub fn arrays_mut(&mut self) -> Vec<&mut DeviceTensor> {
-        let (mut arrays, mut pending) = (Vec::new(), vec![self]);
-        while let Some(part) = pending.pop() {
-            match part {
-                Self::Array(array) => arrays.push(array),
-                Self::Tuple(parts) => pending.extend(parts.iter_mut().rev()),
-            }
-        }
-        arrays
+    #[inline]
+    pub fn get_mut(&mut self, position: usize) -> Result<&mut DeviceTensor> {
+        self.0.get_mut(position).and_then(Option::as_mut).ok_or_else(|| missing(position))
     }
 
-    /// The arrays, from left to right.
-    pub fn into_arrays(self) -> Vec<DeviceTensor> {
-        match self {
-            Self::Array(array) => vec![array],
-            Self::Tuple(parts) => parts.into_iter().flat_map(Self::into_arrays).collect(),
-        }
+    /// Hands one array to another owner. The others keep their positions.
+    #[inline]
+    pub fn release(&mut self, position: usize) -> Result<DeviceTensor> {
+        self.0.get_mut(position).and_then(Option::take).ok_or_else(|| missing(position))
+    }
+
+    /// The arrays that it still has, in order.
+    #[inline]
+    pub fn arrays(&self) -> impl Iterator<Item = &DeviceTensor> {
+        self.0.iter().flatten()
+    }
+
+    /// The arrays that it still has, on the host.
+    pub fn to_host(&self) -> Result<Vec<Tensor>> {
+        self.arrays().map(DeviceTensor::download).collect()
     }
 }
 
-/// A tuple of arrays.
-impl FromIterator<DeviceTensor> for ShapedBuffer {
-    fn from_iter<I: IntoIterator<Item = DeviceTensor>>(arrays: I) -> Self {
-        Self::Tuple(arrays.into_iter().map(Self::Array).collect())
+#[cold]
+fn missing(position: usize) -> Error {
+    internal!("a shaped buffer has no array at {position}")
+}
+
+impl<T: Into<DeviceTensor>> FromIterator<T> for ShapedBuffer {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = T>>(arrays: I) -> Self {
+        Self(arrays.into_iter().map(|array| Some(array.into())).collect())
     }
 }
 
-/// The shape: `(f32[2], (i32[], f32[0]))`.
+/// The shapes: `(f32[2], released, i32[])`.
 impl fmt::Display for ShapedBuffer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Array(array) => array.shape().fmt(f),
-            Self::Tuple(parts) => write!(f, "({})", parts.iter().format(", ")),
-        }
+        let shape = |array: &Option<DeviceTensor>| {
+            array.as_ref().map_or("released".into(), |it| it.shape().to_string())
+        };
+        write!(f, "({})", self.0.iter().map(shape).format(", "))
     }
 }

@@ -9,7 +9,8 @@ mod integer;
 use std::iter::zip;
 
 use tensorkiln_error::{Error, Result, internal};
-use tensorkiln_tensor::{ByteString, C64, C128, DType, Element, Tensor, bf16, f16, limits, match_dtype};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{ByteString, C64, C128, DType, Element, Tensor, bf16, f16, match_dtype};
 
 use crate::{BinaryOp, Comparison, Op, UnaryOp};
 
@@ -88,7 +89,6 @@ fn binary(op: BinaryOp, x: &Tensor, y: &Tensor, result: &mut Tensor, len: usize)
         (DType::Bool, BinaryOp::And | BinaryOp::Min) => call!(map2, |x: bool, y: bool| x & y),
         (DType::Bool, BinaryOp::Or | BinaryOp::Max) => call!(map2, |x: bool, y: bool| x | y),
         (DType::Bool, BinaryOp::Xor) => call!(map2, |x: bool, y: bool| x ^ y),
-        (DType::String, BinaryOp::Add) => call!(join),
         (DType::F32, BinaryOp::Complex) => call!(map2, C64::new),
         (DType::F64, BinaryOp::Complex) => call!(map2, C128::new),
         (DType::F16, _) => call!(float::narrow_binary::<f16>, op),
@@ -114,17 +114,18 @@ trait Parts: Element {
     fn part(op: UnaryOp, x: &[Self], result: &mut [Self::Real]) -> Result<()>;
 }
 
-fn join(x: &[ByteString], y: &[ByteString], result: &mut [ByteString]) -> Result<()> {
-    let pairs = || zip(x, y).take(result.len());
-    let mut text = limits::with_room(pairs().map(|(x, y)| x.len() + y.len()).fold(0, usize::saturating_add))?;
-    pairs().flat_map(|(x, y)| [x, y]).for_each(|part| text.extend_from_slice(part));
-    let (text, mut end) = (ByteString::counted(text)?, 0);
-    for (result, (x, y)) in zip(result, zip(x, y)) {
-        let start = end;
-        end += x.len() + y.len();
-        *result = text.slice(start..end);
-    }
-    Ok(())
+/// The strings of `x`, each followed by that of `y`.
+pub(crate) fn joined(x: &Tensor, y: &Tensor, budget: &Budget) -> Result<Tensor> {
+    let pairs = zip(x.as_slice::<ByteString>()?, y.as_slice::<ByteString>()?);
+    let lengths = pairs.clone().map(|(x, y)| x.len() + y.len());
+    let mut text = budget.with_room(lengths.clone().fold(0, usize::saturating_add))?;
+    pairs.flat_map(|(x, y)| [x, y]).for_each(|part| text.extend_from_slice(part));
+    let (text, mut end) = (ByteString::counted(text, budget)?, 0);
+    let element = |len| {
+        end += len;
+        text.slice(end - len..end)
+    };
+    Tensor::from_vec(x.dims(), lengths.map(element).collect())
 }
 
 fn compare(op: Comparison, x: &Tensor, y: &Tensor, result: &mut [bool]) -> Result<()> {

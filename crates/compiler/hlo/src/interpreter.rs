@@ -7,50 +7,84 @@ mod reduce;
 mod wide;
 mod window;
 
+use std::cell::Cell;
 use std::iter::zip;
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 use tensorkiln_error::{Result, ensure, internal};
-use tensorkiln_tensor::{Shape, Tensor, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{DType, Shape, Tensor};
 
-use crate::{Computation, Environment, Instruction, Op, Value, elementwise};
+use crate::{BinaryOp, Computation, Context, Instruction, Op, Value, elementwise};
 
 /// Runs `computation` on one argument for each parameter.
-pub fn interpret(
-    computation: &Computation,
-    arguments: &[Tensor],
-    environment: &dyn Environment,
-) -> Result<Vec<Tensor>> {
+pub fn interpret(computation: &Computation, arguments: &[Tensor], context: &Context) -> Result<Vec<Tensor>> {
     let expected = computation.shapes(computation.parameters());
     let given = arguments.iter().map(Tensor::shape).collect_vec();
     ensure!(expected.iter().eq(given.iter().copied()), "a computation takes {expected:?}, not {given:?}");
-    Schedule::new(computation).run(arguments.to_vec(), environment)
+    Schedule::new(computation).run(arguments.to_vec(), &Run::new(context, usize::MAX))
 }
 
-/// Computes one op that has no regions and no effect. `results` are the shapes that inference gave it.
+/// One use of the interpreter.
+pub(crate) struct Run<'a> {
+    context: &'a Context<'a>,
+    /// How often loops may still go round, all together.
+    trips_left: Cell<usize>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(context: &'a Context, max_trips: usize) -> Self {
+        Self { context, trips_left: max_trips.into() }
+    }
+
+    pub fn has_no_trips_left(&self) -> bool {
+        self.trips_left.get() == 0
+    }
+
+    fn end_trip(&self) -> Result<()> {
+        ensure!(!self.has_no_trips_left(), "a loop runs too long");
+        self.trips_left.update(|left| left - 1);
+        self.context.poll()
+    }
+}
+
+/// Computes one small op that has no regions and no effect. `results` are the shapes that inference gave it.
 pub fn evaluate(op: &Op, operands: &[Tensor], results: &[Shape]) -> Result<Vec<Tensor>> {
-    evaluate_owned(op, operands.to_vec(), results)
+    evaluate_within(op, operands.to_vec(), results, Budget::UNLIMITED)
 }
 
-/// As [`evaluate`], but an update or a scatter writes into its first operand if nothing else holds it.
-pub fn evaluate_owned(op: &Op, operands: Vec<Tensor>, results: &[Shape]) -> Result<Vec<Tensor>> {
-    if let Op::Algorithm(algorithm) = op {
-        return algorithm.evaluate(&operands);
+/// As [`evaluate`], for an op of any size. An update or a scatter writes into its first operand if nothing else
+/// holds it.
+pub fn evaluate_within(
+    op: &Op,
+    operands: Vec<Tensor>,
+    results: &[Shape],
+    budget: &Budget,
+) -> Result<Vec<Tensor>> {
+    let shares_memory = matches!(op, Op::Constant(_) | Op::Reshape { .. } | Op::Assigned { .. });
+    if budget.limits_memory() && !shares_memory {
+        budget.admit(results.iter().map(Shape::byte_size).fold(0, usize::saturating_add))?;
     }
-    match results {
-        [shape] if shape.is_empty() => Ok(vec![Tensor::zeros(shape.clone())?]),
-        [shape] => Ok(vec![single_result(op, operands, shape)?]),
-        _ => Err(internal!("cannot evaluate {op:?} alone")),
-    }
+    let mut values = match (op, results) {
+        (Op::Algorithm(algorithm), _) => algorithm.evaluate(&operands)?,
+        (_, [shape]) if shape.is_empty() => vec![Tensor::zeros(shape.clone())?],
+        (_, [shape]) => vec![single_result(op, operands, shape, budget)?],
+        _ => return Err(internal!("cannot evaluate {op:?} alone")),
+    };
+    values.iter_mut().try_for_each(|value| value.count_against(budget))?;
+    Ok(values)
 }
 
 /// The result is not empty, though operands may be.
-fn single_result(op: &Op, mut operands: Vec<Tensor>, shape: &Shape) -> Result<Tensor> {
+fn single_result(op: &Op, mut operands: Vec<Tensor>, shape: &Shape, budget: &Budget) -> Result<Tensor> {
     match (op, &mut operands[..]) {
         (Op::Constant(tensor), []) => Ok(tensor.clone()),
         (&Op::Iota { axis, .. }, []) => movement::iota(shape, axis),
 
+        (Op::Binary(BinaryOp::Add), [x, y]) if shape.dtype() == DType::String => {
+            elementwise::joined(x, y, budget)
+        }
         (Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_), operands) => {
             let mut result = Tensor::zeros(shape.clone())?;
             elementwise::apply(op, &operands.iter().collect::<SmallVec<[_; 3]>>(), &mut result, shape.len())?;
@@ -79,8 +113,8 @@ fn single_result(op: &Op, mut operands: Vec<Tensor>, shape: &Shape) -> Result<Te
             reduce::reduce_window(*reduction, x, windows, shape)
         }
         (Op::ScatterToWindowMax { windows }, [x, source]) => window::scatter_to_max(x, source, windows),
-        (Op::Dot, [x, y]) => product::dot(x, y, shape),
-        (Op::Conv(spec), [input, filter]) => product::conv(spec, input, filter, shape),
+        (Op::Dot, [x, y]) => product::dot(x, y, shape, budget),
+        (Op::Conv(spec), [input, filter]) => product::conv(spec, input, filter, shape, budget),
 
         _ => Err(internal!("cannot evaluate {op:?} alone, on {} operands", operands.len())),
     }
@@ -91,35 +125,31 @@ pub(crate) fn execute(
     computation: &Computation,
     instruction: &Instruction,
     mut operands: Vec<Tensor>,
-    environment: &dyn Environment,
+    run: &Run,
 ) -> Result<Vec<Tensor>> {
     match &instruction.op {
         Op::While { condition, body } => {
             let (condition, body) = (Schedule::new(condition), Schedule::new(body));
-            while condition.run(operands.clone(), environment)?[0].to_scalar()? {
-                operands = body.run(operands, environment)?;
-                environment.poll()?;
+            while condition.run(operands.clone(), run)?[0].to_scalar()? {
+                operands = body.run(operands, run)?;
+                run.end_trip()?;
             }
             Ok(operands)
         }
         Op::Case { branches } => {
             let index: i32 = operands.remove(0).to_scalar()?;
-            Schedule::new(&branches[(index as usize).min(branches.len() - 1)]).run(operands, environment)
+            Schedule::new(&branches[(index as usize).min(branches.len() - 1)]).run(operands, run)
         }
         Op::Check(check) => match operands[0].as_slice::<bool>()?.iter().position(|holds| !holds) {
             Some(at) => Err(check.failure(operands[0].dims(), at, &operands[1..], &instruction.origin)),
             None => Ok(Vec::new()),
         },
-        Op::Send { channel } => environment.send(channel, operands.remove(0)).map(|()| Vec::new()),
-        Op::Recv { channel, shape } => {
-            let value = environment.recv(channel, shape)?;
-            ensure!(value.shape() == shape, "channel {channel:?} gave {}, not {shape}", value.shape());
-            Ok(vec![value])
-        }
+        Op::Send { channel } => run.context.send(channel, operands.remove(0)).map(|()| Vec::new()),
+        Op::Recv { channel, shape } => Ok(vec![run.context.recv(channel, shape)?]),
         op => {
             let shapes: SmallVec<[Shape; 1]> =
                 instruction.results().map(|result| computation.shape(result).clone()).collect();
-            evaluate_owned(op, operands, &shapes)
+            evaluate_within(op, operands, &shapes, run.context.budget)
         }
     }
 }
@@ -141,7 +171,7 @@ impl<'a> Schedule<'a> {
         Self { computation, last_use }
     }
 
-    fn run(&self, arguments: Vec<Tensor>, environment: &dyn Environment) -> Result<Vec<Tensor>> {
+    fn run(&self, arguments: Vec<Tensor>, run: &Run) -> Result<Vec<Tensor>> {
         let mut live: Vec<Option<Tensor>> = vec![None; self.last_use.len()];
         let read = |live: &[Option<Tensor>], values: &[Value]| -> Vec<Tensor> {
             values
@@ -156,13 +186,13 @@ impl<'a> Schedule<'a> {
             if matches!(instruction.op, Op::Parameter { .. }) {
                 continue;
             }
-            limits::poll()?;
+            run.context.poll()?;
             let operands = read(&live, &instruction.operands);
             // Freed before the op runs, so that it may write into an operand that dies here.
             for operand in instruction.operands.iter().filter(|x| self.last_use[x.index()] == position) {
                 live[operand.index()] = None;
             }
-            let results = execute(self.computation, instruction, operands, environment)?;
+            let results = execute(self.computation, instruction, operands, run)?;
             for (value, result) in zip(instruction.results(), results) {
                 live[value.index()] = (self.last_use[value.index()] > position).then_some(result);
             }

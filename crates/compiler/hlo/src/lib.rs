@@ -7,13 +7,15 @@
 mod builder;
 mod check;
 mod computation;
+mod context;
 mod cost;
-mod dump;
 pub mod elementwise;
 mod infer;
 mod interpreter;
 mod op;
 pub mod passes;
+mod program;
+pub mod report;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
@@ -22,38 +24,10 @@ mod verify;
 pub use builder::*;
 pub use check::{Check, Piece};
 pub use computation::{Computation, Instruction, Origin, Value};
-pub use dump::{DUMP_TARGET, FIRST_STAGE, aside};
-pub use interpreter::{evaluate, evaluate_owned, interpret};
+pub use context::{Connection, Context};
+pub use interpreter::{evaluate, evaluate_within, interpret};
 pub use op::*;
 pub use passes::optimize;
+pub use program::{Alias, Program};
 pub use tensorkiln_algorithms::*;
 pub use verify::verify;
-
-use tensorkiln_error::Result;
-use tensorkiln_tensor::{Shape, Tensor};
-
-/// What a running computation needs from its caller.
-pub trait Environment {
-    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()>;
-
-    /// Waits for a value, which has `shape`.
-    fn recv(&self, channel: &ChannelName, shape: &Shape) -> Result<Tensor>;
-
-    /// Called at the back edge of every loop; an error ends the call.
-    fn poll(&self) -> Result<()> {
-        tensorkiln_tensor::limits::poll()
-    }
-}
-
-/// The environment of a computation that talks to nobody.
-pub struct Isolated;
-
-impl Environment for Isolated {
-    fn send(&self, channel: &ChannelName, _: Tensor) -> Result<()> {
-        Err(tensorkiln_error::invalid!("channel {channel:?} is not connected"))
-    }
-
-    fn recv(&self, channel: &ChannelName, _: &Shape) -> Result<Tensor> {
-        Err(tensorkiln_error::invalid!("channel {channel:?} is not connected"))
-    }
-}

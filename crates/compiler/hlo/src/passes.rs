@@ -12,23 +12,23 @@ use tensorkiln_error::Result;
 
 pub use dead_code::remove_dead_code;
 
-use crate::{Computation, verify};
+use crate::{Computation, Context, verify};
 use rewriter::Rewriter;
 
 /// What one sweep learns inside a region only reaches the code around it in the next one.
 const SWEEPS_WITH_REGIONS: usize = 3;
 
 /// Runs all the passes.
-pub fn optimize(computation: Computation) -> Result<Computation> {
+pub fn optimize(computation: Computation, context: &Context) -> Result<Computation> {
     let mut computation = remove_dead_code(computation);
-    computation.dump("dead-code");
+    context.end_stage("dead-code", &computation)?;
     for _ in 0..SWEEPS_WITH_REGIONS {
         let has_regions =
             computation.instructions().iter().any(|instruction| instruction.op.regions().next().is_some());
         computation = simplify(&computation)?;
-        computation.dump("simplify");
+        context.end_stage("simplify", &computation)?;
         computation = remove_dead_code(computation);
-        computation.dump("dead-code");
+        context.end_stage("dead-code", &computation)?;
         if cfg!(debug_assertions) {
             verify(&computation)?;
         }

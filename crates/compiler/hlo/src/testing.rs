@@ -11,6 +11,7 @@ mod doubt;
 mod layers;
 mod scope;
 mod structure;
+mod sums;
 mod trace;
 
 use std::iter::zip;
@@ -20,6 +21,7 @@ use tensorkiln_tensor::Tensor;
 
 pub use data::sample_tensor;
 pub use doubt::Tolerance;
+pub use sums::{RandomSum, random_sum};
 
 use crate::{Computation, Isolated, interpret};
 

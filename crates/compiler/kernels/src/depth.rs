@@ -16,11 +16,6 @@ impl Depth {
         Self { runs: (0..in_runs).step_by(RUN).collect(), singles: (in_runs..len as isize).collect() }
     }
 
-    /// Keeps the terms in their order.
-    pub fn scattered(offsets: Vec<isize>) -> Self {
-        Self { runs: Vec::new(), singles: offsets }
-    }
-
     /// Also gives the position in `offsets` of each term, in the order that the right operand's rows must have.
     pub fn reordered(offsets: &[isize]) -> (Self, Vec<usize>) {
         let (mut depth, mut order, mut last) = (Self::default(), Vec::new(), Vec::new());

@@ -30,7 +30,7 @@ pub struct Run {
 }
 
 /// A grid of tiles that all have the same runs. Distances are in elements.
-pub struct Block<'a> {
+pub struct DepthwiseBlock<'a> {
     pub runs: &'a [Run],
     /// One of [`TILE_PIXELS`].
     pub pixels: usize,
@@ -52,7 +52,7 @@ pub struct Block<'a> {
 
 /// # Safety
 /// Every element that the block describes can be read, and those of the output written.
-pub unsafe fn convolve(isa: Isa, block: &Block) {
+pub unsafe fn convolve(isa: Isa, block: &DepthwiseBlock) {
     // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe {
         match block.pixels {
@@ -71,7 +71,7 @@ const fn middle(pixels: usize, taps: usize) -> u32 {
 
 /// Filters of 3 and 5 taps across, with a stride of 1 or 2, get code of their own, with fewer branches.
 #[inline(always)]
-unsafe fn by_pattern<S: Simd, const P: usize>(simd: S, block: &Block) {
+unsafe fn by_pattern<S: Simd, const P: usize>(simd: S, block: &DepthwiseBlock) {
     let repeats = |pattern: &[usize]| {
         let is_like = |(run, first): (&Run, &Run)| (run.taps, run.inside) == (first.taps, first.inside);
         let fits = |(run, &taps): (&Run, &usize)| run.taps == taps && !run.inside & middle(P, taps) == 0;
@@ -99,8 +99,8 @@ unsafe fn by_pattern<S: Simd, const P: usize>(simd: S, block: &Block) {
 /// Unless `A` is 0, each row of the filter has a run of `A` taps and then one of `B`, if any. Their middles are inside
 /// the image, and their ends are in every row or in none.
 #[inline(never)]
-unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S, block: &Block) {
-    let Block { input_steps, output_steps, .. } = *block;
+unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S, block: &DepthwiseBlock) {
+    let DepthwiseBlock { input_steps, output_steps, .. } = *block;
     simd.vectorize(
         #[inline(always)]
         || {
@@ -122,7 +122,7 @@ unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S
 #[inline(always)]
 unsafe fn tile<S: Simd, const P: usize, const A: usize, const B: usize>(
     simd: S,
-    block: &Block,
+    block: &DepthwiseBlock,
     corner: *const f32,
     output: *mut f32,
 ) {

@@ -24,7 +24,7 @@ pub fn panel_width(isa: Isa) -> usize {
 }
 
 /// Some rows of the left operand times some consecutive panels of the right one.
-pub struct Block<'a> {
+pub struct ProductBlock<'a> {
     pub rows: &'a [*const f32],
     pub depth: &'a Depth,
     /// `[columns / panel_width, depth, panel_width]`, with the last panel filled up.
@@ -47,13 +47,13 @@ pub struct Next {
 
 /// # Safety
 /// Every element that the block describes can be read, and those of the output written.
-pub unsafe fn multiply(isa: Isa, block: &Block) {
+pub unsafe fn multiply(isa: Isa, block: &ProductBlock) {
     // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe { by_panel(simd, block) });
 }
 
 #[inline(always)]
-unsafe fn by_panel<S: Simd>(simd: S, block: &Block) {
+unsafe fn by_panel<S: Simd>(simd: S, block: &ProductBlock) {
     let (lanes, rows) = (S::f32s::LEN, block.rows.len());
     let mut column = 0;
     while column < block.columns {
@@ -94,7 +94,7 @@ unsafe fn by_panel<S: Simd>(simd: S, block: &Block) {
 #[inline(never)]
 unsafe fn strips<S: Simd, const R: usize, const V: usize>(
     simd: S,
-    block: &Block,
+    block: &ProductBlock,
     column: usize,
     first_row: usize,
     count: usize,

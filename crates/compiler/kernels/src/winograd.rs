@@ -47,24 +47,46 @@ pub unsafe fn transform_filter(
     dispatch!(isa.0, simd => unsafe { filter_with(simd, taps, tap_stride, columns, transformed, point_stride) });
 }
 
-/// The products of one tile, and the output pixels that they make. Pixels outside the image are absent.
+/// For each pixel of a tile, the sum of the squares of its channels, each multiplied by its weight first.
+///
+/// # Safety
+/// Each pixel has as many channels as there are weights, which fill at least a vector.
+pub unsafe fn energies(
+    isa: Isa,
+    pixels: &[[*const f32; INPUTS]; INPUTS],
+    weights: &[f32],
+) -> [[f32; INPUTS]; INPUTS] {
+    // SAFETY: the caller's promise.
+    dispatch!(isa.0, simd => unsafe { energies_with(simd, pixels, weights) })
+}
+
+/// The sums of one tile, and the output pixels that they make. Pixels outside the image are absent.
 pub struct OutputTile {
-    pub products: *const f32,
-    pub point_stride: usize,
+    /// Those of each point, or of each output pixel, are `stride` apart.
+    pub sums: *const f32,
+    pub stride: usize,
     pub pixels: [[Option<*mut f32>; OUTPUTS]; OUTPUTS],
     /// At least a vector.
     pub channels: usize,
     pub finish: Finish,
 }
 
-/// Returns whether every sum was finite. If not, the tile may hold NaN where the direct sums would not.
+/// Stores a tile whose sums are the products at its points.
 ///
 /// # Safety
 /// Each pixel and each point has the tile's channels.
-#[must_use]
-pub unsafe fn transform_output(isa: Isa, tile: &OutputTile) -> bool {
+pub unsafe fn transform_output(isa: Isa, tile: &OutputTile) {
     // SAFETY: the caller's promise.
-    dispatch!(isa.0, simd => unsafe { output_with(simd, tile) })
+    dispatch!(isa.0, simd => unsafe { output_with(simd, tile) });
+}
+
+/// Stores a tile whose sums are those of its output pixels, row by row.
+///
+/// # Safety
+/// Each pixel that is present, and its sums, have the tile's channels.
+pub unsafe fn store_output(isa: Isa, tile: &OutputTile) {
+    // SAFETY: the caller's promise.
+    dispatch!(isa.0, simd => unsafe { plain_output_with(simd, tile) });
 }
 
 /// Applies a one-dimensional transform down the columns and then along the rows, giving each row to `$emit`.
@@ -138,16 +160,13 @@ unsafe fn filter_with<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn output_with<S: Simd>(simd: S, tile: &OutputTile) -> bool {
-    // Zero times a sum is zero, unless the sum is infinite or NaN.
-    let mut poison = S::f32s::splat(simd, 0.0);
+unsafe fn output_with<S: Simd>(simd: S, tile: &OutputTile) {
     for channel in overlapping_blocks(tile.channels, S::f32s::LEN) {
         // SAFETY: the vector is within the channels.
         unsafe {
             separable!(simd, output_line, INPUTS => OUTPUTS,
-            |y, x| load(simd, tile.products.add((y * INPUTS + x) * tile.point_stride + channel)),
+            |y, x| load(simd, tile.sums.add((y * INPUTS + x) * tile.stride + channel)),
             |y, row| {
-                poison = ((row[0] + row[1]) + (row[2] + row[3])).mul_add(0.0, poison);
                 if let [Some(a), Some(b), Some(c), Some(d)] = tile.pixels[y] {
                     tile.finish.store(simd, row.map(|sum| [sum]), [a, b, c, d], channel);
                 } else {
@@ -159,7 +178,48 @@ unsafe fn output_with<S: Simd>(simd: S, tile: &OutputTile) -> bool {
             });
         }
     }
-    poison.reduce_sum() == 0.0
+}
+
+#[inline(always)]
+unsafe fn plain_output_with<S: Simd>(simd: S, tile: &OutputTile) {
+    for (number, pixel) in tile.pixels.as_flattened().iter().enumerate() {
+        let Some(pixel) = *pixel else { continue };
+        for channel in overlapping_blocks(tile.channels, S::f32s::LEN) {
+            // SAFETY: the vector is within the channels.
+            unsafe {
+                let sum = load(simd, tile.sums.add(number * tile.stride + channel));
+                tile.finish.store(simd, [[sum]], [pixel], channel);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn energies_with<S: Simd>(
+    simd: S,
+    pixels: &[[*const f32; INPUTS]; INPUTS],
+    weights: &[f32],
+) -> [[f32; INPUTS]; INPUTS] {
+    let mut energies = [[0.0; INPUTS]; INPUTS];
+    for y in 0..INPUTS {
+        let mut sums = [S::f32s::splat(simd, 0.0); INPUTS];
+        // A channel that two blocks share counts twice, in all pixels alike.
+        for channel in overlapping_blocks(weights.len(), S::f32s::LEN) {
+            // SAFETY: the vector is within the channels.
+            unsafe {
+                let weight = load(simd, weights.as_ptr().add(channel));
+                for x in 0..INPUTS {
+                    let weighted = load(simd, pixels[y][x].add(channel)) * weight;
+                    sums[x] = weighted.mul_add(weighted, sums[x]);
+                }
+            }
+        }
+        for x in 0..INPUTS {
+            energies[y][x] = sums[x].reduce_sum();
+        }
+    }
+    energies
 }
 
 /// The rows hold the coefficients of `x(x² - A²)(x² - B²)` without each of its roots in turn, and then whole.

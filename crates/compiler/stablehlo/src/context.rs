@@ -7,7 +7,7 @@ use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Builder, Computation, Value};
 use tensorkiln_tensor::{DType, Dims, Shape, Tensor};
 
-use crate::lower::{Frame, Lowerer};
+use crate::lower::{Bindings, Lowerer};
 use crate::module::{Attribute, Operation, Region, Type};
 
 /// The most elements of a value that holds sizes or axes: two for each axis.
@@ -16,7 +16,7 @@ const MAX_SIZES: usize = 2 * tensorkiln_tensor::MAX_RANK;
 pub(crate) struct Cx<'op, 'a, 'call> {
     pub lowerer: &'op mut Lowerer<'a, 'call>,
     pub ir: &'op mut Builder,
-    pub frame: &'op mut Frame,
+    pub bindings: &'op mut Bindings,
     pub operation: &'a Operation,
     /// Separated by spaces.
     pub property_names: &'static str,
@@ -135,8 +135,9 @@ impl<'a> Cx<'_, 'a, '_> {
     /// The captured arrays that must be passed into `regions`. Constants are not among them.
     pub fn captured(&mut self, regions: &[Region]) -> Result<Vec<Value>> {
         let mut passed = Vec::new();
-        for array in
-            self.frame.arrays(&regions.iter().flat_map(|region| &region.captures).copied().collect_vec())?
+        for array in self
+            .bindings
+            .arrays(&regions.iter().flat_map(|region| &region.captures).copied().collect_vec())?
         {
             if self.constant(array)?.is_none() {
                 passed.push(array);
@@ -163,7 +164,7 @@ impl<'a> Cx<'_, 'a, '_> {
         [captured, inside]: [&[Value]; 2],
     ) -> Result<Vec<Value>> {
         let mut imported = Vec::new();
-        for array in self.frame.arrays(&region.captures)? {
+        for array in self.bindings.arrays(&region.captures)? {
             imported.push(match captured.binary_search(&array) {
                 Ok(place) => inside[place],
                 Err(_) => inner.constant(
@@ -171,9 +172,9 @@ impl<'a> Cx<'_, 'a, '_> {
                 ),
             });
         }
-        let mut frame = Frame::default();
-        self.lowerer.bind(inner, &mut frame, region.captures.iter().copied(), &imported)?;
-        self.lowerer.region(inner, &mut frame, region, arguments)
+        let mut bindings = Bindings::default();
+        self.lowerer.bind(inner, &mut bindings, region.captures.iter().copied(), &imported)?;
+        self.lowerer.region(inner, &mut bindings, region, arguments)
     }
 
     /// A region or a function on scalars, as reductions and sorts take.

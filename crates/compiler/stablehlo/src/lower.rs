@@ -19,9 +19,9 @@ const MAX_WORK: usize = 1 << 22;
 
 /// The arrays of each value, in one builder and one call of a function.
 #[derive(Default)]
-pub(crate) struct Frame(FxHashMap<Id, SmallVec<[Value; 1]>>);
+pub(crate) struct Bindings(FxHashMap<Id, SmallVec<[Value; 1]>>);
 
-impl Frame {
+impl Bindings {
     pub fn arrays(&self, ids: &[Id]) -> Result<Vec<Value>> {
         ids.iter().try_fold(Vec::new(), |mut arrays, id| {
             arrays.extend(self.0.get(id).ok_or_else(|| bad_model!("a function uses a value from outside"))?);
@@ -53,7 +53,7 @@ impl Module {
             arguments.insert(0, ir.integer(*dtype, platform as i64)?);
         }
         let mut lowerer = Lowerer { module: self, call, depth: 0, work: 0 };
-        let results = lowerer.region(&mut ir, &mut Frame::default(), main, &arguments)?;
+        let results = lowerer.region(&mut ir, &mut Bindings::default(), main, &arguments)?;
         Ok(ir.finish(&results))
     }
 
@@ -74,11 +74,11 @@ impl Module {
 }
 
 impl<'a> Lowerer<'a, '_> {
-    /// Adds the region's operations to `ir`. `frame` holds what it captures.
+    /// Adds the region's operations to `ir`. `bindings` holds what it captures.
     pub fn region(
         &mut self,
         ir: &mut Builder,
-        frame: &mut Frame,
+        bindings: &mut Bindings,
         region: &'a Region,
         arguments: &[Value],
     ) -> Result<Vec<Value>> {
@@ -92,40 +92,45 @@ impl<'a> Lowerer<'a, '_> {
         else {
             return Err(bad_model!("a StableHLO region does not end by returning"));
         };
-        self.bind(ir, frame, region.arguments.clone(), arguments)
+        self.bind(ir, bindings, region.arguments.clone(), arguments)
             .map_err(|error| error.context("an argument does not fit"))?;
         self.depth += 1;
         for operation in operations {
-            self.operation(ir, frame, operation).map_err(|error| match error.has_note("stablehlo") {
+            self.operation(ir, bindings, operation).map_err(|error| match error.has_note("stablehlo") {
                 true => error,
                 false => error.note("stablehlo", &operation.name),
             })?;
         }
         self.depth -= 1;
-        frame.arrays(&end.operands)
+        bindings.arrays(&end.operands)
     }
 
-    fn operation(&mut self, ir: &mut Builder, frame: &mut Frame, operation: &'a Operation) -> Result<()> {
+    fn operation(
+        &mut self,
+        ir: &mut Builder,
+        bindings: &mut Bindings,
+        operation: &'a Operation,
+    ) -> Result<()> {
         let row = ops::row(&operation.name)
             .ok_or_else(|| unsupported!("the op {} is not supported", operation.name))?;
-        let operands = frame.arrays(&operation.operands)?;
+        let operands = bindings.arrays(&operation.operands)?;
         let results = (row.lower)(&mut Cx {
             lowerer: self,
             ir,
-            frame,
+            bindings,
             operation,
             property_names: row.properties,
             operands: &operands,
         })?;
         self.work += operands.len();
-        self.bind(ir, frame, operation.results.clone(), &results)
+        self.bind(ir, bindings, operation.results.clone(), &results)
     }
 
     /// Deals `arrays` out to values, each of which takes as many as its type says.
     pub fn bind(
         &mut self,
         ir: &Builder,
-        frame: &mut Frame,
+        bindings: &mut Bindings,
         ids: impl IntoIterator<Item = Id>,
         mut arrays: &[Value],
     ) -> Result<()> {
@@ -138,7 +143,7 @@ impl<'a> Lowerer<'a, '_> {
             if let [array] = *own {
                 ensure!(declared.admits(ir.shape(array)), "expected {declared}, but got {}", ir.shape(array));
             }
-            frame.0.insert(id, own.into());
+            bindings.0.insert(id, own.into());
             self.work += 1;
         }
         ensure!(arrays.is_empty(), "expected {} arrays, but got {given}", given - arrays.len());

@@ -20,7 +20,7 @@ pub use structure::Primitive;
 use tensorkiln_device::DeviceName;
 use tensorkiln_error::{Error, Result};
 use tensorkiln_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
-use tensorkiln_tensor::limits::Memo;
+use tensorkiln_limits::{Budget, Memo};
 use tensorkiln_value::{Resources, Variable};
 
 use crate::{Registry, Rule};
@@ -236,11 +236,17 @@ impl Routines {
     }
 
     /// What the graph must run to compute `fetches` from `feeds`, and to reach `targets`.
-    pub fn subgraph(&self, feeds: &[Port], fetches: &[Port], targets: &[NodeId]) -> Result<Routine> {
-        inline::subgraph(self, feeds, fetches, targets)
+    pub fn subgraph(
+        &self,
+        feeds: &[Port],
+        fetches: &[Port],
+        targets: &[NodeId],
+        budget: &Budget,
+    ) -> Result<Routine> {
+        inline::subgraph(self, feeds, fetches, targets, budget)
     }
 
-    pub fn function(&self, reference: &FuncRef) -> Result<Arc<Routine>> {
-        inline::function(self, reference, &self.site, &mut Vec::new())
+    pub fn function(&self, reference: &FuncRef, budget: &Budget) -> Result<Arc<Routine>> {
+        inline::function(self, reference, &self.site, &mut Vec::new(), budget)
     }
 }

@@ -20,6 +20,7 @@ pub use symbol::{ListSymbol, Local, Symbol};
 use tensorkiln_error::{Error, Result, bad_model, ensure, internal, unsupported};
 use tensorkiln_graph::{DataType, Literal};
 use tensorkiln_hlo::{Builder, Op, Value};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape};
 use tensorkiln_value::Variable;
 
@@ -55,6 +56,7 @@ type Bindings = FxHashMap<Slot, Symbol>;
 /// The state of lowering one cluster.
 pub(crate) struct Tracer {
     pub routines: Arc<Routines>,
+    pub budget: Budget,
     /// The cluster's own scope, then one for each loop or branch that is being lowered.
     scopes: Vec<Scope>,
     /// The builders of all scopes but the last.
@@ -98,7 +100,7 @@ impl Tracer {
         arguments: Vec<Symbol>,
     ) -> Result<Vec<Symbol>> {
         let mut bindings = self.inline_steps(ir, routine, arguments)?;
-        routine.results.iter().map(|&slot| lookup(ir, routine, slot, &mut bindings)).collect()
+        routine.results.iter().map(|&slot| lookup(ir, routine, slot, &mut bindings, &self.budget)).collect()
     }
 
     /// As [`Self::inline`], giving the value of every slot that a step uses or sets.
@@ -141,11 +143,11 @@ impl Tracer {
         step: &Step,
         bindings: &mut Bindings,
     ) -> Result<()> {
-        tensorkiln_tensor::limits::poll()?;
+        self.budget.poll()?;
         let node = &*step.node;
         let Some(rule) = step.rule else { return Err(self.obstruct(Obstacle::Host("it holds a host op"))) };
         let outer_origin = ir.set_origin(Some(step.origin.get_or_init(|| node.to_string().into()).clone()));
-        let operands = step.inputs.iter().map(|&slot| lookup(ir, routine, slot, bindings));
+        let operands = step.inputs.iter().map(|&slot| lookup(ir, routine, slot, bindings, &self.budget));
         let operands: SmallVec<[Symbol; 4]> =
             operands.collect::<Result<_>>().map_err(|error| tensorkiln_value::blame(error, node, []))?;
         let mut results: SmallVec<[Option<Symbol>; 2]> = smallvec![None; step.outputs.len()];
@@ -177,6 +179,7 @@ impl Tracer {
         });
         outcome.map_err(|error| {
             if self.obstacle.is_none()
+                && !error.may_pass()
                 && operands
                     .iter()
                     .any(|operand| matches!(operand, Symbol::List(_) | Symbol::Opaque(_) | Symbol::Local(_)))
@@ -189,12 +192,18 @@ impl Tracer {
     }
 }
 
-fn lookup(ir: &mut Builder, routine: &Routine, slot: Slot, bindings: &mut Bindings) -> Result<Symbol> {
+fn lookup(
+    ir: &mut Builder,
+    routine: &Routine,
+    slot: Slot,
+    bindings: &mut Bindings,
+    budget: &Budget,
+) -> Result<Symbol> {
     if let Some(symbol) = bindings.get(&slot) {
         return Ok(symbol.clone());
     }
     let symbol = match &routine.slots[slot].1 {
-        Source::Literal(literal) => Symbol::Tensor(lower_literal(ir, literal)?),
+        Source::Literal(literal) => Symbol::Tensor(lower_literal(ir, literal, budget)?),
         Source::Variable(variable) => Symbol::Variable(variable.clone()),
         Source::Argument | Source::Step(_) => return Err(internal!("slot {slot} is used before it is set")),
     };
@@ -202,8 +211,8 @@ fn lookup(ir: &mut Builder, routine: &Routine, slot: Slot, bindings: &mut Bindin
     Ok(symbol)
 }
 
-pub(crate) fn lower_literal(ir: &mut Builder, literal: &Literal) -> Result<Value> {
-    let Some(element) = literal.splat()? else { return Ok(ir.constant(literal.tensor()?)) };
+pub(crate) fn lower_literal(ir: &mut Builder, literal: &Literal, budget: &Budget) -> Result<Value> {
+    let Some(element) = literal.splat()? else { return Ok(ir.constant(literal.tensor_within(budget)?)) };
     let element = ir.constant(element);
     ir.broadcast_to(element, literal.shape()?.dims())
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_error::{ErrorKind, Result, invalid};
-use tensorkiln_tensor::{ByteString, Tensor, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{ByteString, Tensor};
 
 use crate::checkpoint::{Stored, checksum};
 use crate::files::{OpenFile, changed_error};
@@ -41,7 +42,12 @@ impl Files {
     }
 
     /// Notes what the model's assets hold now, since it may read them at any later time.
-    pub fn of_model(model: &MetaGraph, allowed: Vec<PathBuf>, preloads: bool) -> Result<Self> {
+    pub fn of_model(
+        model: &MetaGraph,
+        allowed: Vec<PathBuf>,
+        preloads: bool,
+        budget: &Budget,
+    ) -> Result<Self> {
         let files = Self {
             model_dir: model.folder.clone(),
             real_dir: model.real_folder.clone(),
@@ -52,8 +58,8 @@ impl Files {
         let named = named_by_constants(model).filter_map(|name| files.resolve(&name).ok());
         let named = named.filter(|path| files.is_own(path) && path.is_file());
         let paths: FxHashSet<_> = files.assets().into_iter().chain(named).collect();
-        let pinned = paths.into_iter().map(|path| (path.clone(), files.pin(&path))).collect();
-        limits::verdict()?;
+        let pinned = paths.into_iter().map(|path| (path.clone(), files.pin(&path, budget))).collect();
+        budget.check()?;
         Ok(Self { pinned: Arc::new(pinned), ..files })
     }
 
@@ -73,8 +79,8 @@ impl Files {
     }
 
     /// The contents of a file that a graph names.
-    pub fn read(&self, path: &[u8]) -> Result<Vec<u8>> {
-        self.contents(&self.resolve(path)?)
+    pub fn read(&self, path: &[u8], budget: &Budget) -> Result<Vec<u8>> {
+        self.contents(&self.resolve(path)?, budget)
     }
 
     pub(crate) fn is_pinned(&self, path: &Path) -> bool {
@@ -82,15 +88,15 @@ impl Files {
     }
 
     /// As [`Self::read`], for a path that has been resolved.
-    pub(crate) fn contents(&self, path: &Path) -> Result<Vec<u8>> {
+    pub(crate) fn contents(&self, path: &Path, budget: &Budget) -> Result<Vec<u8>> {
         let expected = match self.pinned.get(path) {
-            Some(Ok(Pinned::Copy(bytes))) => return limits::admit(bytes.len()).map(|()| bytes.to_vec()),
+            Some(Ok(Pinned::Copy(bytes))) => return budget.admit(bytes.len()).map(|()| bytes.to_vec()),
             Some(Ok(Pinned::Summary { len, checksum })) => Some((*len, *checksum)),
             Some(Err(error)) => return Err(error.clone()),
             None => None,
         };
         let file = self.open(path)?;
-        let mut contents = limits::with_room(file.len)?;
+        let mut contents = budget.with_room(file.len)?;
         contents.resize(file.len, 0);
         file.read_at(0, &mut contents)?;
         let is_as_it_was = match expected {
@@ -149,13 +155,13 @@ impl Files {
         found
     }
 
-    fn pin(&self, path: &Path) -> Result<Pinned> {
+    fn pin(&self, path: &Path, budget: &Budget) -> Result<Pinned> {
         let file = self.open(path)?;
         if self.preloads {
             return file.contents().map(Pinned::Copy);
         }
         let len = file.len;
-        Ok(Pinned::Summary { len, checksum: Stored::scan(Arc::new(file), 0..len)?.1 })
+        Ok(Pinned::Summary { len, checksum: Stored::scan(Arc::new(file), 0..len, budget)?.1 })
     }
 }
 

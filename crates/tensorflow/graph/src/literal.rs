@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use tensorkiln_error::{Error, Result, ensure, invalid};
-use tensorkiln_tensor::limits::Memo;
+use tensorkiln_limits::{Budget, Memo};
 use tensorkiln_tensor::{ByteString, C64, C128, DType, Shape, Tensor, bf16, f16, with_element};
 
 use crate::proto::{TensorHeader, TensorProto};
@@ -72,6 +72,16 @@ impl Literal {
             is_repeated.then(|| pad_with_last(stored, Shape::scalar(shape.dtype()))).transpose()
         };
         self.0.splat.get_or_make(find).cloned().map_err(|error| self.blame(error))
+    }
+
+    /// As [`Self::tensor`], for a call: a few stored bytes may stand for more memory than it has.
+    pub fn tensor_within(&self, budget: &Budget) -> Result<Tensor> {
+        if let Some(encoded) =
+            self.0.encoded.as_ref().filter(|_| budget.limits_memory() && !self.0.decoded.is_made())
+        {
+            budget.admit(self.shape().map_or(0, |shape| shape.byte_size().saturating_sub(encoded.len())))?;
+        }
+        self.tensor()
     }
 
     /// Every element. Each call returns the same memory.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use same_file::Handle;
 use tensorkiln_error::{Error, ErrorKind, Result};
-use tensorkiln_tensor::limits;
+use tensorkiln_limits::Budget;
 
 use crate::checksum;
 
@@ -28,7 +28,7 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io:
 /// Writes a file under another name, and then renames it. A link at `path` is replaced, and whatever it led to stays.
 pub fn replace_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     remove_abandoned(path);
-    let partial = Claim::take(path, "partial")?;
+    let partial = Claim::take(path, "partial", Budget::UNLIMITED)?;
     let attempt = || {
         match path.symlink_metadata() {
             // A private file stays private, where the file system knows of that.
@@ -57,7 +57,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     /// A new, empty file beside `target`. Waits while another has the claim on it for the same `purpose`.
-    pub fn take(target: &Path, purpose: &str) -> Result<Self> {
+    pub fn take(target: &Path, purpose: &str, budget: &Budget) -> Result<Self> {
         // Some file systems ignore case, and the target's name may leave no room for more.
         let name = target.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let path = folder_of(target).join(format!("{HIDDEN}{:08x}.{purpose}", checksum(&[name.as_bytes()])));
@@ -71,7 +71,7 @@ impl Claim {
             };
             match attempt.map_err(|error| write_error(target, error))? {
                 Some(claim) => return Ok(claim),
-                None => limits::check().map(|()| std::thread::sleep(RETRY_INTERVAL))?,
+                None => budget.check().map(|()| std::thread::sleep(RETRY_INTERVAL))?,
             }
         }
     }
@@ -146,7 +146,7 @@ fn folder_of(path: &Path) -> PathBuf {
 mod tests {
     use std::io::Write;
 
-    use tensorkiln_tensor::limits::Limits;
+    use tensorkiln_limits::Limits;
 
     use super::*;
 
@@ -159,11 +159,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [own, dead, live] = ["own", "dead", "live"].map(|name| folder.path().join(name));
         for (target, purpose) in [(&own, "partial"), (&dead, "partial"), (&dead, "lock")] {
-            let path = Claim::take(target, purpose).unwrap().path.clone();
+            let path = Claim::take(target, purpose, Budget::UNLIMITED).unwrap().path.clone();
             fs::write(path, "half of something longer").unwrap();
         }
-        let (held, foreign) =
-            (Claim::take(&live, "partial").unwrap(), folder.path().join(".tensorkiln-notes"));
+        let (held, foreign) = (
+            Claim::take(&live, "partial", Budget::UNLIMITED).unwrap(),
+            folder.path().join(".tensorkiln-notes"),
+        );
         fs::write(&foreign, "").unwrap();
         write(&own).unwrap();
         assert_eq!(fs::read(&own).unwrap(), b"new");
@@ -175,9 +177,10 @@ mod tests {
     fn waiting_for_another_writer_obeys_the_timeout() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        let _held = Claim::take(&path, "partial").unwrap();
+        let _held = Claim::take(&path, "partial", Budget::UNLIMITED).unwrap();
         let brief = Limits { timeout: Some(Duration::from_millis(10)), ..Limits::default() };
-        assert_eq!(brief.apply(|| write(&path)).unwrap_err().kind(), ErrorKind::Timeout);
+        let second = Claim::take(&path, "partial", &Budget::default().within(&brief));
+        assert_eq!(second.err().map(|error| error.kind()), Some(ErrorKind::Timeout));
     }
 
     #[cfg(unix)]
@@ -188,7 +191,7 @@ mod tests {
         let [path, other] = ["file", "other"].map(|name| folder.path().join(name));
         [&path, &other].iter().for_each(|path| fs::write(path, "old").unwrap());
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
-        let hidden = Claim::take(&path, "partial").unwrap().path.clone();
+        let hidden = Claim::take(&path, "partial", Budget::UNLIMITED).unwrap().path.clone();
         symlink(&other, hidden).unwrap();
         write(&path).unwrap();
         assert_eq!([&path, &other].map(|path| fs::read_to_string(path).unwrap()), ["new", "old"]);

@@ -3,10 +3,11 @@ use std::sync::Arc;
 
 use tensorkiln_error::{Result, ensure, internal, invalid};
 use tensorkiln_graph::{FromAttr, Node};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Element, Tensor};
 use tensorkiln_value::{Resources, Value};
 
-use crate::{Files, Kernel};
+use crate::{Files, HostFunction};
 
 /// What host ops may touch beyond their inputs.
 #[derive(Default)]
@@ -23,25 +24,33 @@ pub struct Host {
 pub struct Call<'a> {
     pub node: &'a Node,
     pub host: &'a Host,
+    /// For whatever the op allocates or repeats as much as its inputs ask.
+    pub budget: &'a Budget,
     inputs: &'a mut [Value],
     outputs: &'a mut [Option<Value>],
 }
 
 impl<'a> Call<'a> {
-    /// Runs a kernel, which sets every one of `outputs`.
+    /// Runs a function, which sets every one of `outputs`.
     pub fn run(
-        kernel: &Kernel,
+        function: &HostFunction,
         node: &'a Node,
         host: &'a Host,
+        budget: &'a Budget,
         inputs: &'a mut [Value],
         outputs: &'a mut [Option<Value>],
     ) -> Result<()> {
-        let mut cx = Self { node, host, inputs, outputs };
-        let outcome = kernel(&mut cx).and_then(|()| match cx.outputs.iter().position(Option::is_none) {
-            Some(index) => Err(internal!("output {index} was not set")),
-            None => Ok(()),
-        });
+        let mut cx = Self { node, host, budget, inputs, outputs };
+        let outcome = function(&mut cx).and_then(|()| cx.count_outputs());
         outcome.map_err(|error| tensorkiln_value::blame(error, node, cx.inputs.iter().map(Value::to_string)))
+    }
+
+    fn count_outputs(&mut self) -> Result<()> {
+        self.outputs.iter_mut().enumerate().try_for_each(|(index, output)| match output {
+            Some(Value::Tensor(tensor)) => tensor.count_against(self.budget),
+            Some(_) => Ok(()),
+            None => Err(internal!("output {index} was not set")),
+        })
     }
 
     /// An attr as a Rust type: `cx.attr::<i64>("axis")`, `cx.attr::<Vec<DType>>("Tout")`.

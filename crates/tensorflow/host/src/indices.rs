@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 use crate::Call;
@@ -141,11 +142,11 @@ impl Splits {
 }
 
 /// The `indices` and `dense_shape` of the sparse tensor with the same values as a ragged one.
-pub fn sparse_layout(nested: &[&Splits]) -> Result<[Tensor; 2]> {
+pub fn sparse_layout(nested: &[&Splits], budget: &Budget) -> Result<[Tensor; 2]> {
     let rank = nested.len() + 1;
     let mut indices: Vec<i64> = (0..nested[0].row_count() as i64).collect();
     for (level, splits) in nested.iter().enumerate() {
-        let mut longer = crate::rows::with_room(splits.total() * (level + 2))?;
+        let mut longer = budget.with_room(splits.total() * (level + 2))?;
         for (prefix, length) in indices.chunks(level + 1).zip(splits.lengths()) {
             for column in 0..length {
                 longer.extend_from_slice(prefix);
@@ -159,8 +160,8 @@ pub fn sparse_layout(nested: &[&Splits]) -> Result<[Tensor; 2]> {
 }
 
 /// Sorts the positions of `groups` by group, each below `count`, keeping their order within a group.
-pub fn group_positions(groups: &[usize], count: usize) -> Result<(Vec<usize>, Splits)> {
-    let mut bounds = crate::rows::repeated(0, &[count.saturating_add(1)])?;
+pub fn group_positions(groups: &[usize], count: usize, budget: &Budget) -> Result<(Vec<usize>, Splits)> {
+    let mut bounds = crate::rows::repeated(0, &[count.saturating_add(1)], budget)?;
     groups.iter().for_each(|&group| bounds[group] += 1);
     (1..bounds.len()).for_each(|group| bounds[group] += bounds[group - 1]);
     // Filling each group from its end leaves its bound at its start.

@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Shape, Tensor};
 
 /// Bytes that are equal when the values are. `None` holds a NaN, and so equals nothing.
 pub type Key<'a> = Option<Cow<'a, [u8]>>;
 
 /// The keys of `count` equal runs of elements.
-pub fn keys(tensor: &Tensor, count: usize) -> Result<Vec<Key<'_>>> {
+pub fn keys<'a>(tensor: &'a Tensor, count: usize, budget: &Budget) -> Result<Vec<Key<'a>>> {
     if tensor.is_empty() {
-        return crate::rows::repeated(Some(Cow::default()), &[count]);
+        return crate::rows::repeated(Some(Cow::default()), &[count], budget);
     }
     if tensor.dtype() == DType::String {
         return Ok(tensor.as_slice::<ByteString>()?.chunks(tensor.len() / count).map(string_key).collect());

@@ -16,5 +16,5 @@ mod text;
 mod variants;
 
 pub use call::{Call, Host};
-pub use registry::{Kernel, Registry};
+pub use registry::{HostFunction, Registry};
 pub use tensorkiln_graph::Files;

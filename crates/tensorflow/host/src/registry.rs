@@ -7,9 +7,9 @@ use tensorkiln_graph::Node;
 use crate::{Call, ops};
 
 /// An op, ready to run for one node. Any number of threads may run it at once.
-pub type Kernel = Arc<dyn Fn(&mut Call) -> Result<()> + Send + Sync>;
+pub type HostFunction = Arc<dyn Fn(&mut Call) -> Result<()> + Send + Sync>;
 
-type Prepare = Arc<dyn Fn(&Node) -> Result<Kernel> + Send + Sync>;
+type Prepare = Arc<dyn Fn(&Node) -> Result<HostFunction> + Send + Sync>;
 
 /// The host ops, by name. An op that also has a lowering runs here only when its lowering declines.
 #[derive(Clone, Default)]
@@ -29,8 +29,8 @@ impl Registry {
     }
 
     pub fn add(&mut self, op: &str, run: impl Fn(&mut Call) -> Result<()> + Send + Sync + 'static) {
-        let kernel: Kernel = Arc::new(run);
-        self.rows.insert(op.to_owned(), Arc::new(move |_| Ok(kernel.clone())));
+        let function: HostFunction = Arc::new(run);
+        self.rows.insert(op.to_owned(), Arc::new(move |_| Ok(function.clone())));
     }
 
     /// For an op with work that depends only on its attrs, such as compiling a regular expression.
@@ -42,7 +42,7 @@ impl Registry {
     ) {
         let row = move |node: &Node| {
             let state = prepare(node)?;
-            Ok(Arc::new(move |cx: &mut Call| run(&state, cx)) as Kernel)
+            Ok(Arc::new(move |cx: &mut Call| run(&state, cx)) as HostFunction)
         };
         self.rows.insert(op.to_owned(), Arc::new(row));
     }
@@ -56,7 +56,7 @@ impl Registry {
         self.rows.keys().map(String::as_str)
     }
 
-    pub fn kernel(&self, node: &Node) -> Result<Kernel> {
+    pub fn function(&self, node: &Node) -> Result<HostFunction> {
         let row = self.rows.get(&node.op);
         row.ok_or_else(|| {
             tensorkiln_error::unsupported!("op {} is not supported with these inputs", node.op)

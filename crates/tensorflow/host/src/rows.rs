@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use tensorkiln_error::{Result, ensure, invalid};
-pub use tensorkiln_tensor::limits::with_room;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Dims, Element, Shape, Tensor, element_count, with_element};
 
 /// One copy of `item` for each element of a tensor with these dimensions.
-pub fn repeated<T: Clone>(item: T, dims: &[usize]) -> Result<Vec<T>> {
+pub fn repeated<T: Clone>(item: T, dims: &[usize], budget: &Budget) -> Result<Vec<T>> {
     let len = element_count(dims)?;
-    let mut items = with_room(len)?;
+    let mut items = budget.with_room(len)?;
     items.resize(len, item);
     Ok(items)
 }
@@ -27,9 +27,15 @@ pub fn with_leading(leading: &[usize], tensor: &Tensor) -> Dims {
 }
 
 /// The entries of the first axis at `positions`, which must be in range.
-pub fn take_rows(tensor: &Tensor, positions: &[usize]) -> Result<Tensor> {
-    fn take<T: Element>(from: &[T], width: usize, positions: &[usize], dims: &[usize]) -> Result<Tensor> {
-        let mut taken = with_room(element_count(dims)?)?;
+pub fn take_rows(tensor: &Tensor, positions: &[usize], budget: &Budget) -> Result<Tensor> {
+    fn take<T: Element>(
+        from: &[T],
+        width: usize,
+        positions: &[usize],
+        dims: &[usize],
+        budget: &Budget,
+    ) -> Result<Tensor> {
+        let mut taken = budget.with_room(element_count(dims)?)?;
         match width {
             1 => taken.extend(positions.iter().map(|&row| from[row].clone())),
             _ => positions.iter().for_each(|&row| taken.extend_from_slice(&from[row * width..][..width])),
@@ -37,7 +43,8 @@ pub fn take_rows(tensor: &Tensor, positions: &[usize]) -> Result<Tensor> {
         Ok(Tensor::vector(taken))
     }
     let (width, dims) = (row_layout(tensor)?.1, with_leading(&[positions.len()], tensor));
-    let taken = with_element!(tensor.dtype(), T => take::<T>(tensor.as_slice()?, width, positions, &dims)?);
+    let taken =
+        with_element!(tensor.dtype(), T => take::<T>(tensor.as_slice()?, width, positions, &dims, budget)?);
     taken.reinterpreted(Shape::new(tensor.dtype(), &dims)?)
 }
 
@@ -53,14 +60,14 @@ pub fn copy_runs(target: &mut Tensor, source: &Tensor, runs: &[(usize, Range<usi
 }
 
 /// Joins one or more tensors along the first axis.
-pub fn concat_rows(parts: &[&Tensor]) -> Result<Tensor> {
+pub fn concat_rows(parts: &[&Tensor], budget: &Budget) -> Result<Tensor> {
     let (first, mut rows) = (parts[0], 0usize);
     for part in parts {
         let alike = part.dtype() == first.dtype() && part.dims().get(1..) == first.dims().get(1..);
         ensure!(alike, "{} and {} cannot be joined", first.shape(), part.shape());
         rows = rows.saturating_add(row_layout(part)?.0);
     }
-    let mut joined = Tensor::zeros(Shape::new(first.dtype(), &with_leading(&[rows], first))?)?;
+    let mut joined = Tensor::zeros_within(Shape::new(first.dtype(), &with_leading(&[rows], first))?, budget)?;
     let mut at = 0;
     for part in parts {
         copy_runs(&mut joined, part, &[(at, 0..part.len())])?;
@@ -70,14 +77,15 @@ pub fn concat_rows(parts: &[&Tensor]) -> Result<Tensor> {
 }
 
 /// A tensor that holds the elements of `pattern` over and over, a whole number of times.
-pub fn tiled(pattern: &Tensor, dims: &[usize]) -> Result<Tensor> {
-    fn tile<T: Element>(pattern: &[T], len: usize) -> Result<Tensor> {
-        let mut elements = with_room(len)?;
+pub fn tiled(pattern: &Tensor, dims: &[usize], budget: &Budget) -> Result<Tensor> {
+    fn tile<T: Element>(pattern: &[T], len: usize, budget: &Budget) -> Result<Tensor> {
+        let mut elements = budget.with_room(len)?;
         elements.extend(pattern.iter().cycle().take(len).cloned());
         Ok(Tensor::vector(elements))
     }
     let shape = Shape::new(pattern.dtype(), dims)?;
-    with_element!(pattern.dtype(), T => tile::<T>(pattern.as_slice()?, shape.len())?).reinterpreted(shape)
+    with_element!(pattern.dtype(), T => tile::<T>(pattern.as_slice()?, shape.len(), budget)?)
+        .reinterpreted(shape)
 }
 
 /// The elements in a vector.
@@ -114,12 +122,12 @@ pub fn broadcast_strides(dims: &[usize], target: &[usize]) -> Result<Dims> {
 }
 
 /// `tensor` repeated along the axes that it lacks or has only one entry on.
-pub fn broadcast(tensor: &Tensor, target: &[usize]) -> Result<Tensor> {
+pub fn broadcast(tensor: &Tensor, target: &[usize], budget: &Budget) -> Result<Tensor> {
     if tensor.dims() == target {
         return Ok(tensor.clone());
     }
     let (strides, mut positions) =
-        (broadcast_strides(tensor.dims(), target)?, with_room(element_count(target)?)?);
+        (broadcast_strides(tensor.dims(), target)?, budget.with_room(element_count(target)?)?);
     for_each_offset(target, &strides, &mut |position| positions.push(position));
-    take_rows(&flat(tensor)?, &positions)?.reshaped(target)
+    take_rows(&flat(tensor)?, &positions, budget)?.reshaped(target)
 }

@@ -12,7 +12,8 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_error::{Error, ErrorKind, Result, invalid, unsupported};
 use tensorkiln_graph::{Attrs, Body, FuncRef, Graph, Literal, Node, PartialShape, encode_tensor};
-use tensorkiln_tensor::{ByteString, DType, Tensor, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{ByteString, DType, Tensor};
 use tensorkiln_value::{ResourceName, Value, Variable};
 
 use crate::Host;
@@ -86,13 +87,13 @@ impl Host {
     }
 
     /// `source` is what the graph was read from.
-    pub fn snapshot(&self, graph: &Graph, source: &[u8]) -> Result<Vec<u8>> {
-        let (changes, rest_checksum) = self.inventory(graph, true)?;
+    pub fn snapshot(&self, graph: &Graph, source: &[u8], budget: &Budget) -> Result<Vec<u8>> {
+        let (changes, rest_checksum) = self.inventory(graph, true, budget)?;
         Ok(Snapshot { graph_checksum: checksum_of(source), rest_checksum, changes }.encode_to_vec())
     }
 
     /// For a model that has just been loaded. After an error it must not be used.
-    pub fn resume(&self, graph: &Graph, source: &[u8], snapshot: &[u8]) -> Result<()> {
+    pub fn resume(&self, graph: &Graph, source: &[u8], snapshot: &[u8], budget: &Budget) -> Result<()> {
         let snapshot =
             Snapshot::decode(snapshot).map_err(|error| invalid!("the snapshot is damaged: {error}"))?;
         let replaced = |what| {
@@ -106,7 +107,7 @@ impl Host {
         for Change { address, variable, table } in snapshot.changes {
             let name = address.resolve(graph)?;
             if let Some(table) = table {
-                table.restore(&self.resources, name.clone())?;
+                table.restore(&self.resources, name.clone(), budget)?;
             }
             match variable {
                 Some(SavedVariable { value: None, .. }) => {
@@ -116,7 +117,7 @@ impl Host {
                 None => {}
             }
         }
-        if snapshot.rest_checksum != self.inventory(graph, false)?.1 {
+        if snapshot.rest_checksum != self.inventory(graph, false, budget)?.1 {
             return replaced("other weights or tables");
         }
         Ok(())
@@ -139,7 +140,7 @@ impl Host {
     }
 
     /// The changes, if they are wanted, and the checksum of the rest.
-    fn inventory(&self, graph: &Graph, wants_changes: bool) -> Result<(Vec<Change>, u32)> {
+    fn inventory(&self, graph: &Graph, wants_changes: bool, budget: &Budget) -> Result<(Vec<Change>, u32)> {
         let (variables, tables) = (self.resources.all::<Variable>(), self.resources.all::<Table>());
         let owners = owners(graph, variables.iter().map(|it| &it.0).chain(tables.iter().map(|it| &it.0)));
         // All are locked at once, so that the values are those of one moment.
@@ -150,7 +151,7 @@ impl Host {
 
         let mut inventory = Inventory::default();
         for ((name, variable), (value, has_changed)) in variables.into_iter().zip(values) {
-            limits::poll()?;
+            budget.poll()?;
             if owners.get(name).is_some_and(|owner| owner.draws_without_seed) {
                 continue;
             }
@@ -168,13 +169,15 @@ impl Host {
         }
         for (name, table) in &tables {
             let address = Address::of(name, &owners, &table.name)?;
-            match table.as_loaded()? {
+            match table.as_loaded(budget)? {
                 Some(entries) if entries[0].is_empty() => {}
                 Some(entries) => inventory.add_checksum(&address, &entries)?,
                 None if !wants_changes => {}
-                None => {
-                    inventory.changes.push(Change { address, variable: None, table: Some(table.save()?) })
-                }
+                None => inventory.changes.push(Change {
+                    address,
+                    variable: None,
+                    table: Some(table.save(budget)?),
+                }),
             }
         }
         inventory.changes.sort_by(|a, b| a.address.cmp(&b.address));

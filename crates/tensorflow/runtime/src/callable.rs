@@ -6,12 +6,12 @@ use tensorkiln_bridge::{Control, Primitive, Routine};
 use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::{Result, ensure, invalid, unsupported};
 use tensorkiln_graph::{Node, Port};
-use tensorkiln_hlo::{Environment, Isolated};
-use tensorkiln_tensor::{Tensor, limits};
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::Tensor;
 use tensorkiln_value::Value;
 
 use crate::channels::call_with_ends;
-use crate::devices::{arriving, as_resident, resident};
 use crate::frame::{Cell, Frame};
 use crate::plan::overview::Unit;
 use crate::plan::{Plan, Run};
@@ -29,8 +29,13 @@ pub struct Callable {
 }
 
 impl Callable {
-    pub(crate) fn new(shared: &Arc<Shared>, request: &Request, is_strict: bool) -> Result<Self> {
-        let routine = shared.routines.subgraph(&request.feeds, &request.fetches, &request.targets)?;
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        request: &Request,
+        is_strict: bool,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let routine = shared.routines.subgraph(&request.feeds, &request.fetches, &request.targets, budget)?;
         Self::of_routine(shared, routine, &request.feeds, &request.fetches, is_strict)
     }
 
@@ -59,38 +64,30 @@ impl Callable {
     }
 
     /// Takes a tensor for each feed, and returns one for each fetch.
-    pub fn call(&self, feeds: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.call_in(feeds, &Isolated)
-    }
-
-    /// As [`Self::call`], with a way to interrupt loops and waits.
-    pub fn call_in(&self, feeds: Vec<Tensor>, environment: &dyn Environment) -> Result<Vec<Tensor>> {
-        let mut frame = self.run(feeds.into_iter().map(|tensor| Ok(Value::Tensor(tensor))), environment)?;
+    pub fn call(&self, feeds: Vec<Tensor>, context: &Context) -> Result<Vec<Tensor>> {
+        let mut frame = self.run(feeds.into_iter().map(|tensor| Ok(Value::Tensor(tensor))), context)?;
         let mut fetched = Vec::with_capacity(self.fetches.len());
-        for (position, result) in self.plan.results(&mut frame).enumerate() {
-            fetched.push(self.fetched(position, result?.value)?);
+        for (position, result) in self.plan.results(&mut frame, context.budget).enumerate() {
+            fetched.push(self.fetched(position, result?.on_host()?.value)?);
         }
         Ok(fetched)
     }
 
     /// As [`Self::call`], taking tensors on any device and leaving each result, complete, on the one that
     /// computed it.
-    pub fn call_on_device(&self, feeds: Vec<DeviceTensor>) -> Result<Vec<DeviceTensor>> {
+    pub fn call_on_device(&self, feeds: Vec<DeviceTensor>, context: &Context) -> Result<Vec<DeviceTensor>> {
         let device = self.shared.devices.default_device();
-        let feeds = feeds.into_iter().map(|tensor| match tensor.in_host_memory() {
-            Some(tensor) => Ok(Value::Tensor(tensor)),
-            None => arriving(device, resident(tensor)),
+        let feeds = feeds.into_iter().map(|tensor| match tensor.into_host_memory() {
+            Ok(tensor) => Ok(Value::Tensor(tensor)),
+            Err(elsewhere) => elsewhere.moved_to(Some(device)).map(Value::from),
         });
-        let mut frame = self.run(feeds, &Isolated)?;
-        let on_device = |(position, result): (usize, Result<Cell>)| {
-            let value = result?.value;
-            match as_resident(&value) {
-                Some(tensor) => Ok(tensor.clone()),
-                None => DeviceTensor::computed_on(device, &self.fetched(position, value)?),
-            }
+        let mut frame = self.run(feeds, context)?;
+        let on_device = |(position, result): (usize, Result<Cell>)| match result?.value {
+            Value::OnDevice(tensor) => Ok(*tensor),
+            value => DeviceTensor::computed_on(device, &self.fetched(position, value)?),
         };
         let results: Vec<_> =
-            self.plan.results_in_place(&mut frame).enumerate().map(on_device).try_collect()?;
+            self.plan.results(&mut frame, context.budget).enumerate().map(on_device).try_collect()?;
         results.iter().try_for_each(DeviceTensor::wait)?;
         Ok(results)
     }
@@ -101,23 +98,19 @@ impl Callable {
     }
 
     #[inline]
-    fn run(
-        &self,
-        feeds: impl ExactSizeIterator<Item = Result<Value>>,
-        environment: &dyn Environment,
-    ) -> Result<Frame> {
+    fn run(&self, feeds: impl ExactSizeIterator<Item = Result<Value>>, context: &Context) -> Result<Frame> {
         if !self.has_channels {
-            return self.run_plan(feeds, environment);
+            return self.run_plan(feeds, context);
         }
         let ends = &self.plan.routine.reach().channels;
-        call_with_ends(&self.shared.channels, ends, environment, |connected| self.run_plan(feeds, connected))
+        call_with_ends(&self.shared.channels, ends, context, |connected| self.run_plan(feeds, connected))
     }
 
     #[inline]
     fn run_plan(
         &self,
         feeds: impl ExactSizeIterator<Item = Result<Value>>,
-        environment: &dyn Environment,
+        context: &Context,
     ) -> Result<Frame> {
         ensure!(
             feeds.len() == self.feeds.len(),
@@ -137,11 +130,8 @@ impl Callable {
             frame.push(Cell::from(value));
         }
         let (shared, is_strict) = (&*self.shared, self.is_strict);
-        self.plan.run(
-            &mut frame,
-            Run { shared, environment, device: shared.devices.default_device(), is_strict },
-        )?;
-        limits::verdict()?;
+        self.plan
+            .run(&mut frame, Run { shared, context, device: shared.devices.default_device(), is_strict })?;
         Ok(frame)
     }
 

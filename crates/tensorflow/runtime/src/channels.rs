@@ -9,34 +9,12 @@ use tensorkiln_bridge::{channel_end, received_form};
 use tensorkiln_device::{ChannelEnd, Channels, Side};
 use tensorkiln_error::{ErrorKind, Result, ensure, invalid};
 use tensorkiln_graph::{Attr, Body, FuncRef, Graph, Node, PartialShape};
-use tensorkiln_hlo::{ChannelName, Environment};
-use tensorkiln_tensor::{DType, Shape, Tensor, limits};
+use tensorkiln_hlo::{ChannelName, Connection, Context};
+use tensorkiln_tensor::{DType, Tensor};
 use tensorkiln_value::Value;
 
 use crate::plan::Run;
 use crate::session::{Session, Shared};
-
-/// The environment of code that may use channels.
-pub(crate) struct Connected<'a> {
-    pub channels: &'a Channels,
-    pub poll: &'a dyn Fn() -> Result<()>,
-}
-
-impl Environment for Connected<'_> {
-    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()> {
-        self.channels.send(channel, value, self.poll)
-    }
-
-    fn recv(&self, channel: &ChannelName, shape: &Shape) -> Result<Tensor> {
-        let value = self.channels.recv(channel, self.poll)?;
-        ensure_form(channel, &value, shape.dtype(), &PartialShape::known(shape.dims()))?;
-        Ok(value)
-    }
-
-    fn poll(&self) -> Result<()> {
-        (self.poll)()
-    }
-}
 
 fn ensure_form(channel: &str, value: &Tensor, dtype: DType, shape: &PartialShape) -> Result<()> {
     let fits = value.dtype() == dtype && shape.accepts(value.dims());
@@ -48,13 +26,13 @@ fn ensure_form(channel: &str, value: &Tensor, dtype: DType, shape: &PartialShape
 pub(crate) fn call_with_ends<T>(
     channels: &Channels,
     ends: &BTreeSet<ChannelEnd>,
-    outer: &dyn Environment,
-    call: impl FnOnce(&dyn Environment) -> Result<T>,
+    outer: &Context,
+    call: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
     ends.iter().for_each(|end| channels.attach(end));
-    call(&Connected { channels, poll: &|| outer.poll() }).inspect_err(|error| {
+    call(&Context { connection: Some(channels), ..*outer }).inspect_err(|error| {
         // After a channel's timeout there is likely no peer, and one that comes later should start afresh.
-        let has_peer = error.kind() != ErrorKind::Timeout || limits::verdict().is_err();
+        let has_peer = error.kind() != ErrorKind::Timeout || outer.budget.has_ended();
         ends.iter().filter(|_| has_peer).for_each(|end| channels.fail(end, error));
     })
 }
@@ -67,10 +45,10 @@ pub(crate) fn run_step(
     run: Run,
 ) -> Result<Option<Value>> {
     if let Some(value) = input {
-        return run.environment.send(&end.name, value.into_tensor()?).map(|()| None);
+        return run.context.send(&end.name, value.into_tensor()?).map(|()| None);
     }
     let (dtype, shape) = received_form(node)?;
-    let value = run.shared.channels.recv(&end.name, &|| run.environment.poll())?;
+    let value = run.shared.channels.recv(&end.name, run.context)?;
     ensure_form(&end.name, &value, dtype, &shape)?;
     Ok(Some(value.into()))
 }
@@ -146,14 +124,14 @@ impl HostChannel {
         self.form.as_ref().map(|(dtype, _)| *dtype)
     }
 
-    pub fn send(&self, value: Tensor) -> Result<()> {
+    pub fn send(&self, value: Tensor, context: &Context) -> Result<()> {
         if let Some((dtype, shape)) = &self.form {
             ensure_form(&self.name, &value, *dtype, shape)?;
         }
-        self.shared.channels.send(&self.name, value, &|| Ok(()))
+        self.shared.channels.send(&self.name, value, context)
     }
 
-    pub fn recv(&self) -> Result<Tensor> {
-        self.shared.channels.recv(&self.name, &|| Ok(()))
+    pub fn recv(&self, context: &Context) -> Result<Tensor> {
+        self.shared.channels.recv(&self.name, context)
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
 use tensorkiln_graph::{Checkpoint, Node, VariablePart, join_slices, write_checkpoint};
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor};
 use tensorkiln_value::Variable;
 
@@ -15,19 +17,25 @@ use crate::{Callable, Session};
 impl Session {
     /// Writes what the graph's own saver would, without letting the graph write any file. `saver` names the tensor
     /// that the saver is fed and the one that it gives. Without one, each variable goes by its node's name.
-    pub fn save_checkpoint(&self, prefix: &Path, saver: Option<(&str, &str)>) -> Result<()> {
+    pub fn save_checkpoint(
+        &self,
+        prefix: &Path,
+        saver: Option<(&str, &str)>,
+        context: &Context,
+    ) -> Result<()> {
         let _one_at_a_time = self.shared.saving.lock();
         let tensors = match saver {
-            Some((filename, saved)) => self.tensors_of_saver(filename, saved)?,
+            Some((filename, saved)) => self.tensors_of_saver(filename, saved, &context.with_lock())?,
             None => self.tensors_of_variables()?,
         };
         ensure!(!tensors.is_empty(), "the model has no variable with a value to save");
-        write_checkpoint(prefix, &tensors)
+        write_checkpoint(prefix, &tensors, context.budget)
     }
 
     /// Does what TensorFlow's default saver would. A variable that the checkpoint lacks stays without a value.
-    pub fn restore_by_name(&self, prefix: &Path, parts: &[VariablePart]) -> Result<()> {
-        let checkpoint = Checkpoint::named(prefix.as_os_str().as_encoded_bytes(), &self.shared.host.files)?;
+    pub fn restore_by_name(&self, prefix: &Path, parts: &[VariablePart], budget: &Budget) -> Result<()> {
+        let checkpoint =
+            Checkpoint::named(prefix.as_os_str().as_encoded_bytes(), &self.shared.host.files, budget)?;
         let has_tables = self.graph().body.nodes().iter().any(Node::is_mutable_table);
         if let Some(table) =
             checkpoint.names().find_map(|key| key.strip_suffix("-keys")).filter(|_| has_tables)
@@ -61,16 +69,22 @@ impl Session {
         nodes.filter(|node| matches!(node.op.as_str(), "VarHandleOp" | "Variable" | "VariableV2"))
     }
 
-    fn tensors_of_saver(&self, filename: &str, saved: &str) -> Result<BTreeMap<String, Tensor>> {
+    fn tensors_of_saver(
+        &self,
+        filename: &str,
+        saved: &str,
+        context: &Context,
+    ) -> Result<BTreeMap<String, Tensor>> {
         let body = &self.graph().body;
         let feeds = [body.port_named(filename)?];
-        let routine = self.shared.routines.subgraph(&feeds, &[], &[body.node_named(saved)?])?;
+        let routine =
+            self.shared.routines.subgraph(&feeds, &[], &[body.node_named(saved)?], context.budget)?;
         let saves = routine.steps.iter().filter(|step| step.node.op == "SaveV2").collect_vec();
         saves.iter().try_for_each(|step| step.fault.clone().map_or(Ok(()), Err))?;
         let counts = saves.iter().map(|step| step.inputs.len() - 1).collect_vec();
         let wanted = saves.iter().flat_map(|step| step.inputs[1..].iter().copied()).collect();
         let callable = Callable::of_routine(&self.shared, routine.with_results(wanted), &feeds, &[], false)?;
-        let mut values = callable.call(vec![Tensor::scalar(ByteString::new())])?.into_iter();
+        let mut values = callable.call(vec![Tensor::scalar(ByteString::new())], context)?.into_iter();
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for count in counts {
             let inputs = values.by_ref().take(count).collect_vec();

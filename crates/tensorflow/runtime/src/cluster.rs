@@ -8,6 +8,7 @@ mod specialization;
 use std::iter::zip;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use cache::Cache;
 use code::Code;
@@ -19,7 +20,6 @@ use specialization::Body;
 pub(crate) use specialization::Specialization;
 use tensorkiln_bridge::{Input, Lowered, Outcome, Slot, Source, StepId, lower_cluster};
 use tensorkiln_error::Result;
-use tensorkiln_tensor::limits;
 use tensorkiln_value::Variable;
 
 use crate::frame::{Frame, Place};
@@ -28,6 +28,8 @@ use crate::strict;
 
 /// With no more work than this, interpreting a cluster once is quicker than compiling it.
 const LIGHT_WORK: usize = 1 << 14;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// One call of a loop whose shapes grow goes through many specialisations.
 const LOOP_CAPACITY_FACTOR: usize = 8;
@@ -128,7 +130,13 @@ impl Cluster {
     /// Compiles or cuts the cluster for the values in the frame. A cut that lasts is no specialisation.
     #[cold]
     fn specialize(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Option<Arc<Specialization>>> {
-        let mut history = self.history.lock();
+        // Another call may be compiling.
+        let mut history = loop {
+            match self.history.try_lock_for(POLL_INTERVAL) {
+                Some(history) => break history,
+                None => run.context.budget.check()?,
+            }
+        };
         let found = self.cache.find(self, frame);
         if found.is_some() || self.lasting_parts.get().is_some() {
             return Ok(found);
@@ -149,7 +157,6 @@ impl Cluster {
                     history.first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
                 }
                 let code = program.map(|program| Code::new(program, &lowered, is_first, run));
-                limits::verdict()?;
                 code.transpose()?.map_or(Body::Forwarding, Body::Code)
             }
         };
@@ -176,10 +183,7 @@ impl Cluster {
                 .map_or(String::new(), |last| format!(" again, as {}", last.misfit(self, plan, frame)))
         );
         run.shared.lowerings.fetch_add(1, Ordering::Relaxed);
-        let outcome = lower_cluster(&run.shared.routines, &plan.routine, &self.steps, &inputs, &outputs);
-        // Lowering takes some errors for properties of the graph, which a limit's are not.
-        limits::verdict()?;
-        outcome
+        lower_cluster(&run.shared.routines, &plan.routine, &self.steps, &inputs, &outputs, run.context.budget)
     }
 
     fn find_cut(

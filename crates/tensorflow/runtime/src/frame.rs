@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tensorkiln_bridge::Source;
 use tensorkiln_error::{Result, internal};
 use tensorkiln_graph::Literal;
+use tensorkiln_limits::Budget;
 use tensorkiln_value::{Resource, Value, Variable};
 
 #[derive(Clone)]
@@ -18,7 +19,7 @@ impl Cell {
     #[inline]
     pub fn on_host(self) -> Result<Self> {
         match &self.value {
-            Value::Resident(tensor) => Ok(Value::Tensor(tensor.download()?).into()),
+            Value::OnDevice(tensor) => Ok(Value::Tensor(tensor.download()?).into()),
             _ => Ok(self),
         }
     }
@@ -55,9 +56,9 @@ impl Constant {
         }
     }
 
-    pub fn cell(&self) -> Result<Cell> {
+    pub fn cell(&self, budget: &Budget) -> Result<Cell> {
         let value = match self {
-            Self::Literal(literal) => literal.tensor()?.into(),
+            Self::Literal(literal) => literal.tensor_within(budget)?.into(),
             Self::Variable(variable) => Resource::new(variable.clone()).into(),
         };
         Ok(Cell { value, is_fixed: true })
@@ -103,17 +104,17 @@ impl Frame {
 
     /// The value on the host.
     #[inline]
-    pub fn fetch(&mut self, operand: &Operand) -> Result<Cell> {
-        self.fetch_in_place(operand)?.on_host()
+    pub fn fetch(&mut self, operand: &Operand, budget: &Budget) -> Result<Cell> {
+        self.fetch_in_place(operand, budget)?.on_host()
     }
 
     /// The value, which may be on a device.
     #[inline]
-    pub fn fetch_in_place(&mut self, operand: &Operand) -> Result<Cell> {
+    pub fn fetch_in_place(&mut self, operand: &Operand, budget: &Budget) -> Result<Cell> {
         match operand {
             Operand::Shared(place) => Ok(self.get(*place).clone()),
             Operand::Last(place) => self.0[*place].take().ok_or_else(|| internal!("place {place} is empty")),
-            Operand::Constant(constant) => constant.cell(),
+            Operand::Constant(constant) => constant.cell(budget),
         }
     }
 }

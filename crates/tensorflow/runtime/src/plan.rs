@@ -18,7 +18,8 @@ use single::Single;
 use tensorkiln_bridge::{Routine, Slot};
 use tensorkiln_device::Device;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Environment;
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 
 use crate::cluster::Cluster;
 use crate::frame::{Cell, Constant, Frame, Operand, Place};
@@ -45,7 +46,7 @@ pub(crate) enum Action {
 #[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
     pub shared: &'a Shared,
-    pub environment: &'a dyn Environment,
+    pub context: &'a Context<'a>,
     pub device: &'a Arc<dyn Device>,
     /// Whether a cut is an error.
     pub is_strict: bool,
@@ -83,7 +84,7 @@ impl Plan {
 
     pub fn run_actions(&self, actions: &[Action], frame: &mut Frame, run: Run) -> Result<()> {
         actions.iter().try_for_each(|action| {
-            run.environment.poll()?;
+            run.context.poll()?;
             match action {
                 Action::Cluster(cluster) => cluster.run(self, frame, run),
                 Action::Single(single) => single.run(self, frame, run),
@@ -92,14 +93,9 @@ impl Plan {
         })
     }
 
-    /// After a run.
-    pub fn results(&self, frame: &mut Frame) -> impl Iterator<Item = Result<Cell>> {
-        self.results.iter().map(|result| frame.fetch(result))
-    }
-
-    /// As [`Self::results`], leaving on a device those that are there.
-    pub fn results_in_place(&self, frame: &mut Frame) -> impl Iterator<Item = Result<Cell>> {
-        self.results.iter().map(|result| frame.fetch_in_place(result))
+    /// After a run. Those that are on a device stay there.
+    pub fn results(&self, frame: &mut Frame, budget: &Budget) -> impl Iterator<Item = Result<Cell>> {
+        self.results.iter().map(|result| frame.fetch_in_place(result, budget))
     }
 
     pub fn place(&self, slot: Slot) -> Place {

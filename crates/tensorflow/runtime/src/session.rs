@@ -6,10 +6,11 @@ use std::time::Duration;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tensorkiln_bridge::{Routines, Site};
-use tensorkiln_device::{Backend, Channels, Device, Interpreter};
+use tensorkiln_device::{Channels, Device, Interpreter};
 use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_graph::{Graph, NodeId, Port};
 use tensorkiln_host::{Files, Host, Registry};
+use tensorkiln_limits::Budget;
 use tensorkiln_value::Resources;
 
 use crate::callable::check_support;
@@ -20,8 +21,8 @@ const CALLABLES_KEPT: usize = 64;
 
 #[derive(Clone)]
 pub struct SessionOptions {
-    /// For the CPU and for virtual devices.
-    pub backend: Arc<dyn Backend>,
+    /// The CPU, which also does the work of virtual devices.
+    pub host: Arc<dyn Device>,
     /// The default device, if that is not the CPU.
     pub accelerator: Option<Arc<dyn Device>>,
     /// Whether nodes run on the devices that the graph names.
@@ -39,7 +40,7 @@ pub struct SessionOptions {
 impl Default for SessionOptions {
     fn default() -> Self {
         Self {
-            backend: Arc::new(Interpreter),
+            host: Arc::new(Interpreter::default()),
             accelerator: None,
             follows_graph: false,
             is_strict: false,
@@ -70,6 +71,8 @@ pub(crate) struct Shared {
     pub saving: Mutex<()>,
     pub lowerings: AtomicUsize,
     pub compilations: AtomicUsize,
+    /// Those that were compiled, and those that are interpreted for good.
+    pub programs: AtomicUsize,
 }
 
 /// Counts since a session began.
@@ -81,7 +84,7 @@ pub struct Statistics {
     pub compilations: usize,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Request {
     pub feeds: Vec<Port>,
     pub fetches: Vec<Port>,
@@ -91,7 +94,7 @@ pub(crate) struct Request {
 impl Session {
     pub fn new(graph: Arc<Graph>, options: SessionOptions) -> Self {
         let resources = Arc::new(Resources::default());
-        let devices = Devices::new(options.backend.clone(), options.accelerator.clone());
+        let devices = Devices::new(options.host.clone(), options.accelerator.clone());
         let device = devices.default_device().name().clone();
         let site = Site { device, follows_graph: options.follows_graph, must_compile: options.is_strict };
         let shared = Shared {
@@ -104,6 +107,7 @@ impl Session {
             options,
             lowerings: AtomicUsize::new(0),
             compilations: AtomicUsize::new(0),
+            programs: AtomicUsize::new(0),
         };
         Self { shared: Arc::new(shared), callables: Mutex::default() }
     }
@@ -130,17 +134,32 @@ impl Session {
 
     /// The call that takes the tensors named by `feeds`, returns those named by `fetches` and runs the nodes named
     /// by `targets`. Asking again gives the same one, with its compiled code.
-    pub fn prepare(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Arc<Callable>> {
-        let request = self.request(feeds, fetches, targets)?;
+    pub fn prepare(
+        &self,
+        feeds: &[&str],
+        fetches: &[&str],
+        targets: &[&str],
+        budget: &Budget,
+    ) -> Result<Arc<Callable>> {
+        let request = self.request(feeds, fetches, targets, budget)?;
+        if let Some(known) = self.remember(&request, None) {
+            return Ok(known);
+        }
+        // Planning takes long, so it holds no lock. If two threads race, both get the first one's.
+        let made = Arc::new(Callable::new(&self.shared, &request, self.shared.options.is_strict, budget)?);
+        Ok(self.remember(&request, Some(made.clone())).unwrap_or(made))
+    }
+
+    /// Makes the request the most recent, with the callable that it has or else with `new`.
+    fn remember(&self, request: &Request, new: Option<Arc<Callable>>) -> Option<Arc<Callable>> {
         let mut callables = self.callables.lock();
-        let known = callables.iter().position(|(known, _)| *known == request);
-        let callable = match known.and_then(|position| callables.remove(position)) {
-            Some((_, callable)) => callable,
-            None => Arc::new(Callable::new(&self.shared, &request, self.shared.options.is_strict)?),
-        };
-        callables.push_front((request, callable.clone()));
-        callables.truncate(CALLABLES_KEPT);
-        Ok(callable)
+        let known = callables.iter().position(|(known, _)| known == request);
+        let entry = known
+            .and_then(|position| callables.remove(position))
+            .or_else(|| Some((request.clone(), new?)))?;
+        callables.truncate(CALLABLES_KEPT - 1);
+        callables.push_front(entry);
+        Some(callables[0].1.clone())
     }
 
     pub fn last_prepared(&self) -> Option<Arc<Callable>> {
@@ -148,11 +167,17 @@ impl Session {
     }
 
     /// A call that sets the session up, such as its restore op. It is not kept, and strict mode does not apply.
-    pub fn prepare_setup(&self, feeds: &[&str], targets: &[&str]) -> Result<Callable> {
-        Callable::new(&self.shared, &self.request(feeds, &[], targets)?, false)
+    pub fn prepare_setup(&self, feeds: &[&str], targets: &[&str], budget: &Budget) -> Result<Callable> {
+        Callable::new(&self.shared, &self.request(feeds, &[], targets, budget)?, false, budget)
     }
 
-    fn request(&self, feeds: &[&str], fetches: &[&str], targets: &[&str]) -> Result<Request> {
+    fn request(
+        &self,
+        feeds: &[&str],
+        fetches: &[&str],
+        targets: &[&str],
+        budget: &Budget,
+    ) -> Result<Request> {
         let body = &self.graph().body;
         let ports =
             |names: &[&str]| names.iter().map(|name| body.port_named(name)).collect::<Result<Vec<_>>>();
@@ -163,7 +188,7 @@ impl Session {
             // An op with no definition has no outputs to fetch. Its node still leads to any other missing ops.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 let nodes = fetches.iter().filter_map(|name| body.node_named(name).ok()).chain(targets);
-                let routine = self.shared.routines.subgraph(&feeds, &[], &nodes.collect_vec())?;
+                let routine = self.shared.routines.subgraph(&feeds, &[], &nodes.collect_vec(), budget)?;
                 check_support(&self.shared, &routine).and(Err(error))
             }
             Err(error) => Err(error),

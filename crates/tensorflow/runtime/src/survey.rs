@@ -8,6 +8,7 @@ use tensorkiln_bridge::{Primitive, Routine, Routines, Site, Source, Step, needs_
 use tensorkiln_device::DeviceName;
 use tensorkiln_error::Result;
 use tensorkiln_graph::{Attr, DataType, Graph, Node};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::DType;
 
 use crate::channels::named_functions;
@@ -55,7 +56,7 @@ impl Survey {
                 Err(_) => targets.push(body.node_named(name)?),
             }
         }
-        let root = self.routines.subgraph(&feeds, &fetches, &targets)?;
+        let root = self.routines.subgraph(&feeds, &fetches, &targets, Budget::UNLIMITED)?;
         let (mut pending, mut seen): (Vec<Arc<Routine>>, _) = (vec![Arc::new(root)], FxHashSet::default());
         // Held so that no address in `seen` is used again.
         let mut visited = Vec::new();
@@ -71,7 +72,7 @@ impl Survey {
                     None if step.rule.is_none() || step.fault.is_some() => {}
                     None => {
                         for function in named_functions(&step.node) {
-                            pending.push(self.routines.function(function)?);
+                            pending.push(self.routines.function(function, Budget::UNLIMITED)?);
                         }
                     }
                 }

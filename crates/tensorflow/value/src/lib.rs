@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub use list::{List, copy_into, merge_shapes, shape_from_tensor, shape_to_tensor};
 pub use resource::{Resource, ResourceName, Resources};
+use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::{Error, Result, invalid};
 use tensorkiln_graph::{DataType, Node};
 use tensorkiln_tensor::{Shape, Tensor};
@@ -27,14 +28,7 @@ pub enum Value {
     /// A handle, or a TF1 reference.
     Resource(Resource),
     /// Only clusters, partitions and variables see this form: the runtime downloads it for all others.
-    Resident(Arc<dyn Resident>),
-}
-
-/// A tensor that is on a device.
-pub trait Resident: Any + Send + Sync {
-    fn shape(&self) -> &Shape;
-
-    fn download(&self) -> Result<Tensor>;
+    OnDevice(Box<DeviceTensor>),
 }
 
 impl Value {
@@ -49,7 +43,7 @@ impl Value {
     pub fn shape(&self) -> Option<&Shape> {
         match self {
             Self::Tensor(tensor) => Some(tensor.shape()),
-            Self::Resident(resident) => Some(resident.shape()),
+            Self::OnDevice(tensor) => Some(tensor.shape()),
             _ => None,
         }
     }
@@ -58,8 +52,17 @@ impl Value {
     #[inline]
     pub fn to_host(&self) -> Result<Tensor> {
         match self {
-            Self::Resident(resident) => resident.download(),
+            Self::OnDevice(tensor) => tensor.download(),
             _ => self.as_tensor().cloned(),
+        }
+    }
+
+    /// A tensor where it is now.
+    #[inline]
+    pub fn to_device_tensor(&self) -> Result<DeviceTensor> {
+        match self {
+            Self::OnDevice(tensor) => Ok(DeviceTensor::clone(tensor)),
+            _ => self.as_tensor().cloned().map(DeviceTensor::from),
         }
     }
 
@@ -90,7 +93,7 @@ impl Value {
             Self::Tensor(tensor) => tensor.dtype().into(),
             Self::List(_) | Self::Optional(_) | Self::Variant(_) => DataType::Variant,
             Self::Resource(_) => DataType::Resource,
-            Self::Resident(resident) => resident.shape().dtype().into(),
+            Self::OnDevice(tensor) => tensor.shape().dtype().into(),
         }
     }
 }
@@ -98,6 +101,14 @@ impl Value {
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
         Self::Tensor(tensor)
+    }
+}
+
+/// One in the host's memory becomes a plain tensor.
+impl From<DeviceTensor> for Value {
+    #[inline]
+    fn from(tensor: DeviceTensor) -> Self {
+        tensor.into_host_memory().map_or_else(|tensor| Self::OnDevice(Box::new(tensor)), Self::Tensor)
     }
 }
 
@@ -121,7 +132,7 @@ impl fmt::Display for Value {
             Self::List(list) => {
                 write!(f, "list of {} {}{}", list.items.len(), list.dtype, list.element_shape)
             }
-            Self::Resident(resident) => resident.shape().fmt(f),
+            Self::OnDevice(tensor) => tensor.shape().fmt(f),
             Self::Optional(_) => f.write_str("optional"),
             Self::Variant(_) | Self::Resource(_) => self.data_type().fmt(f),
         }

@@ -2,6 +2,7 @@ use std::iter::zip;
 
 use tensorkiln_error::{Error, ErrorKind, Result, ensure, invalid};
 use tensorkiln_graph::{DataType, PartialShape};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, MAX_RANK, Shape, Tensor, with_element};
 
 use crate::Value;
@@ -20,20 +21,24 @@ pub struct List {
 
 impl List {
     /// Drops items, or adds some that are not set.
-    pub fn resize(&mut self, len: usize) -> Result<()> {
+    pub fn resize(&mut self, len: usize, budget: &Budget) -> Result<()> {
         if len > MAX_LEN {
             return Err(Error::new(
                 ErrorKind::ResourceExhausted,
                 format!("a list of {len} items is too long; the limit is {MAX_LEN}"),
             ));
         }
-        tensorkiln_tensor::limits::admit(len * size_of::<Option<Value>>())?;
+        budget.admit(len * size_of::<Option<Value>>())?;
         self.items.resize(len, None);
         Ok(())
     }
 
     /// Joins items into one tensor of `shape`, whose first axis counts them. One that is not set gives zeros.
-    pub fn stack<'a>(items: impl IntoIterator<Item = &'a Option<Value>>, shape: Shape) -> Result<Tensor> {
+    pub fn stack<'a>(
+        items: impl IntoIterator<Item = &'a Option<Value>>,
+        shape: Shape,
+        budget: &Budget,
+    ) -> Result<Tensor> {
         let item_shape = Shape::new(shape.dtype(), &shape.dims()[1..])?;
         let mut items = items.into_iter().peekable();
         if let (1, Some(Some(Value::Tensor(only)))) = (shape.dims()[0], items.peek())
@@ -41,7 +46,7 @@ impl List {
         {
             return only.reshaped(shape.dims());
         }
-        let mut stacked = Tensor::zeros(shape)?;
+        let mut stacked = Tensor::zeros_within(shape, budget)?;
         for (index, item) in items.enumerate() {
             let Some(item) = item.as_ref().map(Value::as_tensor).transpose()? else { continue };
             ensure!(

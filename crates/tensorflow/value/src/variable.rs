@@ -1,9 +1,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tensorkiln_error::{Error, Result, invalid};
 use tensorkiln_graph::{DataType, Node, PartialShape};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use crate::{ResourceName, Resources, Value};
@@ -68,6 +70,22 @@ impl Variable {
     /// Whoever takes several locks takes them in the order of the variables' addresses.
     pub fn lock(&self) -> VariableLock<'_> {
         VariableLock(self.state.lock())
+    }
+
+    pub fn try_lock(&self) -> Option<VariableLock<'_>> {
+        self.state.try_lock().map(VariableLock)
+    }
+
+    /// As [`Self::lock`], but the wait for another call's update ends when this call's time is up.
+    #[inline]
+    pub fn lock_within(&self, budget: &Budget) -> Result<VariableLock<'_>> {
+        const POLL_INTERVAL: Duration = Duration::from_millis(20);
+        loop {
+            match self.state.try_lock_for(POLL_INTERVAL) {
+                Some(state) => return Ok(VariableLock(state)),
+                None => budget.check()?,
+            }
+        }
     }
 
     pub fn read(&self) -> Result<Tensor> {

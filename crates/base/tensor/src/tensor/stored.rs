@@ -9,7 +9,6 @@ use tensorkiln_error::{Result, ensure};
 
 use super::Tensor;
 use crate::deferred::{BLOCK_BYTES, Deferred};
-use crate::limits::uncounted;
 use crate::storage::Owner;
 use crate::{DType, Shape, Source};
 
@@ -92,7 +91,7 @@ impl Tensor {
 
     /// The same elements in memory, for a reader that is soon done with them. This tensor does not keep them.
     pub fn loaded_briefly(&self) -> Result<Self> {
-        if self.is_loaded() { Ok(self.clone()) } else { uncounted(|| self.copied()) }
+        if self.is_loaded() { Ok(self.clone()) } else { self.copied() }
     }
 
     pub(super) fn head(&self) -> Result<&[u8]> {

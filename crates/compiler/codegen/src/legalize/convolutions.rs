@@ -5,18 +5,41 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::{Builder, Convolution, Op, Padding, Value, Window};
 use tensorkiln_tensor::{DType, Dims, Shape, unravel};
 
-use super::rewrite;
-use crate::Target;
+use super::reductions::take_padding;
+use super::{Legalizer, Node};
+use crate::target::conv_traits;
 
 const MAX_PHASES: usize = 4;
 
-/// Whether each input channel has a few filters of its own.
-pub(super) fn is_depth_multiplier(ir: &Builder, conv: &Convolution, filter: Value) -> bool {
-    matches!(ir.shape(filter).dims(), [.., 1, features] if (2..8).contains(&(features / conv.groups)))
+/// Where each input channel has a few filters of its own, repeating it makes a plain depthwise convolution.
+pub(super) fn repeat_for_depth_multiplier(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Conv(conv), &[input, filter]) = (node.op, node.operands) else { return Ok(None) };
+    let &[.., 1, features] = ir.shape(filter).dims() else { return Ok(None) };
+    let (mut dims, multiplier) = (ir.dims(input), features / conv.groups);
+    if conv.groups == 1 || !(2..8).contains(&multiplier) {
+        return Ok(None);
+    }
+    let repeated =
+        ir.broadcast(input, &[&dims[..], &[multiplier]].concat(), &Dims::from_iter(0..dims.len()))?;
+    dims[node.shape.rank() - 1] = features;
+    let (input, conv) = (ir.reshape(repeated, &dims)?, Convolution { groups: features, ..conv.clone() });
+    ir.emit(Op::Conv(conv), &[input, filter], node.shape).map(Some)
+}
+
+/// Gives a padded copy of its input to a kernel that does not pad by itself.
+pub(super) fn pad_convolutions(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Conv(conv), DType::F32) = (node.op, node.shape.dtype()) else { return Ok(None) };
+    if conv_traits(ir.target, ir, conv, node.operands).pads {
+        return Ok(None);
+    }
+    let Convolution { mut windows, groups } = conv.clone();
+    let padding = [vec![Padding::NONE], take_padding(&mut windows), vec![Padding::NONE]].concat();
+    let padded = ir.pad_with_zeros(node.operands[0], padding)?;
+    ir.conv(padded, node.operands[1], windows, groups).map(Some)
 }
 
 /// Whether the features would leave most of a vector idle, as in the last layer of a network that makes images.
-pub(super) fn has_few_features(ir: &Builder, conv: &Convolution, input: Value, result: &Shape) -> bool {
+fn has_few_features(ir: &Builder, conv: &Convolution, input: Value, result: &Shape) -> bool {
     let (input, last) = (ir.shape(input), result.rank() - 1);
     let (channels, features) = (input.dims()[last], result.dims()[last]);
     let taps: usize = conv.windows.iter().map(|window| window.size).product();
@@ -30,13 +53,13 @@ pub(super) fn has_few_features(ir: &Builder, conv: &Convolution, input: Value, r
 }
 
 /// Multiplies each pixel by all the taps at once, which fills the vectors, and adds up the shifted results.
-pub(super) fn conv_by_taps(
-    ir: &mut Builder,
-    conv: &Convolution,
-    [input, filter]: [Value; 2],
-    result: &Shape,
-    target: &dyn Target,
-) -> Result<Value> {
+pub(super) fn convolve_by_tap(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Conv(conv), &[input, filter], result) = (node.op, node.operands, node.shape) else {
+        return Ok(None);
+    };
+    if !has_few_features(ir, conv, input, result) {
+        return Ok(None);
+    }
     let (mut dims, last) = (ir.dims(input), result.rank() - 1);
     let sizes = conv.windows.iter().map(|window| window.size).collect_vec();
     let (channels, features, taps) = (dims[last], result.dims()[last], sizes.iter().product::<usize>());
@@ -46,7 +69,7 @@ pub(super) fn conv_by_taps(
         ir.reshape(by_channel, &[&vec![1; last - 1][..], &[channels, taps * features]].concat())?;
     dims[last] = taps * features;
     let op = Op::Conv(Convolution { windows: vec![Window::UNIT; last - 1], groups: 1 });
-    let products = rewrite(ir, op, &[input, pointwise], &Shape::new(result.dtype(), &dims)?, target)?;
+    let products = ir.emit(op, &[input, pointwise], &Shape::new(result.dtype(), &dims)?)?;
     let padding = conv.windows.iter().map(|window| window.padding);
     let padded =
         ir.pad_with_zeros(products, itertools::chain!([Padding::NONE], padding, [Padding::NONE]).collect())?;
@@ -58,24 +81,21 @@ pub(super) fn conv_by_taps(
         let term = ir.slice(padded, &starts, result.dims())?;
         sum = ir.add(sum, term)?;
     }
-    Ok(sum)
+    Ok(Some(sum))
 }
 
 /// Whether each position of the window meets only every so many of its taps: a transposed convolution.
-pub(super) fn has_phases(window: &Window) -> bool {
+fn has_phases(window: &Window) -> bool {
     (1..MAX_PHASES).contains(&window.padding.interior) && (window.stride, window.dilation) == (1, 1)
 }
 
 /// Convolves each phase of one spatial axis with the taps that meet elements there, and interleaves the results.
 /// That skips the products with interior padding, which are most of them.
-pub(super) fn conv_by_phase(
-    ir: &mut Builder,
-    conv: &Convolution,
-    axis: usize,
-    [input, filter]: [Value; 2],
-    result: &Shape,
-    target: &dyn Target,
-) -> Result<Value> {
+pub(super) fn convolve_by_phase(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Conv(conv), &[input, filter], result) = (node.op, node.operands, node.shape) else {
+        return Ok(None);
+    };
+    let Some(axis) = conv.windows.iter().position(has_phases) else { return Ok(None) };
     let Window { size, padding, .. } = conv.windows[axis];
     let (period, len) = (padding.interior + 1, ir.dims(input)[axis + 1] as isize);
     let mut dims = Dims::from_slice(result.dims());
@@ -98,16 +118,10 @@ pub(super) fn conv_by_phase(
         let (mut conv, padding) =
             (conv.clone(), Padding::edges((-start).max(0) as usize, (end - len).max(0) as usize));
         conv.windows[axis] = Window { size: taps, padding, ..Window::UNIT };
-        phases.push(rewrite(
-            ir,
-            Op::Conv(conv),
-            &[part, filter],
-            &Shape::new(result.dtype(), &dims)?,
-            target,
-        )?);
+        phases.push(ir.emit(Op::Conv(conv), &[part, filter], &Shape::new(result.dtype(), &dims)?)?);
     }
     let interleaved = ir.stack(&phases, axis + 2)?;
     dims[axis + 1] *= period;
     let merged = ir.reshape(interleaved, &dims)?;
-    ir.slice_axis(merged, axis + 1, 0..result.dims()[axis + 1])
+    ir.slice_axis(merged, axis + 1, 0..result.dims()[axis + 1]).map(Some)
 }

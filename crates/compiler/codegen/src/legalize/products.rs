@@ -1,76 +1,71 @@
 //! Products that are too narrow, too deep or of the wrong type for a product kernel.
 
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Op, Reduction, Value};
-use tensorkiln_tensor::Shape;
+use tensorkiln_hlo::{Convolution, Op, Reduction, Value};
+use tensorkiln_tensor::DType;
 
 use super::reductions::{LONGEST_REDUCTION, reduce_in_stages};
-use super::rewrite;
+use super::{Legalizer, Node};
+use crate::parts;
 use crate::precompute::behind_views;
-use crate::{Target, parts};
 
 /// Bounds the number of parts that a product is split into.
 const MAX_SPLIT_DEPTH: usize = 1 << 26;
 
-/// A product kernel would fill one lane of each vector, or spend longer packing its right operand than using it.
-pub(super) fn is_matrix_vector(ir: &Builder, rhs: Value, result: &Shape) -> bool {
-    match result.dims() {
-        [.., _, 1] => true,
-        [.., 1, _] => {
-            matches!(ir.definition(behind_views(ir, rhs)).op, Op::Parameter { .. })
-                || result.len() > result.dims()[result.rank() - 1]
-        }
-        _ => false,
-    }
+/// Products of 16-bit floats are taken in `f32`.
+pub(super) fn widen_narrow_products(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    if matches!(node.op, Op::Dot | Op::Conv(_)) { ir.widened(node) } else { Ok(None) }
 }
 
-pub(super) fn dot_as_reduction(ir: &mut Builder, lhs: Value, rhs: Value) -> Result<Value> {
+/// A complex product is four real ones.
+pub(super) fn split_complex_products(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Dot, &[lhs, rhs], true) = (node.op, node.operands, node.shape.dtype().is_complex()) else {
+        return Ok(None);
+    };
+    let (a, b, c, d) = (ir.real(lhs)?, ir.imag(lhs)?, ir.real(rhs)?, ir.imag(rhs)?);
+    let part = node.shape.with_dtype(node.shape.dtype().real());
+    let [ac, bd, ad, bc] = [[a, c], [b, d], [a, d], [b, c]].map(|it| ir.emit(node.op.clone(), &it, &part));
+    let (real, imag) = (ir.sub(ac?, bd?)?, ir.add(ad?, bc?)?);
+    ir.complex(real, imag).map(Some)
+}
+
+/// With one column, a product kernel would fill one lane of each vector. With one row and a right operand that
+/// changes, it would spend longer packing that than using it. Such a product is a loop that ends in a sum.
+pub(super) fn matrix_vector_as_reduction(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Dot, &[lhs, rhs], DType::F32) = (node.op, node.operands, node.shape.dtype()) else {
+        return Ok(None);
+    };
+    let is_argument = matches!(ir.definition(behind_views(ir, rhs)).op, Op::Parameter { .. });
+    match node.shape.dims() {
+        [.., _, 1] => {}
+        [.., 1, columns] if is_argument || node.shape.len() > *columns => {}
+        _ => return Ok(None),
+    }
     let rank = ir.rank(lhs);
     let (lhs, rhs) = (ir.expand_dims(lhs, rank)?, ir.expand_dims(rhs, rank - 2)?);
     let products = ir.mul(lhs, rhs)?;
-    reduce_in_stages(ir, Reduction::Sum, products, &[rank - 1])
+    reduce_in_stages(ir, Reduction::Sum, products, &[rank - 1]).map(Some)
 }
 
-/// Four real products.
-pub(super) fn complex_dot(
-    ir: &mut Builder,
-    [lhs, rhs]: [Value; 2],
-    result: &Shape,
-    target: &dyn Target,
-) -> Result<Value> {
-    let (a, b, c, d) = (ir.real(lhs)?, ir.imag(lhs)?, ir.real(rhs)?, ir.imag(rhs)?);
-    let part = result.with_dtype(result.dtype().real());
-    let [ac, bd, ad, bc] =
-        [[a, c], [b, d], [a, d], [b, c]].map(|operands| rewrite(ir, Op::Dot, &operands, &part, target));
-    let (real, imag) = (ir.sub(ac?, bd?)?, ir.add(ad?, bc?)?);
-    ir.complex(real, imag)
-}
-
-/// A product kernel keeps one running sum, which drifts over too many terms.
-pub(super) fn depth_parts(ir: &Builder, op: &Op, rhs: Value) -> usize {
-    let (_, dims) = ir.shape(rhs).dims().split_last().expect("a product's operand has two axes");
-    let last = dims[dims.len() - 1];
-    let depth = if *op == Op::Dot { last } else { dims.iter().product() };
-    if depth > 2 * LONGEST_REDUCTION && depth < MAX_SPLIT_DEPTH {
-        depth.div_ceil(LONGEST_REDUCTION / 2).min(last)
-    } else {
-        1
+/// A product kernel keeps one running sum, which drifts over too many terms. A product of depth 40,000 becomes the
+/// sum of five of depth 8,000.
+pub(super) fn split_deep_products(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let (Op::Dot | Op::Conv(Convolution { groups: 1, .. }), &[lhs, rhs], DType::F32) =
+        (node.op, node.operands, node.shape.dtype())
+    else {
+        return Ok(None);
+    };
+    let (axis, rhs_dims) = (ir.rank(lhs) - 1, ir.dims(rhs));
+    let depth = if *node.op == Op::Dot { rhs_dims[axis - 1] } else { rhs_dims[..axis].iter().product() };
+    let count = depth.div_ceil(LONGEST_REDUCTION / 2).min(rhs_dims[axis - 1]);
+    if depth <= 2 * LONGEST_REDUCTION || depth >= MAX_SPLIT_DEPTH || count == 1 {
+        return Ok(None);
     }
-}
-
-pub(super) fn product_in_parts(
-    ir: &mut Builder,
-    op: Op,
-    [lhs, rhs]: [Value; 2],
-    result: &Shape,
-    target: &dyn Target,
-) -> Result<Value> {
-    let axis = ir.rank(lhs) - 1;
     let mut total = None;
-    for range in parts(0..ir.dims(lhs)[axis], depth_parts(ir, &op, rhs)) {
+    for range in parts(0..ir.dims(lhs)[axis], count) {
         let operands = [ir.slice_axis(lhs, axis, range.clone())?, ir.slice_axis(rhs, axis - 1, range)?];
-        let part = rewrite(ir, op.clone(), &operands, result, target)?;
+        let part = ir.emit(node.op.clone(), &operands, node.shape)?;
         total = Some(total.map_or(Ok(part), |total| ir.add(total, part))?);
     }
-    Ok(total.expect("there are several parts"))
+    Ok(total)
 }

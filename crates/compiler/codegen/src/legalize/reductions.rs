@@ -1,8 +1,10 @@
 //! Long reductions and large windows, in stages.
 
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Reduction, Value, Window};
+use tensorkiln_hlo::{Builder, Op, Padding, Reduction, Value, Window};
 use tensorkiln_tensor::Dims;
+
+use super::{Legalizer, Node};
 
 /// A longer reduction is done in two stages, which keeps a sum accurate and gives threads something to share.
 pub(super) const LONGEST_REDUCTION: usize = 1 << 14;
@@ -11,13 +13,42 @@ const REDUCTION_BLOCK: usize = 1 << 11;
 const SHARED_REDUCTION: usize = 1 << 17;
 const SHARED_BLOCKS: usize = 8;
 
-/// Whether a reduction takes a few neighbours from each of many rows, as a group norm does. Reducing the rows first
-/// then works on whole vectors.
-pub(super) fn ends_in_short_run(ir: &Builder, x: Value, axes: &[usize]) -> bool {
+/// Sums of 16-bit floats are taken in `f32`.
+pub(super) fn widen_narrow_sums(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    if matches!(node.op, Op::Reduce { .. } | Op::ReduceWindow { .. }) { ir.widened(node) } else { Ok(None) }
+}
+
+/// A reduction that takes a few neighbours from each of many rows, as a group norm does, reduces the rows first,
+/// which works on whole vectors. `[64, 8, 4]` over axes 0 and 2 becomes `[8, 4]`, and then `[8]`.
+pub(super) fn short_run_last(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
     const LONG: usize = 32;
-    let (dims, [outer @ .., last]) = (ir.shape(x).dims(), axes) else { return false };
+    let (&Op::Reduce { reduction, ref axes }, &[x]) = (node.op, node.operands) else { return Ok(None) };
+    let (dims, [outer @ .., last]) = (ir.shape(x).dims(), &axes[..]) else { return Ok(None) };
     let rows: usize = outer.iter().map(|&axis| dims[axis]).product();
-    last + 1 == dims.len() && (2..LONG).contains(&dims[*last]) && rows >= LONG && !outer.contains(&(last - 1))
+    let is_short_run = last + 1 == dims.len() && (2..LONG).contains(&dims[*last]);
+    if !is_short_run || rows < LONG || outer.contains(&(last - 1)) {
+        return Ok(None);
+    }
+    let partial = reduce_in_stages(ir, reduction, x, outer)?;
+    ir.reduce(reduction, partial, &[node.shape.rank()]).map(Some)
+}
+
+/// A sum of 20,000 elements becomes nine sums of 2,048, their total, and the sum of the 1,568 that are left.
+pub(super) fn stage_long_reductions(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let Op::Reduce { reduction, axes } = node.op else { return Ok(None) };
+    reduce_in_stages(ir, *reduction, node.operands[0], axes).map(Some)
+}
+
+/// Pads the operand of a window's reduction, and takes large windows one axis at a time.
+pub(super) fn windows_by_axes(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    let Op::ReduceWindow { reduction, mut windows } = node.op.clone() else { return Ok(None) };
+    let identity = ir.constant(reduction.identity(node.shape.dtype())?);
+    let padded = ir.pad(node.operands[0], identity, take_padding(&mut windows))?;
+    reduce_window_by_axes(ir, reduction, padded, windows).map(Some)
+}
+
+pub(super) fn take_padding(windows: &mut [Window]) -> Vec<Padding> {
+    windows.iter_mut().map(|window| std::mem::take(&mut window.padding)).collect()
 }
 
 pub(super) fn reduce_in_stages(
@@ -60,7 +91,7 @@ pub(super) fn reduce_in_stages(
 }
 
 /// Windows that overlap share the results of their first axis, if that saves more than storing them costs.
-pub(super) fn reduce_window_by_axes(
+fn reduce_window_by_axes(
     ir: &mut Builder,
     reduction: Reduction,
     x: Value,

@@ -4,8 +4,8 @@ use tensorkiln_hlo::{Instruction, Op, Value};
 use tensorkiln_tensor::{DType, Dims};
 
 use super::TaskMaker;
-use crate::legalize::is_padded_by_kernel;
 use crate::precompute::is_view_of_constant;
+use crate::target::conv_traits;
 use crate::view::{Obstacle, View, layout};
 use crate::{Action, Array, Conv, LoopKernel, MatMul, Step, Strided, Walk};
 
@@ -19,8 +19,7 @@ impl<'a> TaskMaker<'a, '_> {
         }
         let (lhs, rhs) = match &instruction.op {
             Op::Conv(spec) => {
-                let is_padded =
-                    is_padded_by_kernel(self.computation, spec, &instruction.operands, self.target);
+                let is_padded = conv_traits(self.target, self.computation, spec, &instruction.operands).pads;
                 let in_place =
                     self.strided(left).filter(|input| input.axes.iter().all(|axis| axis.stride().is_some()));
                 (in_place.filter(|_| !is_padded), self.strided(right))
@@ -43,7 +42,7 @@ impl<'a> TaskMaker<'a, '_> {
             }
             _ => Action::MatMul(Box::new(MatMul { lhs, rhs, output, epilogue })),
         };
-        let mut step = Step { action, origins: instruction.origin.iter().cloned().collect() };
+        let mut step = Step::new(action, instruction.origin.iter().cloned().collect());
         let Some(user) = user else { return self.add_steps(instruction, vec![step]) };
         // The product moves down to its user, so nothing runs before a check that it came after.
         self.note_reads(user, &reads);

@@ -31,7 +31,7 @@ impl TaskMaker<'_, '_> {
             origins.extend(instruction.origin.clone());
             let mut copies = self.join_short_loop(&mut kernel);
             copies.extend(self.relayout_loads(&mut kernel));
-            let step = |kernel| Step { action: Action::Loop(kernel), origins: origins.clone() };
+            let step = |kernel| Step::new(Action::Loop(kernel), origins.clone());
             steps.extend(copies.into_iter().chain([kernel]).map(step));
         }
         steps
@@ -97,7 +97,7 @@ impl TaskMaker<'_, '_> {
     fn relayout_loads(&mut self, kernel: &mut LoopKernel) -> Vec<LoopKernel> {
         let is_reused =
             |load: &Access| kernel.footprint(load).saturating_mul(RELAYOUT_REUSE) <= kernel.iterations();
-        let vector = kernel.vector_level_if(self.target.lanes(), is_reused);
+        let vector = kernel.vector_level_if(self.target.tuning().lanes, is_reused);
         let scattered = |load: &Access| !matches!(load.view.strides[vector], 0 | 1) && is_reused(load);
         let moved: Vec<usize> =
             (0..kernel.loads.len()).filter(|&index| scattered(&kernel.loads[index])).collect();
@@ -118,7 +118,7 @@ impl TaskMaker<'_, '_> {
         };
         let is_reused =
             |load: &Access| copied_len(load).saturating_mul(RELAYOUT_REUSE) <= kernel.iterations();
-        let pays = self.target.needs_long_rows() && short < 2 * self.target.lanes();
+        let pays = short < self.target.tuning().short_row;
         if !pays || !joins(&kernel.store) || !kernel.loads.iter().all(|load| joins(load) || is_reused(load)) {
             return Vec::new();
         }

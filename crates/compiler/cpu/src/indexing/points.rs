@@ -1,4 +1,5 @@
 //! Gathers and scatters.
+#![allow(unsafe_code)]
 
 use std::iter::zip;
 use std::ops::Range;
@@ -6,13 +7,12 @@ use std::slice;
 
 use tensorkiln_codegen::{Array, by_block, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Environment;
 use tensorkiln_tensor::row_major_strides;
 
 use super::{Indices, copy_run};
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
+use crate::setup::Setup;
 use crate::stored::OnDemand;
+use crate::workspace::{Address, Kernel, Workspace};
 
 /// Index vectors, each of which picks a run of elements.
 struct Points {
@@ -23,12 +23,12 @@ struct Points {
 }
 
 impl Points {
-    fn new(compiler: &mut Compiler, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
+    fn new(setup: &mut Setup, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
         let (dims, size) = (table.shape.dims(), table.shape.dtype().size());
         let indexed = first_axis..first_axis + indices.shape.dims().last()?;
         let strides = row_major_strides(dims);
         Some(Self {
-            indices: Indices::new(compiler, indices)?,
+            indices: Indices::new(setup, indices)?,
             run_bytes: dims[indexed.end..].iter().product::<usize>() * size,
             axes: indexed.map(|axis| (dims[axis] as i64, strides[axis] * size)).collect(),
         })
@@ -39,12 +39,12 @@ impl Points {
     /// # Safety
     /// There is such a point.
     #[inline]
-    unsafe fn locate(&self, frame: &Frame, point: usize) -> (usize, bool) {
+    unsafe fn locate(&self, workspace: &Workspace, point: usize) -> (usize, bool) {
         zip(point * self.axes.len().., &self.axes).fold(
             (0, true),
             |(offset, inside), (position, &(size, stride))| {
                 // SAFETY: the caller's promise.
-                let index = unsafe { self.indices.get(frame, position) };
+                let index = unsafe { self.indices.get(workspace, position) };
                 let clamped = index.min(size - 1).max(0);
                 (offset + clamped as usize * stride, inside && clamped == index)
             },
@@ -55,14 +55,14 @@ impl Points {
     ///
     /// # Safety
     /// There are such points, `table` is a whole one, and `to` has room.
-    unsafe fn pick(&self, frame: &Frame, points: Range<usize>, table: *const u8, to: *mut u8) {
+    unsafe fn pick(&self, workspace: &Workspace, points: Range<usize>, table: *const u8, to: *mut u8) {
         // SAFETY: the caller's promise, and runs are clamped into the table.
         unsafe {
             macro_rules! in_runs_of {
                 ($size:expr, $($bytes:literal)*) => {
                     match (self.run_bytes, self.indices.is_wide) {
-                        $(($bytes, false) => return self.pick_short::<i32, $bytes>(frame, points, $size, table, to),
-                        ($bytes, true) => return self.pick_short::<i64, $bytes>(frame, points, $size, table, to),)*
+                        $(($bytes, false) => return self.pick_short::<i32, $bytes>(workspace, points, $size, table, to),
+                        ($bytes, true) => return self.pick_short::<i64, $bytes>(workspace, points, $size, table, to),)*
                         _ => {}
                     }
                 };
@@ -72,7 +72,7 @@ impl Points {
             }
             for (row, point) in points.enumerate() {
                 copy_run(
-                    table.add(self.locate(frame, point).0),
+                    table.add(self.locate(workspace, point).0),
                     to.add(row * self.run_bytes),
                     self.run_bytes,
                 );
@@ -83,14 +83,14 @@ impl Points {
     /// As [`Self::pick`], for single elements or pixels along one axis of `size`.
     unsafe fn pick_short<I: Copy + Into<i64>, const BYTES: usize>(
         &self,
-        frame: &Frame,
+        workspace: &Workspace,
         points: Range<usize>,
         size: i64,
         table: *const u8,
         to: *mut u8,
     ) {
         let (indices, table, to) =
-            (frame.at::<I>(self.indices.address), table.cast::<[u8; BYTES]>(), to.cast::<[u8; BYTES]>());
+            (workspace.at::<I>(self.indices.address), table.cast::<[u8; BYTES]>(), to.cast::<[u8; BYTES]>());
         for (row, point) in points.enumerate() {
             // SAFETY: the caller's promise.
             unsafe { *to.add(row) = *table.add((*indices.add(point)).into().min(size - 1).max(0) as usize) };
@@ -112,46 +112,47 @@ pub(super) struct Gather {
 
 impl Gather {
     pub fn new(
-        compiler: &mut Compiler,
+        setup: &mut Setup,
         [table, indices, result]: [&Array; 3],
         axis: usize,
         batch: usize,
     ) -> Option<Self> {
-        let points = Points::new(compiler, indices, table, axis)?;
+        let points = Points::new(setup, indices, table, axis)?;
         let [batches, tables] = [batch, axis].map(|end| table.shape.dims()[..end].iter().product::<usize>());
         let rows = result.shape.byte_size() / points.run_bytes;
         // Asking for each row is only worth it where a call reads a small part of the table.
         let is_sparse = tables == 1 && result.shape.byte_size() <= table.shape.byte_size() / 8;
         Some(Self {
             table: match is_sparse {
-                true => compiler.on_demand(table.buffer, table.byte_offset()),
-                false => OnDemand::new(compiler.array(table), None),
+                true => setup.on_demand(table.buffer, table.byte_offset()),
+                false => OnDemand::new(setup.array(table), None),
             },
-            result: compiler.array(result),
+            result: setup.array(result),
             points,
             table_bytes: table.shape.byte_size() / tables,
             tables_per_batch: tables / batches,
             rows_per_table: rows / tables,
             rows,
-            tasks: compiler.tasks_for(result.shape.byte_size() / 2),
+            tasks: setup.tasks_for(result.shape.byte_size() / 2),
         })
     }
 }
 
 impl Kernel for Gather {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let (per_table, bytes) = (self.rows_per_table, self.points.run_bytes);
         // SAFETY: a table has a point for each of its rows.
-        let starts = (0..per_table).map(|point| unsafe { self.points.locate(frame, point) }.0);
-        let tables = self.table.parts(frame, starts.map(|start| start..start + bytes))?.expose_provenance();
-        frame.parallel(self.tasks, |frame, task| {
+        let starts = (0..per_table).map(|point| unsafe { self.points.locate(workspace, point) }.0);
+        let tables =
+            self.table.parts(workspace, starts.map(|start| start..start + bytes))?.expose_provenance();
+        workspace.parallel(self.tasks, |workspace, task| {
             for (table, rows) in by_block(part(self.rows, self.tasks, task), per_table) {
                 let first_point = table / self.tables_per_batch * per_table;
                 // SAFETY: the rows are the result's, and each has a point in this table.
                 unsafe {
                     let from = std::ptr::with_exposed_provenance(tables + table * self.table_bytes);
-                    let to = frame.at::<u8>(self.result).add((table * per_table + rows.start) * bytes);
-                    self.points.pick(frame, first_point + rows.start..first_point + rows.end, from, to);
+                    let to = workspace.at::<u8>(self.result).add((table * per_table + rows.start) * bytes);
+                    self.points.pick(workspace, first_point + rows.start..first_point + rows.end, from, to);
                 }
             }
         });
@@ -169,22 +170,24 @@ pub(super) struct Scatter {
 }
 
 impl Scatter {
-    pub fn new(compiler: &mut Compiler, [target, indices, updates]: [&Array; 3], adds: bool) -> Option<Self> {
-        let points = Points::new(compiler, indices, target, 0)?;
+    pub fn new(setup: &mut Setup, [target, indices, updates]: [&Array; 3], adds: bool) -> Option<Self> {
+        let points = Points::new(setup, indices, target, 0)?;
         let rows = updates.shape.byte_size() / points.run_bytes;
-        Some(Self { target: compiler.array(target), updates: compiler.array(updates), points, rows, adds })
+        Some(Self { target: setup.array(target), updates: setup.array(updates), points, rows, adds })
     }
 }
 
 impl Kernel for Scatter {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let (bytes, floats) = (self.points.run_bytes, self.points.run_bytes / size_of::<f32>());
         for row in 0..self.rows {
             // SAFETY: there is a point for each row of updates, and its run is inside the target.
             unsafe {
-                let (offset, true) = self.points.locate(frame, row) else { continue };
-                let (from, to) =
-                    (frame.at::<u8>(self.updates).add(row * bytes), frame.at::<u8>(self.target).add(offset));
+                let (offset, true) = self.points.locate(workspace, row) else { continue };
+                let (from, to) = (
+                    workspace.at::<u8>(self.updates).add(row * bytes),
+                    workspace.at::<u8>(self.target).add(offset),
+                );
                 if self.adds {
                     let terms = slice::from_raw_parts(from.cast::<f32>(), floats);
                     zip(slice::from_raw_parts_mut(to.cast::<f32>(), floats), terms)

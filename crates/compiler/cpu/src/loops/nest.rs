@@ -1,4 +1,5 @@
 //! Orders a kernel's loops, compiles the inner two, and walks the others.
+#![allow(unsafe_code)]
 
 use std::iter::zip;
 use std::ops::Range;
@@ -12,8 +13,8 @@ use tensorkiln_tensor::Dims;
 
 use super::tiles::TileEvaluator;
 use super::{Inner, Motion, Rows};
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame};
+use crate::setup::Setup;
+use crate::workspace::{Address, Workspace};
 
 /// A transposing loop takes this many columns at a time, so that the next row finds their cache lines again.
 const TRANSPOSED_COLUMNS: usize = 32;
@@ -41,8 +42,8 @@ pub(crate) struct Nest {
 }
 
 impl Nest {
-    pub fn new(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Self> {
-        let columns = kernel.vector_level(compiler.isa().lanes());
+    pub fn new(setup: &mut Setup, kernel: &LoopKernel) -> Result<Self> {
+        let columns = kernel.vector_level(setup.isa.lanes());
         let row_reduction = kernel.reduction.filter(|_| kernel.is_reduced(columns));
         let (mut body, mut accesses) = (kernel.body.clone(), kernel.loads.clone());
         if let (Some(reduction), None) = (kernel.reduction, row_reduction) {
@@ -85,12 +86,11 @@ impl Nest {
         };
         let strides: Vec<_> = (0..=kernel.extents.len()).map(in_bytes).collect();
         let is_far_apart = strides[columns].iter().any(|stride| stride.unsigned_abs() >= 256);
-        let start = |access: &Access| {
-            compiler.address(access.buffer, access.view.offset as usize * access.dtype.size())
-        };
+        let start =
+            |access: &Access| setup.address(access.buffer, access.view.offset as usize * access.dtype.size());
         Ok(Self {
             streams: accesses.iter().map(start).collect(),
-            inner: compile(compiler, Inner { body, motions, row_reduction })?,
+            inner: compile(setup, Inner { body, motions, row_reduction })?,
             extents: kernel.extents.iter().copied().chain([1]).collect(),
             outer: others().filter(|&level| level != rows).collect(),
             rows,
@@ -102,16 +102,16 @@ impl Nest {
             } else {
                 usize::MAX
             },
-            start: Self::start_of(compiler, kernel)?,
+            start: Self::start_of(setup, kernel)?,
         })
     }
 
-    fn start_of(compiler: &mut Compiler, kernel: &LoopKernel) -> Result<Option<Box<Self>>> {
+    fn start_of(setup: &mut Setup, kernel: &LoopKernel) -> Result<Option<Box<Self>>> {
         let Some(reduction) = kernel.reduction else { return Ok(None) };
         let kept = |level: usize| if kernel.is_reduced(level) { 1 } else { kernel.extents[level] };
         let extents: Dims = (0..kernel.extents.len()).map(kept).collect();
         let fill = LoopKernel::fill(&extents, kernel.store.clone(), reduction.identity(kernel.store.dtype)?);
-        Ok(Some(Box::new(Self::new(compiler, &fill)?)))
+        Ok(Some(Box::new(Self::new(setup, &fill)?)))
     }
 
     pub fn vector_level(&self) -> usize {
@@ -123,14 +123,14 @@ impl Nest {
     /// # Safety
     /// As for a step. The ranges are not empty and lie within loops that are not reduced, and no other thread
     /// runs the same iterations.
-    pub unsafe fn run(&self, frame: &Frame, ranges: &[(usize, Range<usize>)]) {
+    pub unsafe fn run(&self, workspace: &Workspace, ranges: &[(usize, Range<usize>)]) {
         if let Some(start) = &self.start {
             // SAFETY: it has the same loops, but for the reduced ones.
-            unsafe { start.run(frame, ranges) };
+            unsafe { start.run(workspace, ranges) };
         }
         let mut addresses = Addresses::from_elem(0, self.streams.len());
         zip(addresses.as_mut_slice(), &self.streams)
-            .for_each(|(address, &stream)| *address = frame.address(stream));
+            .for_each(|(address, &stream)| *address = workspace.address(stream));
         if ranges.is_empty() {
             // SAFETY: the addresses and extents are those of the kernel.
             return unsafe { self.walk(&self.outer, &self.extents, &mut addresses) };
@@ -197,12 +197,12 @@ impl Nest {
     }
 }
 
-fn compile(compiler: &Compiler, inner: Inner) -> Result<Arc<dyn Rows>> {
+fn compile(setup: &Setup, inner: Inner) -> Result<Arc<dyn Rows>> {
     #[cfg(target_arch = "x86_64")]
-    if compiler.backend.generates_code()
+    if setup.isa.has_avx2()
         && let Some(code) = super::x86::compile(&inner)?
     {
         return Ok(code);
     }
-    Ok(Arc::new(TileEvaluator::new(compiler.isa(), inner)))
+    Ok(Arc::new(TileEvaluator::new(setup.isa, inner)))
 }

@@ -1,5 +1,6 @@
 //! The portable path: evaluates a loop body one op at a time on tiles that fit in the first-level cache, with
 //! precompiled vector loops. It runs every body on every CPU.
+#![allow(unsafe_code)]
 
 use std::ptr;
 

@@ -8,6 +8,7 @@
 //!     fold the totals of a reduction into one lane
 //!     for each column that is left:    the body on one element
 //! ```
+#![allow(unsafe_code)]
 
 mod assembler;
 mod block;

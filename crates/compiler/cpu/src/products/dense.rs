@@ -1,14 +1,14 @@
 //! Products of types other than `f32`. Their operands are dense, and they have no epilogue.
+#![allow(unsafe_code)]
 
 use tensorkiln_codegen::{Array, by_block, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Environment;
 use tensorkiln_kernels::Isa;
 use tensorkiln_kernels::dense::{Number, PANEL_ROW_BYTES, Product, multiply};
 use tensorkiln_tensor::DType;
 
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
 
 /// Each task packs the whole right operand, which fewer rows than this do not pay for.
 const MIN_TASK_ROWS: usize = 32;
@@ -26,7 +26,7 @@ pub(crate) struct Dense {
 
 impl Dense {
     /// Nothing, for a type that has no kernel.
-    pub fn new(compiler: &mut Compiler, lhs: &Array, rhs: &Array, output: &Array) -> Option<Self> {
+    pub fn new(setup: &mut Setup, lhs: &Array, rhs: &Array, output: &Array) -> Option<Self> {
         let dtype = output.shape.dtype();
         let number = match dtype {
             DType::F64 => Number::F64,
@@ -36,25 +36,25 @@ impl Dense {
         };
         let (&[.., rows, depth], &[.., columns]) = (lhs.shape.dims(), rhs.shape.dims()) else { return None };
         let batch = output.shape.len() / (rows * columns);
-        compiler.need_scratch(depth.saturating_mul(PANEL_ROW_BYTES / size_of::<f32>()));
+        setup.need_scratch(depth.saturating_mul(PANEL_ROW_BYTES / size_of::<f32>()));
         let most = (batch * rows / MIN_TASK_ROWS).max(1);
         Some(Self {
-            isa: compiler.isa(),
+            isa: setup.isa,
             number,
             size: dtype.size(),
-            arrays: [lhs, rhs, output].map(|array| compiler.array(array)),
+            arrays: [lhs, rhs, output].map(|array| setup.array(array)),
             extents: [batch, rows, depth, columns],
-            tasks: compiler.tasks_for(output.shape.len().saturating_mul(depth)).min(most),
+            tasks: setup.tasks_for(output.shape.len().saturating_mul(depth)).min(most),
         })
     }
 }
 
 impl Kernel for Dense {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let [batch, rows, depth, columns] = self.extents;
-        frame.parallel(self.tasks, |frame, task| {
+        workspace.parallel(self.tasks, |workspace, task| {
             let at = |array: usize, element: usize| {
-                frame.at::<u8>(self.arrays[array]).wrapping_add(element * self.size)
+                workspace.at::<u8>(self.arrays[array]).wrapping_add(element * self.size)
             };
             for (matrix, own) in by_block(part(batch * rows, self.tasks, task), rows) {
                 let first_row = matrix * rows + own.start;
@@ -66,7 +66,7 @@ impl Kernel for Dense {
                     rows: own.len(),
                     depth,
                     columns,
-                    scratch: frame.scratch(),
+                    scratch: workspace.scratch(),
                 };
                 // SAFETY: the caller's promise; each task writes its own rows.
                 unsafe { multiply(self.isa, &product) };

@@ -1,20 +1,21 @@
 //! Convolution with one filter for each channel.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
 use tensorkiln_codegen::{Conv, Walk, by_block, parts};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Environment, Window};
-use tensorkiln_kernels::depthwise::{Block, MAX_RUN, Run, TILE_PIXELS, convolve};
+use tensorkiln_hlo::Window;
+use tensorkiln_kernels::depthwise::{DepthwiseBlock, MAX_RUN, Run, TILE_PIXELS, convolve};
 use tensorkiln_kernels::{Isa, prefetch_range};
 
 use super::epilogue::Output;
 use super::grid::{MIN_ROWS, of_whole_panels};
 use super::weights::{Layout, Packing, Weights};
 use super::windows::{Stretch, as_two_axes, stretches};
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
 
 /// A block of output, which its epilogue should find in cache.
 const BLOCK_FLOATS: usize = 16 << 10;
@@ -62,7 +63,7 @@ struct Strip {
 }
 
 impl Depthwise {
-    pub fn new(compiler: &mut Compiler, conv: &Conv, output: Output) -> Result<Self> {
+    pub fn new(setup: &mut Setup, conv: &Conv, output: Output) -> Result<Self> {
         let (dims, channels) = (conv.input.dims(), output.columns);
         let (windows, [height, width]) =
             as_two_axes(&conv.spec.windows, &dims[1..dims.len() - 1]).expect("the algorithm suits them");
@@ -70,8 +71,8 @@ impl Depthwise {
         let layout = Layout::new("depthwise", vec![filter.clone()], Vec::new());
         // SAFETY: the walk stays inside the constant, and the target has its length.
         let pack = |packing: Packing| unsafe { make_dense(&filter, packing.source(), packing.target()) };
-        let weights = Weights::new(compiler, &conv.filter, layout, filter.len(), pack)?;
-        compiler.need_scratch(if weights.is_packed() { 0 } else { filter.len() });
+        let weights = Weights::new(setup, &conv.filter, layout, filter.len(), pack)?;
+        setup.need_scratch(if weights.is_packed() { 0 } else { filter.len() });
 
         let size = [windows[0].positions(height), windows[1].positions(width)];
         let spans = if size[0] == 1 { size[1] / (BLOCK_FLOATS / channels).max(MIN_ROWS) } else { 1 }.max(1);
@@ -81,16 +82,15 @@ impl Depthwise {
         let tiling = Tiling { windows, width, channels, tile_pixels };
         let spans = parts(0..size[1], spans).map(|pixels| tiling.span(pixels)).collect_vec();
 
-        let (rows, threads) = (dims[0] * size[0], compiler.pool().threads());
-        let tasks =
-            compiler.tasks_for(conv.output.shape.len().saturating_mul(filter.len() / channels / 2 + 4));
+        let (rows, threads) = (dims[0] * size[0], setup.pool.threads());
+        let tasks = setup.tasks_for(conv.output.shape.len().saturating_mul(filter.len() / channels / 2 + 4));
         // A product of so few pixels is divided by columns, which leaves each thread some channels in its cache.
         let is_by_channels = rows * size[1] < threads * MIN_ROWS;
         let most_cuts = if is_by_channels { 1 } else { (rows * spans.len() / (4 * threads)).max(1) };
         let cuts = if tasks == 1 { 0 } else { tasks.div_ceil(threads).min(most_cuts) };
         Ok(Self {
-            isa: compiler.isa(),
-            input: compiler.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
+            isa: setup.isa,
+            input: setup.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
             windows,
             input_row: width * channels,
             input_image: height * width * channels,
@@ -107,11 +107,17 @@ impl Depthwise {
         })
     }
 
-    unsafe fn convolve_part(&self, frame: &Frame, rows: Range<usize>, span: &Span, channels: Range<usize>) {
+    unsafe fn convolve_part(
+        &self,
+        workspace: &Workspace,
+        rows: Range<usize>,
+        span: &Span,
+        channels: Range<usize>,
+    ) {
         let [height, width] = self.size;
         // SAFETY: the filter is the operand, and the scratch memory has room for it.
         let make = |from, to| unsafe { make_dense(&self.filter, from, to) };
-        let weights = self.weights.get(frame, 0, frame.scratch(), make);
+        let weights = self.weights.get(workspace, 0, workspace.scratch(), make);
         // Tiles would meet them a line at a time, in an order that the hardware does not foresee.
         for tap in (0..self.filter.len()).step_by(self.output.columns) {
             prefetch_range(weights.wrapping_add(tap + channels.start), channels.len());
@@ -122,7 +128,7 @@ impl Depthwise {
                 for (Stretch { positions, taps }, strip) in iproduct!(&self.stretches, &span.strips) {
                     let rows = positions.start.max(wanted.start)..positions.end.min(wanted.end);
                     if !rows.is_empty() {
-                        let mut block = self.block(frame, image, rows, strip, channels.clone(), weights);
+                        let mut block = self.block(workspace, image, rows, strip, channels.clone(), weights);
                         let in_row = strip.runs.len() / self.windows[0].size;
                         block.runs = &strip.runs[taps.start * in_row..taps.end * in_row];
                         // SAFETY: these rows of the filter are inside the image, as are the inputs that runs read.
@@ -133,11 +139,11 @@ impl Depthwise {
             // SAFETY: the stretches and strips cover these pixels.
             unsafe {
                 if span.pixels.len() == width {
-                    self.output.complete(frame, rows.start * width..rows.end * width, channels.clone());
+                    self.output.complete(workspace, rows.start * width..rows.end * width, channels.clone());
                     continue;
                 }
                 for start in rows.map(|row| row * width + span.pixels.start) {
-                    self.output.complete(frame, start..start + span.pixels.len(), channels.clone());
+                    self.output.complete(workspace, start..start + span.pixels.len(), channels.clone());
                 }
             }
         }
@@ -146,20 +152,20 @@ impl Depthwise {
     /// A strip in some rows of one image, with no runs yet.
     fn block(
         &self,
-        frame: &Frame,
+        workspace: &Workspace,
         image: usize,
         rows: Range<usize>,
         strip: &Strip,
         channels: Range<usize>,
         weights: *const f32,
-    ) -> Block<'_> {
+    ) -> DepthwiseBlock<'_> {
         let ([down, across], pixel_len) = (self.windows, self.output.columns);
         // Offsets in the padding may wrap; those of the inputs that are read come out right.
         let corner = |window: Window, position: usize, pitch: usize| {
             (position * window.stride).wrapping_sub(window.padding.low).wrapping_mul(pitch)
         };
-        let input = frame.at::<f32>(self.input).wrapping_add(image * self.input_image);
-        Block {
+        let input = workspace.at::<f32>(self.input).wrapping_add(image * self.input_image);
+        DepthwiseBlock {
             runs: &[],
             pixels: self.tile_pixels,
             across: strip.tiles,
@@ -174,13 +180,13 @@ impl Depthwise {
             weights,
             weights_step: across.stride.wrapping_mul(pixel_len),
             output: self.output.at(
-                frame,
+                workspace,
                 (image * self.size[0] + rows.start) * self.size[1] + strip.first_pixel,
                 0,
             ),
             output_steps: [pixel_len, self.size[1] * pixel_len],
             channels,
-            finish: self.output.finish(frame, 0),
+            finish: self.output.finish(workspace, 0),
         }
     }
 }
@@ -260,31 +266,32 @@ unsafe fn make_dense(walk: &Walk, from: *const f32, to: *mut f32) {
 }
 
 impl Kernel for Depthwise {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let (all, spans) = (self.output.columns, self.spans.len());
         // SAFETY: the caller's promise; each task writes its own part of the output.
-        let convolve =
-            |frame: &Frame, rows, span, channels| unsafe { self.convolve_part(frame, rows, span, channels) };
+        let convolve = |workspace: &Workspace, rows, span, channels| unsafe {
+            self.convolve_part(workspace, rows, span, channels)
+        };
         if self.is_by_channels {
-            frame.balanced((all / CHANNEL_GRAIN).max(1), self.cuts, |frame, grains| {
+            workspace.balanced((all / CHANNEL_GRAIN).max(1), self.cuts, |workspace, grains| {
                 let channels = of_whole_panels(all, CHANNEL_GRAIN, grains);
-                self.spans.iter().for_each(|span| convolve(frame, 0..self.rows, span, channels.clone()));
+                self.spans.iter().for_each(|span| convolve(workspace, 0..self.rows, span, channels.clone()));
             });
         } else {
-            frame.balanced(self.rows * spans, self.cuts, |frame, cells| match &self.spans[..] {
-                [whole] => convolve(frame, cells, whole, 0..all),
+            workspace.balanced(self.rows * spans, self.cuts, |workspace, cells| match &self.spans[..] {
+                [whole] => convolve(workspace, cells, whole, 0..all),
                 _ => cells.for_each(|at| {
-                    convolve(frame, at / spans..at / spans + 1, &self.spans[at % spans], 0..all)
+                    convolve(workspace, at / spans..at / spans + 1, &self.spans[at % spans], 0..all)
                 }),
             });
         }
         Ok(())
     }
 
-    unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
+    unsafe fn run_units(&self, workspace: &Workspace, units: Range<usize>) {
         for span in &self.spans {
             // SAFETY: the caller's promise.
-            unsafe { self.convolve_part(frame, units.clone(), span, 0..self.output.columns) }
+            unsafe { self.convolve_part(workspace, units.clone(), span, 0..self.output.columns) }
         }
     }
 }

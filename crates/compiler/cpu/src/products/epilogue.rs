@@ -1,5 +1,6 @@
 //! The output of a product, and its epilogue: as much as possible in registers, the rest on each block while it is
 //! still in cache.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -9,9 +10,9 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::{BinaryOp, Op};
 use tensorkiln_kernels::Finish;
 
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame};
 use crate::loops::Nest;
+use crate::setup::Setup;
+use crate::workspace::{Address, Workspace};
 
 pub(super) struct Output {
     address: Address,
@@ -46,29 +47,29 @@ enum Stage {
 }
 
 impl Output {
-    pub fn new(compiler: &mut Compiler, array: &Array, epilogue: Option<&LoopKernel>) -> Result<Self> {
+    pub fn new(setup: &mut Setup, array: &Array, epilogue: Option<&LoopKernel>) -> Result<Self> {
         let mut parts = Parts::default();
-        let rest = epilogue.and_then(|kernel| parts.peel(compiler, kernel));
-        let rest = rest.map(|kernel| Nest::new(compiler, &kernel)).transpose()?;
+        let rest = epilogue.and_then(|kernel| parts.peel(setup, kernel));
+        let rest = rest.map(|kernel| Nest::new(setup, &kernel)).transpose()?;
         Ok(Self {
-            address: compiler.array(array),
+            address: setup.array(array),
             columns: array.shape.dims()[array.shape.rank() - 1],
             parts,
             rest,
         })
     }
 
-    pub fn at(&self, frame: &Frame, row: usize, column: usize) -> *mut f32 {
-        frame.at::<f32>(self.address).wrapping_add(row * self.columns + column)
+    pub fn at(&self, workspace: &Workspace, row: usize, column: usize) -> *mut f32 {
+        workspace.at::<f32>(self.address).wrapping_add(row * self.columns + column)
     }
 
     /// For a block that starts at `column`.
-    pub fn finish(&self, frame: &Frame, column: usize) -> Finish {
+    pub fn finish(&self, workspace: &Workspace, column: usize) -> Finish {
         let Parts { bias, centre, scale, shift, residual, low, high } = self.parts;
         let [bias, centre, scale, shift] =
-            [bias, centre, scale, shift].map(|part| part.map(|at| frame.at::<f32>(at).cast_const()));
+            [bias, centre, scale, shift].map(|part| part.map(|at| workspace.at::<f32>(at).cast_const()));
         let residual =
-            residual.map(|at| frame.address(at).wrapping_sub(frame.address(self.address)) as isize);
+            residual.map(|at| workspace.address(at).wrapping_sub(workspace.address(self.address)) as isize);
         let clamp = low.or(high).map(|_| (low.unwrap_or(f32::NEG_INFINITY), high.unwrap_or(f32::INFINITY)));
         Finish { bias, centre, scale, shift, residual, clamp }.from_column(column)
     }
@@ -77,17 +78,17 @@ impl Output {
     ///
     /// # Safety
     /// As for a step. This thread has just stored the block, which is not empty.
-    pub unsafe fn complete(&self, frame: &Frame, rows: Range<usize>, columns: Range<usize>) {
+    pub unsafe fn complete(&self, workspace: &Workspace, rows: Range<usize>, columns: Range<usize>) {
         if let Some(rest) = &self.rest {
             // SAFETY: the epilogue's two loops are over the output's rows and columns.
-            unsafe { rest.run(frame, &[(0, rows), (1, columns)]) };
+            unsafe { rest.run(workspace, &[(0, rows), (1, columns)]) };
         }
     }
 }
 
 impl Parts {
     /// Takes over the first ops on the product, and returns the kernel that is left, if any.
-    fn peel(&mut self, compiler: &mut Compiler, kernel: &LoopKernel) -> Option<LoopKernel> {
+    fn peel(&mut self, setup: &mut Setup, kernel: &LoopKernel) -> Option<LoopKernel> {
         let body = &kernel.body;
         let is_product =
             |node: &Node| matches!(node.expr, Expr::Load(load) if kernel.loads[load] == kernel.store);
@@ -107,7 +108,7 @@ impl Parts {
             });
             let (Some((user, side)), None) = (reads.next(), reads.next()) else { break };
             let Expr::Apply(Op::Binary(op), operands) = &body[user].expr else { break };
-            let Some(next) = self.take(compiler, kernel, *op, &body[operands[1 - side]].expr, stage) else {
+            let Some(next) = self.take(setup, kernel, *op, &body[operands[1 - side]].expr, stage) else {
                 break;
             };
             (current, stage) = (user, next);
@@ -120,7 +121,7 @@ impl Parts {
     /// Makes an op with this other operand the next part, if it fits a stage after `done`.
     fn take(
         &mut self,
-        compiler: &mut Compiler,
+        setup: &mut Setup,
         kernel: &LoopKernel,
         op: BinaryOp,
         other: &Expr,
@@ -152,7 +153,7 @@ impl Parts {
             BinaryOp::Add if by_element && done < Stage::Residual => (Stage::Residual, &mut self.residual),
             _ => return None,
         };
-        *part = Some(compiler.address(load.buffer, load.view.offset as usize * size_of::<f32>()));
+        *part = Some(setup.address(load.buffer, load.view.offset as usize * size_of::<f32>()));
         Some(stage)
     }
 }

@@ -1,4 +1,5 @@
 //! A batch of matrix products, a block at a time.
+#![allow(unsafe_code)]
 
 use std::iter::zip;
 use std::ops::Range;
@@ -6,17 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensorkiln_codegen::{Strided, Walk, by_block, parts};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Environment;
-use tensorkiln_kernels::gemm::{Block, Next, TILE_ROWS, multiply, panel_width};
+use tensorkiln_kernels::gemm::{Next, ProductBlock, TILE_ROWS, multiply, panel_width};
 use tensorkiln_kernels::pack::pack;
 use tensorkiln_kernels::{Depth, Isa};
 
 use super::epilogue::Output;
 use super::grid::{Grid, MAX_ROWS, Place, panels_part};
 use super::weights::{Layout, Weights};
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
 use crate::pool::Padded;
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
 
 /// The gap between copied rows: one cache line.
 const SKEW: usize = 16;
@@ -81,35 +81,35 @@ struct Rhs {
 
 impl Gemm {
     pub fn new(
-        compiler: &mut Compiler,
+        setup: &mut Setup,
         lhs: Matrices,
         matrices: Matrices,
         output: Output,
         batching: Batching,
         unit_rows: usize,
     ) -> Result<Self> {
-        let (isa, batch, depth) = (compiler.isa(), lhs.batch.len(), lhs.columns.len());
+        let (isa, batch, depth) = (setup.isa, lhs.batch.len(), lhs.columns.len());
         let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
-        let (lhs_depth, order) = Depth::reordered(&lhs.columns.table()?);
-        let rhs_depth = matrices.rows.table()?;
+        let (lhs_depth, order) = Depth::reordered(&lhs.columns.table(setup.budget)?);
+        let rhs_depth = matrices.rows.table(setup.budget)?;
         let rhs = Rhs {
             isa,
             batching,
             batch: matrices.batch.clone(),
             depth: order.iter().map(|&term| rhs_depth[term]).collect(),
-            columns: matrices.columns.table()?,
+            columns: matrices.columns.table(setup.budget)?,
             width,
             padded_width: width.next_multiple_of(panel_width(isa)),
         };
         let walks = vec![matrices.batch, matrices.rows, matrices.columns];
         let moved = if order.is_sorted() { Vec::new() } else { order };
         let layout = Layout::new("gemm", walks, [vec![width, panel_width(isa)], moved].concat());
-        let (pool, floats) = (compiler.pool(), batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
-        let pack_parts = compiler
+        let (pool, floats) = (setup.pool, batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
+        let pack_parts = setup
             .tasks_for(floats.saturating_mul(4))
             .div_ceil(batch)
             .min(rhs.padded_width / panel_width(isa));
-        let weights = Weights::new(compiler, &matrices.operand, layout, floats, |packing| {
+        let weights = Weights::new(setup, &matrices.operand, layout, floats, |packing| {
             pool.run(batch * pack_parts, &|task, _| {
                 let (product, columns) =
                     (task / pack_parts, panels_part(width, panel_width(isa), pack_parts, task % pack_parts));
@@ -119,14 +119,13 @@ impl Gemm {
             });
         })?;
         let rows_collide = weights.is_packed() && lhs.rows_collide();
-        let grid =
-            Grid::new(compiler, [batch, lhs.rows.len(), width, depth], weights.is_packed(), rows_collide);
+        let grid = Grid::new(setup, [batch, lhs.rows.len(), width, depth], weights.is_packed(), rows_collide);
         let panel_floats = if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth) };
 
         let row_floats = if grid.copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
-        compiler.need_scratch(panel_floats.max(row_floats));
+        setup.need_scratch(panel_floats.max(row_floats));
         Ok(Self {
-            lhs: compiler.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
+            lhs: setup.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
             lhs_depth,
             lhs_row_end: lhs.columns.offset(depth - 1),
             lhs_batch: lhs.batch,
@@ -140,7 +139,7 @@ impl Gemm {
         })
     }
 
-    unsafe fn multiply(&self, frame: &Frame, Place { product, rows, columns }: Place) {
+    unsafe fn multiply(&self, workspace: &Workspace, Place { product, rows, columns }: Place) {
         let (block_rows, block_columns) = (self.grid.block_rows, self.grid.block_columns);
         let (row_blocks, column_blocks) =
             (rows.len().div_ceil(block_rows), columns.len().div_ceil(block_columns));
@@ -154,16 +153,21 @@ impl Gemm {
                 // SAFETY: the columns are the operand's, and the scratch memory has room for one block of them.
                 unsafe { self.rhs.pack(source, product, columns.clone(), panels) }
             };
-            self.weights.get(frame, self.rhs.packed_start(product, columns.start), frame.scratch(), pack)
+            self.weights.get(
+                workspace,
+                self.rhs.packed_start(product, columns.start),
+                workspace.scratch(),
+                pack,
+            )
         };
         let (mut starts, first_row, last_row) = ([std::ptr::null(); MAX_ROWS], rows.start, rows.end);
         // SAFETY: the blocks lie within this task's part of the output.
         unsafe {
             if self.weights.is_packed() {
-                for rows in row_blocks.clone() {
-                    let below = self.find_rows(frame, product, &rows, &mut starts);
+                for rows in row_blocks.clone().take_while(|_| !workspace.should_stop()) {
+                    let below = self.find_rows(workspace, product, &rows, &mut starts);
                     if self.grid.copies_rows {
-                        self.copy_rows(frame, &mut starts[..rows.len()]);
+                        self.copy_rows(workspace, &mut starts[..rows.len()]);
                     }
                     for block in 0..column_blocks {
                         let place = Place { product, rows: rows.clone(), columns: columns_of(block) };
@@ -174,17 +178,17 @@ impl Gemm {
                             (false, false) => (rows.end, 0),
                         };
                         let panels = [panels_of(columns_of(block)), panels_of(next.1..next.1)];
-                        self.block(frame, (&starts, below), panels, place, next);
+                        self.block(workspace, (&starts, below), panels, place, next);
                     }
                 }
             } else {
-                for columns in (0..column_blocks).map(columns_of) {
+                for columns in (0..column_blocks).map(columns_of).take_while(|_| !workspace.should_stop()) {
                     let panels = panels_of(columns.clone());
                     for rows in row_blocks.clone() {
-                        let below = self.find_rows(frame, product, &rows, &mut starts);
+                        let below = self.find_rows(workspace, product, &rows, &mut starts);
                         let next = (rows.end, columns.start);
                         self.block(
-                            frame,
+                            workspace,
                             (&starts, below),
                             [panels; 2],
                             Place { product, rows, columns: columns.clone() },
@@ -198,8 +202,15 @@ impl Gemm {
 
     /// Returns where the rows below are likely to be: they follow on from what the last one reads, and take as much room.
     #[inline]
-    fn find_rows(&self, frame: &Frame, product: usize, rows: &Range<usize>, starts: &mut RowStarts) -> Below {
-        let matrix = frame.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
+    fn find_rows(
+        &self,
+        workspace: &Workspace,
+        product: usize,
+        rows: &Range<usize>,
+        starts: &mut RowStarts,
+    ) -> Below {
+        let matrix =
+            workspace.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
         let starts = &mut starts[..rows.len()];
         match self.lhs_rows.stride() {
             Some(stride) => zip(&mut *starts, rows.clone())
@@ -213,10 +224,10 @@ impl Gemm {
 
     /// # Safety
     /// The rows are those of one block.
-    unsafe fn copy_rows(&self, frame: &Frame, starts: &mut [*const f32]) {
+    unsafe fn copy_rows(&self, workspace: &Workspace, starts: &mut [*const f32]) {
         let len = self.lhs_depth.len();
         for (row, start) in starts.iter_mut().enumerate() {
-            let copy = frame.scratch::<f32>().wrapping_add(row * (len + SKEW));
+            let copy = workspace.scratch::<f32>().wrapping_add(row * (len + SKEW));
             // SAFETY: the row is dense, and the scratch memory has room for a block of them.
             unsafe { copy.copy_from_nonoverlapping(*start, len) };
             *start = copy;
@@ -227,12 +238,15 @@ impl Gemm {
     #[inline]
     unsafe fn block(
         &self,
-        frame: &Frame,
+        workspace: &Workspace,
         (starts, below): (&[*const f32], Below),
         panels: [*const f32; 2],
         place: Place,
         next: (usize, usize),
     ) {
+        if workspace.should_stop() {
+            return;
+        }
         let Place { product, rows, columns } = place;
         let in_output = |row: usize, column: usize| match self.rhs.batching {
             Batching::Stacked => (product * self.lhs_rows.len() + row, column),
@@ -240,24 +254,24 @@ impl Gemm {
         };
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
-        let block = Block {
+        let block = ProductBlock {
             rows: &starts[..rows.len()],
             depth: &self.lhs_depth,
             panels: panels[0],
             columns: columns.len(),
-            output: self.output.at(frame, row, column),
+            output: self.output.at(workspace, row, column),
             output_stride: self.output.columns,
-            finish: self.output.finish(frame, column),
+            finish: self.output.finish(workspace, column),
             next: Next {
                 panels: panels[1],
-                output: self.output.at(frame, next_row, next_column),
+                output: self.output.at(workspace, next_row, next_column),
                 input: (below.0, if next.0 > rows.start { below.1 } else { 0 }),
             },
         };
         // SAFETY: the walks stay inside the operands, and the caller chose rows and columns of the output.
         unsafe {
             multiply(self.rhs.isa, &block);
-            self.output.complete(frame, row..row + rows.len(), column..column + columns.len());
+            self.output.complete(workspace, row..row + rows.len(), column..column + columns.len());
         }
     }
 }
@@ -267,25 +281,25 @@ type Below = (*const f32, usize);
 type RowStarts = [*const f32; MAX_ROWS];
 
 impl Kernel for Gemm {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let tasks = self.grid.tasks();
         let backwards = self.grid.zigzags && self.ran_forwards.0.fetch_not(Ordering::Relaxed);
         // SAFETY: the caller's promise; each task writes its own part of the output.
-        let task = |frame: &Frame, task: usize| unsafe {
-            self.multiply(frame, self.grid.task(if backwards { self.grid.mirrored(task) } else { task }))
+        let task = |workspace: &Workspace, task: usize| unsafe {
+            self.multiply(workspace, self.grid.task(if backwards { self.grid.mirrored(task) } else { task }))
         };
         match self.grid.is_parallel {
-            true => frame.parallel(tasks, task),
-            false => (0..tasks).for_each(|index| task(frame, index)),
+            true => workspace.parallel(tasks, task),
+            false => (0..tasks).for_each(|index| task(workspace, index)),
         }
         Ok(())
     }
 
-    unsafe fn run_units(&self, frame: &Frame, units: Range<usize>) {
+    unsafe fn run_units(&self, workspace: &Workspace, units: Range<usize>) {
         let rows = units.start * self.unit_rows..units.end * self.unit_rows;
         // SAFETY: the caller's promise.
         let multiply = |product, rows| unsafe {
-            self.multiply(frame, Place { product, rows, columns: 0..self.rhs.width })
+            self.multiply(workspace, Place { product, rows, columns: 0..self.rhs.width })
         };
         match self.rhs.batching {
             Batching::Stacked => {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tensorkiln_codegen::part;
 use tensorkiln_kernels::gemm::{TILE_ROWS, panel_width};
 
-use crate::compiler::Compiler;
+use crate::setup::Setup;
 
 /// The rows of a block pass over one panel after another, so they should stay in the second-level cache.
 const ROW_BLOCK_FLOATS: usize = 48 << 10;
@@ -50,18 +50,18 @@ pub(super) struct Grid {
 
 impl Grid {
     pub fn new(
-        compiler: &Compiler,
+        setup: &Setup,
         [batch, rows, columns, depth]: [usize; 4],
         is_packed: bool,
         rows_collide: bool,
     ) -> Self {
-        let (panel_width, threads) = (panel_width(compiler.isa()), compiler.pool().threads());
+        let (panel_width, threads) = (panel_width(setup.isa), setup.pool.threads());
         // With very few rows the time goes into reading the weights, not into multiplying.
         let work = [batch, rows.max(4), columns.max(panel_width), depth + 8]
             .into_iter()
             .fold(1, usize::saturating_mul)
             / 4;
-        let tasks = compiler.tasks_for(work);
+        let tasks = setup.tasks_for(work);
         let (wanted, busy) = (tasks.div_ceil(batch), tasks.min(threads).div_ceil(batch));
         let evenly = |parts: usize| if parts > busy { parts / busy * busy } else { parts.max(1) };
         let most_column_parts = columns.div_ceil(panel_width * if rows <= 2 { 4 } else { 1 });

@@ -1,15 +1,19 @@
 //! Constants in the layouts that kernels read, shared by every executable that uses them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tensorkiln_codegen::{Strided, Walk};
 use tensorkiln_error::Result;
+use tensorkiln_limits::Charge;
 use tensorkiln_tensor::Tensor;
 
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame};
-use crate::memory::Block;
+use crate::memory::Pages;
+use crate::pool::Pool;
+use crate::setup::Setup;
+use crate::stored::Staging;
 use crate::weak_cache::WeakCache;
+use crate::workspace::{Address, Workspace};
 
 /// Names an arrangement of a matrix's elements.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,9 +31,39 @@ impl Layout {
 }
 
 pub(super) struct Packed {
-    memory: Block,
+    memory: Pages,
+    _charge: Charge,
     /// Keeps its address, by which this is found, from being used again.
-    _source: Tensor,
+    _source: Constant,
+}
+
+/// An operand that is a constant, perhaps still in storage.
+#[derive(Clone)]
+pub(super) struct Constant {
+    tensor: Tensor,
+    /// The bytes that the operand reaches, and where it starts.
+    reach: Range<usize>,
+    start: usize,
+}
+
+impl Constant {
+    pub fn of(setup: &Setup, operand: &Strided) -> Option<Self> {
+        let ((tensor, offset), (low, high)) = (setup.constant(operand.buffer)?, operand.reach());
+        let place = |element: usize| offset + element * operand.dtype.size();
+        let reach = place(low as usize)..place(high as usize + 1);
+        Some(Self { tensor: tensor.clone(), reach, start: place(operand.offset) })
+    }
+
+    /// Tells it from every other, for as long as it lives.
+    pub fn identity(&self) -> usize {
+        self.tensor.as_ptr().addr() + self.start
+    }
+
+    /// For packing it into `target`, until `staging` is used again.
+    pub fn packing(&self, target: &Pages, staging: &mut Staging, pool: &Pool) -> Result<Packing> {
+        let source = staging.stage(&self.tensor, self.reach.clone(), pool)?.wrapping_add(self.start);
+        Ok(Packing { source, target: target.as_ptr().expose_provenance() })
+    }
 }
 
 /// An operand that a kernel needs rearranged.
@@ -59,37 +93,30 @@ impl Packing {
 impl Weights {
     /// If the operand is a constant, `pack` is to fill `floats` elements from it, unless that has been done before.
     pub fn new(
-        compiler: &mut Compiler,
+        setup: &mut Setup,
         operand: &Strided,
         layout: Layout,
         floats: usize,
         pack: impl FnOnce(Packing),
     ) -> Result<Self> {
         static PACKED: WeakCache<(usize, Layout), Packed> = WeakCache::new();
-        let bytes_in = operand.offset * size_of::<f32>();
-        let Some((tensor, offset)) = compiler.constant(operand.buffer) else {
-            return Ok(Self::Unpacked(compiler.address(operand.buffer, bytes_in)));
+        let Some(constant) = Constant::of(setup, operand) else {
+            return Ok(Self::Unpacked(setup.address(operand.buffer, operand.offset * size_of::<f32>())));
         };
-        let pool = compiler.pool();
+        let (key, bytes) = ((constant.identity(), layout), floats.saturating_mul(size_of::<f32>()));
         let make = |_: &_| {
-            let memory = Block::new(floats.saturating_mul(size_of::<f32>()))?;
-            let ((low, high), place) =
-                (operand.reach(), |element: isize| offset + element as usize * size_of::<f32>());
-            let start = compiler.staging.stage(tensor, place(low)..place(high + 1), pool)?;
-            pack(Packing {
-                source: start.wrapping_add(offset + bytes_in),
-                target: memory.as_ptr().expose_provenance(),
-            });
-            Ok(Packed { memory, _source: tensor.clone() })
+            let (_charge, memory) = (setup.budget.charge(bytes)?, Pages::new(bytes)?);
+            pack(constant.packing(&memory, &mut setup.staging, setup.pool)?);
+            Ok(Packed { memory, _charge, _source: constant })
         };
-        PACKED.get_or_make((tensor.as_ptr().addr() + offset + bytes_in, layout), make).map(Self::Packed)
+        PACKED.get_or_make(key, make).map(Self::Packed)
     }
 
     /// The packed elements from `start` on; or else `pack` puts them in `scratch`, given the operand.
     #[inline]
     pub fn get(
         &self,
-        frame: &Frame,
+        workspace: &Workspace,
         start: usize,
         scratch: *mut f32,
         pack: impl FnOnce(*const f32, *mut f32),
@@ -97,7 +124,7 @@ impl Weights {
         match self {
             Self::Packed(packed) => packed.memory.as_ptr().cast::<f32>().wrapping_add(start),
             Self::Unpacked(address) => {
-                pack(frame.at(*address), scratch);
+                pack(workspace.at(*address), scratch);
                 scratch
             }
         }

@@ -1,26 +1,31 @@
 //! 3x3 convolution by Winograd's algorithm. A task transforms a block of tiles, multiplies them at each of the 36
-//! points and transforms them back, all in its own scratch memory.
+//! points and transforms them back, all in its own scratch memory. Tiles for which that would be
+//! [less accurate](fitness) get plain sums.
+#![allow(unsafe_code)]
 
-use std::array;
+mod filter;
+mod fitness;
+
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::{array, slice};
 
 use smallvec::SmallVec;
-use tensorkiln_codegen::{Conv, Walk, by_block, part, parts};
+use tensorkiln_codegen::{Conv, by_block, part, parts};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Convolution, Environment};
-use tensorkiln_kernels::gemm::{Block, Next, multiply, panel_width};
-use tensorkiln_kernels::pack::pack;
+use tensorkiln_hlo::Convolution;
+use tensorkiln_kernels::gemm::{Next, ProductBlock, multiply, panel_width};
 use tensorkiln_kernels::winograd::{
-    INPUTS, OUTPUTS, OutputTile, POINTS, transform_filter, transform_input, transform_output,
+    INPUTS, OUTPUTS, OutputTile, POINTS, energies, store_output, transform_input, transform_output,
 };
 use tensorkiln_kernels::{Depth, Finish, Isa};
 
 use super::epilogue::Output;
-use super::grid::{of_whole_panels, panels_part};
-use super::weights::{Layout, Weights};
-use crate::compiler::Compiler;
-use crate::frame::{Address, Frame, Kernel};
-use crate::stored::OnDemand;
+use super::grid::of_whole_panels;
+use crate::setup::Setup;
+use crate::workspace::{Address, Kernel, Workspace};
+use filter::{Filter, Transformed};
+use fitness::{Verdict, judge_tile};
 
 const TAPS: usize = 9;
 const MAX_TILES: usize = 18;
@@ -52,10 +57,8 @@ pub(super) struct Winograd {
     padding: [usize; 2],
     output_size: [usize; 2],
     tiles_in_image: [usize; 2],
+    isa: Isa,
     filter: Filter,
-    /// The filter as it is given, for tiles that take plain sums.
-    taps: OnDemand,
-    weights: Weights,
     output: Output,
     depth: Depth,
     /// A pixel of padding.
@@ -63,47 +66,7 @@ pub(super) struct Winograd {
     tiles: usize,
 }
 
-struct Filter {
-    isa: Isa,
-    /// The taps, and the channels within each.
-    rows: Vec<isize>,
-    columns: Vec<isize>,
-}
-
-impl Filter {
-    fn channels(&self) -> usize {
-        self.rows.len() / TAPS
-    }
-
-    /// Transforms some columns into `[point, panel, channel, column in panel]`.
-    ///
-    /// # Safety
-    /// `source` is the filter, and each point of `target` has room for the panels of these columns.
-    unsafe fn transform(
-        &self,
-        source: *const f32,
-        columns: Range<usize>,
-        target: *mut f32,
-        point_stride: usize,
-    ) {
-        let panel_len = self.channels() * panel_width(self.isa);
-        let mut taps = vec![0.0; TAPS * panel_len];
-        for (panel, columns) in self.columns[columns].chunks(panel_width(self.isa)).enumerate() {
-            // SAFETY: `taps` holds one panel of every tap, and the caller promised the rest.
-            unsafe {
-                pack(self.isa, source, &self.rows, columns, taps.as_mut_ptr());
-                transform_filter(
-                    self.isa,
-                    taps.as_ptr(),
-                    panel_len,
-                    panel_len,
-                    target.add(panel * panel_len),
-                    point_stride,
-                );
-            }
-        }
-    }
-}
+type Pixels = [[*const f32; INPUTS]; INPUTS];
 
 /// Points an odd number of cache lines apart do not compete for the same sets of the cache.
 fn point_stride(floats: usize) -> usize {
@@ -111,38 +74,23 @@ fn point_stride(floats: usize) -> usize {
 }
 
 impl Winograd {
-    pub fn new(compiler: &mut Compiler, conv: &Conv, output: Output) -> Result<Self> {
-        let (isa, input, output_dims) = (compiler.isa(), conv.input.dims(), conv.output.shape.dims());
-        let (channels, features, width) = (input[3], output.columns, panel_width(isa));
-        let walks = vec![Walk::nested(&conv.filter.axes[..3]), conv.filter.axes[3].clone()];
-        let filter = Filter { isa, rows: walks[0].table()?, columns: walks[1].table()? };
-        let (panels, pool) = (features.div_ceil(width), compiler.pool());
-        let stride = point_stride(panels * width * channels);
-        let layout = Layout::new("winograd", walks, vec![width]);
-        let weights = Weights::new(compiler, &conv.filter, layout, POINTS * stride, |packing| {
-            pool.run(panels, &|panel, _| {
-                let (columns, target) = (panels_part(features, width, panels, panel), packing.target());
-                // SAFETY: the walks stay inside the constant, and each task fills a panel of its own.
-                unsafe {
-                    filter.transform(packing.source(), columns, target.add(panel * width * channels), stride)
-                };
-            });
-        })?;
-
+    pub fn new(setup: &mut Setup, conv: &Conv, output: Output) -> Result<Self> {
+        let (isa, input, output_dims) = (setup.isa, conv.input.dims(), conv.output.shape.dims());
+        let (channels, filter) = (input[3], Filter::new(setup, &conv.filter)?);
         let output_size = [output_dims[1], output_dims[2]];
         let tiles_in_image = output_size.map(|size| size.div_ceil(OUTPUTS));
         let tiles = input[0] * tiles_in_image[0] * tiles_in_image[1];
-        let scratch = point_stride(MAX_TILES * channels) + point_stride(MAX_TILES * panels * width);
-        compiler.need_scratch(POINTS * (scratch + if weights.is_packed() { 0 } else { stride }));
+        let padded = output.columns.next_multiple_of(panel_width(isa));
+        let per_point = point_stride(MAX_TILES * channels) + point_stride(MAX_TILES * padded);
+        setup.need_scratch(POINTS * per_point + filter.spare_floats());
         Ok(Self {
-            input: compiler.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
+            input: setup.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
             size: [input[1], input[2]],
             padding: [0, 1].map(|axis| conv.spec.windows[axis].padding.low),
             output_size,
             tiles_in_image,
+            isa,
             filter,
-            taps: compiler.on_demand(conv.filter.buffer, conv.filter.offset * size_of::<f32>()),
-            weights,
             output,
             depth: Depth::contiguous(channels),
             zeros: vec![0.0; channels],
@@ -156,13 +104,13 @@ impl Winograd {
         [tile / (down * across), tile / across % down * OUTPUTS, tile % across * OUTPUTS]
     }
 
-    fn input_pixels(&self, frame: &Frame, tile: usize) -> [[*const f32; INPUTS]; INPUTS] {
+    fn input_pixels(&self, workspace: &Workspace, tile: usize) -> Pixels {
         let ([image, top, left], [height, width]) = (self.corner(tile), self.size);
         let pixel = |y: usize, x: usize| match (
             (top + y).wrapping_sub(self.padding[0]),
             (left + x).wrapping_sub(self.padding[1]),
         ) {
-            (y, x) if y < height && x < width => frame
+            (y, x) if y < height && x < width => workspace
                 .at::<f32>(self.input)
                 .cast_const()
                 .wrapping_add(((image * height + y) * width + x) * self.zeros.len()),
@@ -178,136 +126,199 @@ impl Winograd {
         starts.map(move |start| start + left..start + width.min(left + OUTPUTS))
     }
 
-    unsafe fn task(&self, frame: &Frame, tiles: Range<usize>, columns: Range<usize>) {
-        let (isa, channels) = (self.filter.isa, self.zeros.len());
-        let padded = columns.len().next_multiple_of(panel_width(isa));
-        let (input_stride, product_stride) =
-            (point_stride(MAX_TILES * channels), point_stride(MAX_TILES * padded));
-        let weight_stride = point_stride(self.output.columns.next_multiple_of(panel_width(isa)) * channels);
-        // SAFETY: the scratch memory has room for the inputs, the products and, if need be, the weights. The tiles
-        // and the columns are this task's own.
+    /// # Safety
+    /// The pixels are those of the tile.
+    #[inline]
+    unsafe fn is_even(&self, tile: usize, pixels: &Pixels, transformed: &Transformed) -> bool {
+        let [_, top, left] = self.corner(tile);
+        let outputs = [self.output_size[0] - top, self.output_size[1] - left].map(|left| left.min(OUTPUTS));
+        // SAFETY: each pixel has the channels.
         unsafe {
-            let inputs = frame.scratch::<f32>();
-            let products = inputs.add(POINTS * input_stride);
-            let spare = products.add(POINTS * product_stride);
-            let transform =
-                |source, target| self.filter.transform(source, columns.clone(), target, weight_stride);
-            let weights = self.weights.get(frame, columns.start * channels, spare, transform);
-            for (row, tile) in tiles.clone().enumerate() {
-                transform_input(
-                    isa,
-                    &self.input_pixels(frame, tile),
-                    channels,
-                    inputs.add(row * channels),
-                    input_stride,
-                );
-            }
-            for point in 0..POINTS {
-                let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
-                let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
-                let block = Block {
-                    rows: &rows,
-                    depth: &self.depth,
-                    panels: weights.add(point * weight_stride),
-                    columns: padded,
-                    output: products.add(point * product_stride),
-                    output_stride: padded,
-                    finish: Finish::default(),
-                    next: Next {
-                        panels: weights.wrapping_add((point + 1) % POINTS * weight_stride),
-                        output: products.wrapping_add((point + 1) * product_stride),
-                        input: (row(0).wrapping_add(input_stride), tiles.len() * channels * size_of::<f32>()),
-                    },
-                };
-                multiply(isa, &block);
-            }
-            for (row, tile) in tiles.enumerate() {
-                self.store_tile(frame, tile, products.add(row * padded), product_stride, columns.clone());
+            match judge_tile(&energies(self.isa, pixels, &transformed.channel_weights), outputs) {
+                Verdict::Even => true,
+                Verdict::Uneven => false,
+                Verdict::Faint => pixels
+                    .as_flattened()
+                    .iter()
+                    .all(|&it| slice::from_raw_parts(it, self.zeros.len()) == self.zeros),
             }
         }
     }
 
-    unsafe fn store_tile(
+    /// # Safety
+    /// As for a step. There are at most [`MAX_TILES`], and they and the columns are this task's own.
+    unsafe fn task(&self, workspace: &Workspace, tiles: Range<usize>, columns: Range<usize>) -> Result<()> {
+        let (channels, padded) = (self.zeros.len(), columns.len().next_multiple_of(panel_width(self.isa)));
+        let (input_stride, sum_stride) =
+            (point_stride(MAX_TILES * channels), point_stride(MAX_TILES * padded));
+        let inputs = workspace.scratch::<f32>();
+        let sums = inputs.wrapping_add(POINTS * input_stride);
+        let room = Room { inputs, input_stride, sums, sum_stride, columns, padded };
+        let (mut even, mut uneven) = (SmallVec::<[_; MAX_TILES]>::new(), SmallVec::<[_; MAX_TILES]>::new());
+        // SAFETY: the scratch memory has room for the inputs and the sums of that many tiles, at every point.
+        unsafe {
+            let Some(transformed) = self.filter.transformed() else {
+                return self.sum_plainly(workspace, &Vec::from_iter(tiles), &room);
+            };
+            for tile in tiles {
+                let pixels = self.input_pixels(workspace, tile);
+                if self.is_even(tile, &pixels, transformed) {
+                    transform_input(
+                        self.isa,
+                        &pixels,
+                        channels,
+                        inputs.add(even.len() * channels),
+                        input_stride,
+                    );
+                    even.push(tile);
+                } else {
+                    uneven.push(tile);
+                }
+            }
+            if !even.is_empty() {
+                self.multiply_points(workspace, &even, transformed, &room);
+            }
+            if uneven.is_empty() { Ok(()) } else { self.sum_plainly(workspace, &uneven, &room) }
+        }
+    }
+
+    /// # Safety
+    /// The room has the transformed inputs of the tiles.
+    unsafe fn multiply_points(
         &self,
-        frame: &Frame,
+        workspace: &Workspace,
+        tiles: &[usize],
+        filter: &Transformed,
+        room: &Room,
+    ) {
+        let Room { inputs, input_stride, sums, sum_stride, padded, .. } = *room;
+        let (channels, weights) = (self.zeros.len(), filter.panels(room.columns.start));
+        // SAFETY: the caller's promise.
+        unsafe {
+            for point in 0..POINTS {
+                let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
+                let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
+                let block = ProductBlock {
+                    rows: &rows,
+                    depth: &self.depth,
+                    panels: weights.add(point * filter.point_stride),
+                    columns: padded,
+                    output: sums.add(point * sum_stride),
+                    output_stride: padded,
+                    finish: Finish::default(),
+                    next: Next {
+                        panels: weights.wrapping_add((point + 1) % POINTS * filter.point_stride),
+                        output: sums.wrapping_add((point + 1) * sum_stride),
+                        input: (row(0).wrapping_add(input_stride), tiles.len() * channels * size_of::<f32>()),
+                    },
+                };
+                multiply(self.isa, &block);
+            }
+            for (row, &tile) in tiles.iter().enumerate() {
+                self.store(workspace, tile, (sums.add(row * padded), sum_stride), room, transform_output);
+            }
+        }
+    }
+
+    /// Copies each tile's pixels side by side, and takes the sum of each of its windows there.
+    ///
+    /// # Safety
+    /// As for [`Self::task`].
+    unsafe fn sum_plainly(&self, workspace: &Workspace, tiles: &[usize], room: &Room) -> Result<()> {
+        const PIXELS: usize = OUTPUTS * OUTPUTS;
+        let (channels, mut rows) = (self.zeros.len(), Vec::with_capacity(tiles.len() * PIXELS));
+        // SAFETY: a tile's pixels take as much room as its points, and its sums less.
+        unsafe {
+            for (position, &tile) in tiles.iter().enumerate() {
+                let copy = |pixel: usize| room.inputs.add((position * POINTS + pixel) * channels);
+                for (number, &pixel) in self.input_pixels(workspace, tile).as_flattened().iter().enumerate() {
+                    copy(number).copy_from_nonoverlapping(pixel, channels);
+                }
+                rows.extend((0..PIXELS).map(|it| copy(it / OUTPUTS * INPUTS + it % OUTPUTS).cast_const()));
+            }
+            let spare = room.sums.add(POINTS * room.sum_stride);
+            let block = ProductBlock {
+                rows: &rows,
+                depth: &self.filter.plain_depth,
+                panels: self.filter.plain_panels(workspace, room.columns.clone(), spare)?,
+                columns: room.padded,
+                output: room.sums,
+                output_stride: room.padded,
+                finish: Finish::default(),
+                next: Next::default(),
+            };
+            multiply(self.isa, &block);
+            for (position, &tile) in tiles.iter().enumerate() {
+                let sums = (room.sums.add(position * PIXELS * room.padded).cast_const(), room.padded);
+                self.store(workspace, tile, sums, room, store_output);
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The sums, with their stride, are those that `store` takes for the tile.
+    #[inline]
+    unsafe fn store(
+        &self,
+        workspace: &Workspace,
         tile: usize,
-        products: *const f32,
-        point_stride: usize,
-        columns: Range<usize>,
+        (sums, stride): (*const f32, usize),
+        Room { columns, .. }: &Room,
+        store: unsafe fn(Isa, &OutputTile),
     ) {
         let mut pixels = [[None; OUTPUTS]; OUTPUTS];
         for (row, numbers) in pixels.iter_mut().zip(self.output_pixels(tile)) {
             row.iter_mut()
                 .zip(numbers)
-                .for_each(|(pixel, number)| *pixel = Some(self.output.at(frame, number, columns.start)));
+                .for_each(|(pixel, number)| *pixel = Some(self.output.at(workspace, number, columns.start)));
         }
-        let finish = self.output.finish(frame, columns.start);
-        // SAFETY: the caller passes the tile's products, for at least a vector of columns.
+        let finish = self.output.finish(workspace, columns.start);
+        // SAFETY: the caller's promise; there is at least a vector of columns.
         unsafe {
-            if !transform_output(
-                self.filter.isa,
-                &OutputTile { products, point_stride, pixels, channels: columns.len(), finish },
-            ) {
-                self.store_tile_directly(frame, tile, columns.clone());
-            }
+            store(self.isa, &OutputTile { sums, stride, pixels, channels: columns.len(), finish });
             self.output_pixels(tile)
-                .for_each(|numbers| self.output.complete(frame, numbers, columns.clone()));
-        }
-    }
-
-    /// The transforms spread a NaN or an infinity over a whole tile; plain sums keep it where it belongs.
-    #[cold]
-    unsafe fn store_tile_directly(&self, frame: &Frame, tile: usize, columns: Range<usize>) {
-        let (isa, channels) = (self.filter.isa, self.zeros.len());
-        let Some(taps) = self.taps.whole(frame) else { return };
-        let window = Walk::new(&[3, 3 * channels], &[(INPUTS * channels) as isize, 1]);
-        let depth = Depth::scattered(window.offsets(0).collect());
-        let mut panels = vec![0.0; depth.len() * columns.len().next_multiple_of(panel_width(isa))];
-        // SAFETY: each pixel has the channels, the patch has every window of the tile, and the panels have room.
-        unsafe {
-            let pixels = self.input_pixels(frame, tile).into_iter().flatten();
-            let patch: Vec<f32> =
-                pixels.flat_map(|pixel| std::slice::from_raw_parts(pixel, channels)).copied().collect();
-            pack(isa, taps, &self.filter.rows, &self.filter.columns[columns.clone()], panels.as_mut_ptr());
-            for (y, numbers) in self.output_pixels(tile).enumerate() {
-                let rows: Vec<_> =
-                    (0..numbers.len()).map(|x| patch.as_ptr().add((y * INPUTS + x) * channels)).collect();
-                let block = Block {
-                    rows: &rows,
-                    depth: &depth,
-                    panels: panels.as_ptr(),
-                    columns: columns.len(),
-                    output: self.output.at(frame, numbers.start, columns.start),
-                    output_stride: self.output.columns,
-                    finish: self.output.finish(frame, columns.start),
-                    next: Next::default(),
-                };
-                multiply(isa, &block);
-            }
+                .for_each(|numbers| self.output.complete(workspace, numbers, columns.clone()));
         }
     }
 }
 
+/// A task's columns, and how it divides its scratch memory. The strides are from one point to the next.
+struct Room {
+    inputs: *mut f32,
+    input_stride: usize,
+    sums: *mut f32,
+    sum_stride: usize,
+    columns: Range<usize>,
+    /// The columns, with the filling of their last panel.
+    padded: usize,
+}
+
 impl Kernel for Winograd {
-    unsafe fn run(&self, frame: &Frame, _: &dyn Environment) -> Result<()> {
-        let (features, width) = (self.output.columns, panel_width(self.filter.isa));
-        let (blocks, threads) = (self.tiles.div_ceil(MAX_TILES), frame.pool.threads());
-        // SAFETY: the caller's promise; each task writes its own tiles and columns.
-        let task = |frame: &Frame, tiles, columns| unsafe { self.task(frame, tiles, columns) };
-        if blocks >= threads {
-            frame.balanced(self.tiles, (blocks / (4 * threads)).max(1), |frame, tiles| {
-                let count = tiles.len().div_ceil(MAX_TILES);
-                parts(tiles, count).for_each(|tiles| task(frame, tiles, 0..features));
-            });
-            return self.taps.verdict();
-        }
-        // Tasks that divide the columns each transform the input, so that is only for too few tiles.
-        let panels = features / width;
-        frame.balanced(blocks * panels, 1, |frame, cells| {
-            for (block, own) in by_block(cells, panels) {
-                task(frame, part(self.tiles, blocks, block), of_whole_panels(features, width, own));
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
+        let (features, width) = (self.output.columns, panel_width(self.isa));
+        let (blocks, threads, failure) =
+            (self.tiles.div_ceil(MAX_TILES), workspace.pool.threads(), OnceLock::new());
+        let task = |workspace: &Workspace, tiles, columns| {
+            if !workspace.should_stop() {
+                // SAFETY: the caller's promise; each task writes its own tiles and columns.
+                _ = unsafe { self.task(workspace, tiles, columns) }.map_err(|error| failure.set(error));
             }
-        });
-        self.taps.verdict()
+        };
+        if blocks >= threads {
+            workspace.balanced(self.tiles, (blocks / (4 * threads)).max(1), |workspace, tiles| {
+                let count = tiles.len().div_ceil(MAX_TILES);
+                parts(tiles, count).for_each(|tiles| task(workspace, tiles, 0..features));
+            });
+        } else {
+            // Tasks that divide the columns each transform the input, so that is only for too few tiles.
+            let panels = features / width;
+            workspace.balanced(blocks * panels, 1, |workspace, cells| {
+                for (block, own) in by_block(cells, panels) {
+                    task(workspace, part(self.tiles, blocks, block), of_whole_panels(features, width, own));
+                }
+            });
+        }
+        failure.into_inner().map_or(Ok(()), Err)
     }
 }

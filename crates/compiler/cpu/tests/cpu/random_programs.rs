@@ -1,8 +1,8 @@
 use std::ops::Range;
 
-use tensorkiln_cpu::CpuBackend;
+use tensorkiln_cpu::{CpuBackend, Isa};
 use tensorkiln_device::{Backend, Program};
-use tensorkiln_hlo::testing::random_program;
+use tensorkiln_hlo::testing::{random_program, random_sum};
 use tensorkiln_hlo::{Builder, Isolated};
 use tensorkiln_tensor::guard::{Edge, with_guards};
 
@@ -31,8 +31,24 @@ fn generated_code_agrees_with_the_interpreter() {
 }
 
 #[test]
-fn the_portable_path_agrees_with_the_interpreter() {
-    agrees_with_the_interpreter(&CpuBackend::portable(Some(3)), seeds());
+fn every_other_instruction_set_agrees_with_the_interpreter() {
+    for isa in Isa::available().into_iter().filter(|isa| isa.name() != Isa::detect().name()) {
+        agrees_with_the_interpreter(&CpuBackend::new(Some(3)).with_isa(isa), seeds());
+    }
+}
+
+#[test]
+fn each_sum_is_as_accurate_as_its_own_terms_allow() {
+    let backends = [CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))];
+    for seed in seeds().step_by(2) {
+        let sum = random_sum(seed);
+        for backend in &backends {
+            let executable =
+                backend.compile(Program { computation: sum.computation.clone(), updated: vec![] });
+            let results = executable.unwrap().run(&mut [sum.argument.clone()], &Isolated).unwrap();
+            assert_eq!(sum.difference(&results[0]), None, "seed {seed} on {}", backend.isa());
+        }
+    }
 }
 
 #[cfg(unix)]

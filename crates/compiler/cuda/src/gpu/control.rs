@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tensorkiln_error::Result;
 
 use super::Gpu;
-use super::memory::{Block, Pinned};
+use super::memory::{DeviceBlock, Pinned};
 use crate::ffi::DevicePointer;
 
 const CONTROL_BYTES: usize = 16;
@@ -19,7 +19,7 @@ pub(crate) struct Signals {
 
 pub(super) struct Slot {
     /// The prelude's `Control`, unless a failure has left it in a state that the next call must not see.
-    control: Option<Block>,
+    control: Option<DeviceBlock>,
     signals: Pinned,
 }
 

@@ -24,13 +24,13 @@ pub(super) struct Pool {
 }
 
 /// It goes back to the pool when it is dropped, which may be while the stream still has work on it.
-pub(crate) struct Block {
+pub(crate) struct DeviceBlock {
     gpu: &'static Gpu,
     pub address: DevicePointer,
     bytes: usize,
 }
 
-impl Block {
+impl DeviceBlock {
     /// Its address, if it is large enough for an array of this shape.
     pub fn holding(&self, shape: &Shape) -> Result<DevicePointer> {
         let fits = shape.byte_size() <= self.bytes;
@@ -39,7 +39,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for DeviceBlock {
     fn drop(&mut self) {
         let mut pool = self.gpu.pool.lock();
         pool.idle.insert((self.bytes, self.address));
@@ -54,7 +54,7 @@ fn size_class(bytes: usize) -> usize {
 
 impl Gpu {
     /// The caller must not have the queue.
-    pub(crate) fn allocate(&'static self, wanted: usize) -> Result<Block> {
+    pub(crate) fn allocate(&'static self, wanted: usize) -> Result<DeviceBlock> {
         let exhausted = || {
             let message = format!("the GPU ({}) has no room for {wanted} more bytes", self.card);
             Error::new(ErrorKind::ResourceExhausted, message)
@@ -66,7 +66,7 @@ impl Gpu {
         if let Some(&(_, address)) = pool.idle.range((bytes, 0)..(bytes + 1, 0)).next() {
             pool.idle.remove(&(bytes, address));
             pool.idle_bytes -= bytes;
-            return Ok(Block { gpu: self, address, bytes });
+            return Ok(DeviceBlock { gpu: self, address, bytes });
         }
         let is_hoarding = pool.idle_bytes > self.card.memory_bytes / IDLE_SHARE;
         drop(pool);
@@ -77,7 +77,7 @@ impl Gpu {
             let _queue = self.queue()?;
             // SAFETY: no step reads a block before another has written it.
             let address = unsafe { driver::malloc_sync(bytes) }.map_err(failed("allocating"))?;
-            Ok(Block { gpu: self, address, bytes })
+            Ok(DeviceBlock { gpu: self, address, bytes })
         };
         let is_exhaustion = |error: &Error| error.kind() == ErrorKind::ResourceExhausted;
         match from_driver() {

@@ -41,7 +41,7 @@ impl Drop for Module {
     }
 }
 
-pub(crate) struct Kernel {
+pub(crate) struct LoadedKernel {
     function: Handle<CUfunction>,
     /// How many blocks a cooperative launch may have.
     resident_blocks: usize,
@@ -49,11 +49,11 @@ pub(crate) struct Kernel {
 }
 
 /// By source.
-pub(super) type Known = FxHashMap<String, Weak<Kernel>>;
+pub(super) type Known = FxHashMap<String, Weak<LoadedKernel>>;
 
 impl Gpu {
     /// A kernel for each source. Those that other code holds are not compiled again.
-    pub(crate) fn kernels(&'static self, sources: &[String]) -> Result<Vec<Arc<Kernel>>> {
+    pub(crate) fn kernels(&'static self, sources: &[String]) -> Result<Vec<Arc<LoadedKernel>>> {
         let mut kernels =
             sources.iter().map(|source| self.kernels.lock().get(source)?.upgrade()).collect_vec();
         let missing = kernels
@@ -107,7 +107,7 @@ impl Gpu {
         Ok(Module { gpu: self, handle: Handle(handle) })
     }
 
-    fn kernel(&'static self, module: &Arc<Module>, position: usize) -> Result<Kernel> {
+    fn kernel(&'static self, module: &Arc<Module>, position: usize) -> Result<LoadedKernel> {
         let name = CString::new(kernel_name(position)).expect("a name has no zero byte");
         let (_queue, failed) = (self.queue()?, failed("loading a kernel"));
         // SAFETY: the module is loaded.
@@ -116,7 +116,7 @@ impl Gpu {
         let blocks = unsafe { occupancy::max_active_block_per_multiprocessor(function, THREADS as c_int, 0) };
         let resident_blocks =
             (blocks.map_err(&failed)? as usize).min(COOPERATING_BLOCKS) * self.card.multiprocessors;
-        Ok(Kernel { function: Handle(function), resident_blocks, _module: module.clone() })
+        Ok(LoadedKernel { function: Handle(function), resident_blocks, _module: module.clone() })
     }
 }
 
@@ -127,7 +127,7 @@ impl Queue {
     /// `pointers` and `blocks` are what the kernel was written for.
     pub unsafe fn launch(
         &self,
-        kernel: &Kernel,
+        kernel: &LoadedKernel,
         blocks: u32,
         is_cooperative: bool,
         pointers: &[DevicePointer],

@@ -8,7 +8,7 @@ use tensorkiln_error::Result;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use super::Gpu;
-use super::memory::{Block, Pinned};
+use super::memory::{DeviceBlock, Pinned};
 use crate::ffi::{DevicePointer, Handle, failed};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -66,7 +66,7 @@ impl Drop for Taken {
 
 impl Gpu {
     /// A new block with these bytes. They have been read when it returns, but may still be on their way.
-    pub(crate) fn upload(&'static self, bytes: &[u8]) -> Result<Block> {
+    pub(crate) fn upload(&'static self, bytes: &[u8]) -> Result<DeviceBlock> {
         let block = self.allocate(bytes.len())?;
         // SAFETY: the block is new and large enough.
         unsafe { self.write(block.address, bytes) }.map(|()| block)
@@ -125,7 +125,7 @@ impl Gpu {
     ///
     /// # Safety
     /// `from` holds so many bytes until the stream has done the copy.
-    pub(crate) unsafe fn duplicate(&'static self, from: DevicePointer, bytes: usize) -> Result<Block> {
+    pub(crate) unsafe fn duplicate(&'static self, from: DevicePointer, bytes: usize) -> Result<DeviceBlock> {
         let (block, _current) = (self.allocate(bytes)?, self.enter()?);
         // SAFETY: the caller's promise.
         unsafe { driver::memcpy_dtod_async(block.address, from, bytes, self.stream.0) }

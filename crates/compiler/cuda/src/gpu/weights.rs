@@ -7,10 +7,10 @@ use tensorkiln_error::Result;
 use tensorkiln_tensor::Tensor;
 
 use super::Gpu;
-use super::memory::Block;
+use super::memory::DeviceBlock;
 
 pub(crate) struct Weight {
-    pub block: Block,
+    pub block: DeviceBlock,
     /// Held so that its address is not used for other bytes.
     _source: Tensor,
 }

@@ -301,7 +301,7 @@ impl Planner<'_> {
         let (mut ir, last) = (Builder::new(), shape.rank() - 1);
         let constant = ir.constant(tensor.reinterpreted(shape)?);
         let moved = ir.move_axis(constant, last, 0)?;
-        let made = tensorkiln_hlo::aside(|| self.device.precompute(ir.finish(&[moved])))?;
+        let made = self.device.precompute(ir.finish(&[moved]), &self.context.aside())?;
         let dense = Dense { address: self.constant(&made.value), shape: made.value.shape().clone() };
         self.precomputed.push(made);
         Ok(Some(dense))

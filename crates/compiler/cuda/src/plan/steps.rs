@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorkiln_codegen::{Action, Array, Buffer, Location, LoopKernel, Precomputed, Schedule, Strided};
 use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::{Algorithm, Op, Origin};
+use tensorkiln_hlo::{Algorithm, Context, Op, Origin};
 use tensorkiln_tensor::Tensor;
 
 use super::{HostOp, Launch};
@@ -32,6 +32,7 @@ pub(super) enum Work {
 
 pub(super) struct Planner<'a> {
     pub device: &'a CudaDevice,
+    pub context: &'a Context<'a>,
     pub capacity: Capacity,
     schedule: &'a Schedule,
     pub constants: Vec<Tensor>,
@@ -49,9 +50,10 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(device: &'a CudaDevice, schedule: &'a Schedule) -> Self {
+    pub fn new(device: &'a CudaDevice, schedule: &'a Schedule, context: &'a Context) -> Self {
         Self {
             device,
+            context,
             capacity: Capacity { multiprocessors: device.gpu.card().multiprocessors },
             schedule,
             constants: Vec::new(),

@@ -1,15 +1,14 @@
 //! Evaluating, while building, the values that do not depend on the arguments.
 
-use std::cell::Cell;
 use std::iter::zip;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_error::{Error, ErrorKind, Result};
-use tensorkiln_tensor::{DType, Shape, Tensor};
+use tensorkiln_error::Result;
+use tensorkiln_tensor::{DType, Tensor};
 
 use super::Builder;
-use crate::interpreter::execute;
-use crate::{ChannelName, Computation, Environment, Instruction, Isolated, Op, Value, evaluate_owned};
+use crate::interpreter::{Run, execute};
+use crate::{Computation, Context, Instruction, Op, Value, evaluate};
 
 /// The largest value that is followed element by element. Shapes and paddings are far smaller.
 const MAX_TRACED: usize = 1024;
@@ -117,14 +116,14 @@ impl Known {
             }
         } else {
             let shape = computation.shape(instruction.result()).with_dtype(DType::Bool);
-            mask = evaluate_owned(op, inputs, &[shape])?.remove(0);
+            mask = evaluate(op, &inputs, &[shape])?.remove(0);
         }
         Ok(mask.as_slice::<bool>()?.contains(&true).then_some(mask))
     }
 
     /// Nothing, if that takes too many trips of a loop.
     fn compute(&mut self, computation: &Computation, root: Value) -> Result<Option<Tensor>> {
-        let environment = TripLimit::default();
+        let run = Run::new(Context::ISOLATED, MAX_TRIPS);
         let mut pending = vec![root];
         while let Some(&value) = pending.last() {
             let instruction = computation.definition(value);
@@ -135,8 +134,8 @@ impl Known {
             } else if let Some(operands) =
                 instruction.operands.iter().map(|x| self.tensors.get(x).cloned()).collect()
             {
-                match execute(computation, instruction, operands, &environment) {
-                    Err(error) if error.kind() == ErrorKind::Timeout => return Ok(None),
+                match execute(computation, instruction, operands, &run) {
+                    Err(_) if run.has_no_trips_left() => return Ok(None),
                     results => self.tensors.extend(zip(instruction.results(), results?)),
                 }
             } else {
@@ -144,28 +143,6 @@ impl Known {
             }
         }
         Ok(self.tensors.get(&root).cloned())
-    }
-}
-
-#[derive(Default)]
-struct TripLimit(Cell<usize>);
-
-impl Environment for TripLimit {
-    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()> {
-        Isolated.send(channel, value)
-    }
-
-    fn recv(&self, channel: &ChannelName, shape: &Shape) -> Result<Tensor> {
-        Isolated.recv(channel, shape)
-    }
-
-    fn poll(&self) -> Result<()> {
-        self.0.set(self.0.get() + 1);
-        if self.0.get() > MAX_TRIPS {
-            Err(Error::new(ErrorKind::Timeout, "a loop runs too long"))
-        } else {
-            Ok(())
-        }
     }
 }
 

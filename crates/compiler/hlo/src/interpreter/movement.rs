@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use smallvec::SmallVec;
 use tensorkiln_error::Result;
-use tensorkiln_tensor::limits::with_room;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Dims, Shape, Tensor, row_major_strides};
 
 use crate::Padding;
@@ -161,7 +161,7 @@ pub(super) fn reverse(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 pub(super) fn concat(parts: &[Tensor], axis: usize, shape: &Shape) -> Result<Tensor> {
     if shape.dtype() == DType::String && shape.dims()[..axis].iter().all(|&size| size == 1) {
         // Writing a string over another would have to look at both.
-        let mut strings = with_room(shape.len())?;
+        let mut strings = Budget::UNLIMITED.with_room(shape.len())?;
         parts
             .iter()
             .try_for_each(|part| part.as_slice::<ByteString>().map(|part| strings.extend_from_slice(part)))?;

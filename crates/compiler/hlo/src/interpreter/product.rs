@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use super::wide::{for_wide, widened};
@@ -17,28 +18,38 @@ fn accumulate<T: Combine>(totals: &mut [T], vector: &[T], matrix: &[T], stride: 
     }
 }
 
-pub(super) fn dot(x: &Tensor, y: &Tensor, shape: &Shape) -> Result<Tensor> {
-    fn typed<T: Combine>(x: &Tensor, y: &Tensor, shape: &Shape) -> Result<Tensor> {
+pub(super) fn dot(x: &Tensor, y: &Tensor, shape: &Shape, budget: &Budget) -> Result<Tensor> {
+    fn typed<T: Combine>(x: &Tensor, y: &Tensor, shape: &Shape, budget: &Budget) -> Result<Tensor> {
         let (m, k, n) = (x.dims()[x.rank() - 2], x.dims()[x.rank() - 1], y.dims()[y.rank() - 1]);
         let mut result = Tensor::zeros(shape.with_dtype(T::DTYPE))?;
         let (rows, y) =
             (zip(result.as_mut_slice::<T>()?.chunks_mut(n), x.as_slice()?.chunks(k)), y.as_slice()?);
-        rows.enumerate().for_each(|(row, (totals, x))| accumulate(totals, x, &y[row / m * k * n..], n));
+        for (row, (totals, x)) in rows.enumerate() {
+            budget.poll()?;
+            accumulate(totals, x, &y[row / m * k * n..], n);
+        }
         Ok(result)
     }
     if x.is_empty() {
         return Tensor::zeros(shape.clone());
     }
     let (x, y) = (widened(x)?, widened(y)?);
-    converted(&for_wide!(x, typed(&x, &y, shape))?, shape.dtype())
+    converted(&for_wide!(x, typed(&x, &y, shape, budget))?, shape.dtype())
 }
 
-pub(super) fn conv(spec: &Convolution, input: &Tensor, filter: &Tensor, shape: &Shape) -> Result<Tensor> {
+pub(super) fn conv(
+    spec: &Convolution,
+    input: &Tensor,
+    filter: &Tensor,
+    shape: &Shape,
+    budget: &Budget,
+) -> Result<Tensor> {
     fn typed<T: Combine>(
         spec: &Convolution,
         input: &Tensor,
         filter: &Tensor,
         shape: &Shape,
+        budget: &Budget,
     ) -> Result<Tensor> {
         let last = input.rank() - 1;
         let (batch, spatial) = (input.dims()[0], &input.dims()[1..last]);
@@ -47,7 +58,11 @@ pub(super) fn conv(spec: &Convolution, input: &Tensor, filter: &Tensor, shape: &
         let mut result = Tensor::zeros(shape.with_dtype(T::DTYPE))?;
         let (images, filter) = (input.as_slice::<T>()?.chunks(input.len() / batch), filter.as_slice::<T>()?);
         for (output, image) in zip(result.as_mut_slice::<T>()?.chunks_mut(shape.len() / batch), images) {
+            let mut outcome = Ok(());
             for_each_overlap(&spec.windows, spatial, |Overlap { window, tap, element }| {
+                if outcome.is_err() || budget.poll().map_err(|error| outcome = Err(error)).is_err() {
+                    return;
+                }
                 let totals = output[window * features..][..features].chunks_mut(group_features);
                 let (pixel, weights) =
                     (&image[element * channels..], &filter[tap * group_channels * features..]);
@@ -55,6 +70,7 @@ pub(super) fn conv(spec: &Convolution, input: &Tensor, filter: &Tensor, shape: &
                     accumulate(totals, pixel, &weights[group * group_features..], features);
                 }
             });
+            outcome?;
         }
         Ok(result)
     }
@@ -62,5 +78,5 @@ pub(super) fn conv(spec: &Convolution, input: &Tensor, filter: &Tensor, shape: &
         return Tensor::zeros(shape.clone());
     }
     let (input, filter) = (widened(input)?, widened(filter)?);
-    converted(&for_wide!(input, typed(spec, &input, &filter, shape))?, shape.dtype())
+    converted(&for_wide!(input, typed(spec, &input, &filter, shape, budget))?, shape.dtype())
 }

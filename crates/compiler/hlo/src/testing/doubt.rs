@@ -256,10 +256,11 @@ impl Step<'_> {
         if bound < largest && absolute.is_finite() { (tolerance, reach) } else { UNBOUNDED }
     }
 
-    /// A sum of `terms` numbers, each within `error` and up to `bound`, with `extra` roundings of the whole.
+    /// A sum of `terms` numbers, each within `error` and up to `bound`, with `extra` roundings of the whole unless the
+    /// plain sum is exact.
     fn sum(&self, terms: usize, bound: f64, error: f64, quantum: f64, extra: f64) -> Doubt {
         let (terms, reach) = (terms as f64, terms as f64 * bound);
-        if extra == 0.0 && self.is_exact(reach, quantum) {
+        if self.is_exact(reach, quantum) {
             return (Tolerance { any_zero: true, ..Tolerance::default() }, reach);
         }
         let epsilon = match self.op {

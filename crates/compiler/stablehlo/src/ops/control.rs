@@ -10,7 +10,7 @@ use tensorkiln_tensor::DType;
 
 use super::{Lowered, Table, one};
 use crate::context::Cx;
-use crate::lower::Frame;
+use crate::lower::Bindings;
 use crate::module::Type;
 
 pub(super) fn register(ops: &mut Table) {
@@ -38,7 +38,7 @@ pub(super) fn register(ops: &mut Table) {
 
 pub(super) fn call(cx: &mut Cx, attribute: &str) -> Lowered {
     let function = cx.function(attribute)?;
-    cx.lowerer.region(cx.ir, &mut Frame::default(), function, cx.operands)
+    cx.lowerer.region(cx.ir, &mut Bindings::default(), function, cx.operands)
 }
 
 fn while_loop(cx: &mut Cx) -> Lowered {
@@ -48,7 +48,7 @@ fn while_loop(cx: &mut Cx) -> Lowered {
     let mut constants = Vec::new();
     for ((argument, &result), &operand) in zip(zip(body.arguments.clone(), returned), &cx.operation.operands)
     {
-        for array in cx.frame.arrays(&[operand])? {
+        for array in cx.bindings.arrays(&[operand])? {
             constants.push(if argument == result { cx.constant(array)? } else { None });
         }
     }
@@ -85,7 +85,7 @@ fn case(cx: &mut Cx, index: Value) -> Lowered {
     let regions = &cx.operation.regions;
     if let Some(index) = cx.known(index)? {
         let taken = cx.region((index.to_scalar::<i32>()? as usize).min(regions.len().saturating_sub(1)))?;
-        return cx.lowerer.region(cx.ir, cx.frame, taken, &[]);
+        return cx.lowerer.region(cx.ir, cx.bindings, taken, &[]);
     }
     let (captured, mut branches) = (cx.captured(regions)?, Vec::new());
     for region in regions {

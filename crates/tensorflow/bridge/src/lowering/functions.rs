@@ -13,7 +13,7 @@ use crate::trace::Symbol;
 impl Lowering<'_> {
     /// Lowers a function's body in place, and returns its results.
     pub fn call(&mut self, function: &FuncRef, arguments: &[Value]) -> Result<Vec<Value>> {
-        let routine = self.tracer.routines.function(function)?;
+        let routine = self.tracer.routines.function(function, &self.tracer.budget)?;
         let arguments = arguments.iter().map(|&argument| argument.into()).collect();
         self.tracer.inline(self.ir, &routine, arguments)?.iter().map(Symbol::tensor).collect()
     }
@@ -21,7 +21,7 @@ impl Lowering<'_> {
     /// Lowers a function of tensors alone into a computation of its own, which [`tensorkiln_hlo::Builder::inline`] can
     /// copy into any builder.
     pub fn computation(&mut self, function: &FuncRef, parameters: &[Shape]) -> Result<Arc<Computation>> {
-        let routine = self.tracer.routines.function(function)?;
+        let routine = self.tracer.routines.function(function, &self.tracer.budget)?;
         let region = self.tracer.region(self.ir, |tracer, ir| {
             let arguments = parameters.iter().map(|shape| tracer.state(ir, shape.clone()).into()).collect();
             tracer.inline(ir, &routine, arguments)

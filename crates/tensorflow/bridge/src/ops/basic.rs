@@ -37,7 +37,8 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 fn constant(cx: &mut Lowering) -> Result<()> {
-    let (value, dtype) = (lower_literal(cx.ir, cx.attr("value")?)?, cx.attr::<DType>("dtype")?);
+    let (value, dtype) =
+        (lower_literal(cx.ir, cx.attr("value")?, &cx.tracer.budget)?, cx.attr::<DType>("dtype")?);
     ensure!(cx.dtype(value) == dtype, "`value` is {}, but `dtype` is {dtype}", cx.ir.shape(value));
     cx.output(value)
 }

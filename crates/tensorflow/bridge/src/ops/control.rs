@@ -66,6 +66,7 @@ fn branch(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Res
             Err(_) if cx.tracer.take_obstacle() == Some(Obstacle::NeedsValue) => {
                 return Err(cx.tracer.obstruct(Obstacle::NeedsValue));
             }
+            Err(error) if error.may_pass() => return Err(error),
             // The branches differ in shape, or one cannot be lowered: specialise on which one runs.
             Err(_) => {}
         }
@@ -221,7 +222,10 @@ fn region(
             tracer.inline(ir, routine, inside)
         })
     })();
-    lowered.map_err(|_: Error| {
+    lowered.map_err(|error: Error| {
+        if error.may_pass() {
+            return error;
+        }
         let obstacle =
             cx.tracer.take_obstacle().unwrap_or(Obstacle::Host("its body fails with these shapes"));
         cx.tracer.obstruct(obstacle)

@@ -29,7 +29,7 @@ fn symbolic_gradient(cx: &mut Lowering) -> Result<()> {
     if !library.contains(&function.name) {
         return Err(unsupported!("the symbolic gradient of the op {} is not supported", function.name));
     }
-    let routine = cx.tracer.routines.function(function)?;
+    let routine = cx.tracer.routines.function(function, &cx.tracer.budget)?;
     if routine.inlines_custom_gradient {
         return Err(unsupported!("{:?} calls a function that has a gradient of its own", function.name));
     }

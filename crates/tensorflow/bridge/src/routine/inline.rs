@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tensorkiln_error::{Result, bad_model, ensure, invalid};
 use tensorkiln_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port, Size};
-use tensorkiln_tensor::limits;
+use tensorkiln_limits::Budget;
 use tensorkiln_value::{ResourceName, Variable};
 
 use super::instance::{Added, Instance};
@@ -30,6 +30,7 @@ pub(super) fn subgraph(
     feeds: &[Port],
     fetches: &[Port],
     targets: &[NodeId],
+    budget: &Budget,
 ) -> Result<Routine> {
     let graph = &routines.graph;
     let declared = |feed: &Port| {
@@ -38,7 +39,7 @@ pub(super) fn subgraph(
     };
     let types = feeds.iter().map(declared).collect::<Result<Vec<_>>>()?;
     let mut callers = Vec::new();
-    let mut inliner = Inliner::new(routines, &types, &routines.site, &mut callers);
+    let mut inliner = Inliner::new(routines, &types, &routines.site, &mut callers, budget);
     let mut instance = Instance::new(&graph.body, None);
     for (slot, &feed) in feeds.iter().enumerate() {
         ensure!(instance.given.insert(feed, slot).is_none(), "{:?} is fed twice", graph.body.name_of(feed));
@@ -61,13 +62,14 @@ pub(super) fn function(
     reference: &FuncRef,
     site: &Site,
     callers: &mut Vec<Arc<Function>>,
+    budget: &Budget,
 ) -> Result<Arc<Routine>> {
     let function = routines.graph.library.function(reference)?;
     let key = (Arc::as_ptr(&function).addr(), site.clone());
     if let Some(routine) = routines.of_functions.lock().get(&key) {
         return Ok(routine.clone());
     }
-    let mut inliner = Inliner::new(routines, &function.arg_types, site, callers);
+    let mut inliner = Inliner::new(routines, &function.arg_types, site, callers, budget);
     let arguments: Slots = (0..function.args.len()).collect();
     let (results, _) = inliner.add_function(&function, &arguments, None)?;
     let routine = Arc::new(inliner.finish(results.into_vec())?);
@@ -76,6 +78,7 @@ pub(super) fn function(
 }
 
 struct Inliner<'a> {
+    budget: &'a Budget,
     routines: &'a Routines,
     routine: Routine,
     /// Steps that run even if no result needs them.
@@ -99,10 +102,12 @@ impl<'a> Inliner<'a> {
         arguments: &[DataType],
         site: &Site,
         callers: &'a mut Vec<Arc<Function>>,
+        budget: &'a Budget,
     ) -> Self {
         let slots = arguments.iter().map(|&ty| (ty, Source::Argument)).collect();
         let routine = Routine { argument_count: arguments.len(), slots, ..Routine::default() };
         Self {
+            budget,
             routines,
             routine,
             required: Vec::new(),
@@ -173,7 +178,7 @@ impl<'a> Inliner<'a> {
         for &id in &order {
             let node = &instance.body[id];
             self.size.grow(0, node.inputs.len() + node.control_inputs.len() + node.output_count)?;
-            limits::poll()?;
+            self.budget.poll()?;
             let added = self
                 .site
                 .of(node)
@@ -375,7 +380,7 @@ impl<'a> Inliner<'a> {
         };
         let mut routine = |reference, results| {
             check_signature(&*self.routines.graph.library.function(reference)?, arguments, results)?;
-            function(self.routines, reference, &self.site, self.callers)
+            function(self.routines, reference, &self.site, self.callers, self.budget)
         };
         Ok(Some(match op {
             "While" => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Builder;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Shape;
 use tensorkiln_value::{Value, Variable};
 
@@ -36,9 +37,10 @@ pub fn lower_cluster(
     steps: &[StepId],
     inputs: &[Input],
     outputs: &[Slot],
+    budget: &Budget,
 ) -> Result<Outcome> {
     loop {
-        let (mut tracer, mut ir) = (Tracer::new(routines, inputs), Builder::new());
+        let (mut tracer, mut ir) = (Tracer::new(routines, inputs, budget), Builder::new());
         let mut bindings = Bindings::default();
         for (position, input) in inputs.iter().enumerate() {
             bindings.insert(input.slot, tracer.import(&mut ir, position, input)?);
@@ -60,7 +62,7 @@ pub fn lower_cluster(
             if let Err(error) = tracer.lower_step(&mut ir, routine, step, &mut bindings) {
                 match tracer.take_obstacle() {
                     Some(obstacle) => obstacles.push((id, obstacle)),
-                    None if obstacles.is_empty() => return Err(error),
+                    None if obstacles.is_empty() || error.may_pass() => return Err(error),
                     // It may come of a step that was left out, and will be met again if it does not.
                     None => break,
                 }
@@ -99,9 +101,10 @@ pub fn lower_cluster(
 }
 
 impl Tracer {
-    fn new(routines: &Arc<Routines>, inputs: &[Input]) -> Self {
+    fn new(routines: &Arc<Routines>, inputs: &[Input], budget: &Budget) -> Self {
         Self {
             routines: routines.clone(),
+            budget: budget.clone(),
             scopes: vec![Scope::default()],
             outer: Vec::new(),
             inputs: inputs.iter().map(|input| input.value.clone()).collect(),

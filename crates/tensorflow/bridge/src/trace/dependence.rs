@@ -1,7 +1,7 @@
 //! Finding the elements of a value while lowering.
 
 use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::{Builder, Instruction, Isolated, Op, Value};
+use tensorkiln_hlo::{Builder, Context, Instruction, Op, Value};
 use tensorkiln_tensor::Tensor;
 
 use super::extract::extract;
@@ -126,7 +126,11 @@ impl Tracer {
             let part = extract(ir, &[value], Vec::new(), Vec::new(), |value| computed.contains_key(&value))?;
             let arguments = part.parameters.iter().map(|&needed| self.compute(current, depth, needed));
             let arguments = arguments.collect::<Result<Vec<_>>>()?;
-            let results = tensorkiln_hlo::interpret(&part.computation, &arguments, &Isolated)?;
+            let results = tensorkiln_hlo::interpret(
+                &part.computation,
+                &arguments,
+                &Context::new(&self.budget).with_lock(),
+            )?;
             results.into_iter().next().ok_or_else(|| internal!("the interpreter gave no result"))?
         };
         self.scopes[depth].computed.insert(value, tensor.clone());

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_device::Program;
 use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::{Builder, Op, Value};
+use tensorkiln_hlo::{Alias, Builder, Op, Program, Value};
 use tensorkiln_tensor::DType;
 use tensorkiln_value::{List, Resource, Variable};
 
@@ -94,19 +93,19 @@ impl Tracer {
         let arguments =
             part.parameters.iter().map(|&parameter| exporter.argument(parameter)).collect::<Result<_>>()?;
         let mut variables = exporter.variables;
-        let mut updated = Vec::new();
-        for (position, initial, _) in updates {
-            let number = part
+        let mut aliases = Vec::new();
+        for (result, (position, initial, _)) in (results.len() - updates.len()..).zip(updates) {
+            let argument = part
                 .parameters
                 .binary_search(&initial)
                 .map_err(|_| internal!("a donated value is missing"))?;
-            variables[position].write = Some(Write::InPlace(number));
-            updated.push(number);
+            variables[position].write = Some(Write::InPlace(Alias { result, argument }));
+            aliases.push(Alias { result, argument });
         }
         let computation = part.computation;
         let has_strings = computation.values().any(|value| computation.dtype(value) == DType::String);
         let work = computation.work_from(0);
-        let program = (!computation.instructions().is_empty()).then_some(Program { computation, updated });
+        let program = (!computation.instructions().is_empty()).then_some(Program { computation, aliases });
         Ok(Lowered {
             program,
             arguments,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tensorkiln_device::Program;
 use tensorkiln_graph::{DataType, PartialShape};
+use tensorkiln_hlo::{Alias, Program};
 use tensorkiln_tensor::{Shape, Tensor};
 use tensorkiln_value::{List, Value, Variable};
 
@@ -46,8 +46,8 @@ impl Guard {
             (Self::Equal(expected), Value::Tensor(tensor)) => expected == tensor,
             (Self::Variable(variable), Value::Resource(resource)) => resource.is(variable),
             (Self::List(form), Value::List(list)) => ListForm::of(list).as_ref() == Some(form),
-            (Self::Shape(shape), Value::Resident(tensor)) => shape == tensor.shape(),
-            (Self::Equal(expected), Value::Resident(tensor)) => {
+            (Self::Shape(shape), Value::OnDevice(tensor)) => shape == tensor.shape(),
+            (Self::Equal(expected), Value::OnDevice(tensor)) => {
                 expected.shape() == tensor.shape() && tensor.download().is_ok_and(|given| *expected == given)
             }
             (guard, _) => matches!(guard, Self::Any),
@@ -118,8 +118,8 @@ pub struct VariableUse {
 }
 
 pub enum Write {
-    /// The value is donated as the argument of this number.
-    InPlace(usize),
+    /// The value is donated as this argument, and comes back as this result.
+    InPlace(Alias),
     Replace(Array),
 }
 

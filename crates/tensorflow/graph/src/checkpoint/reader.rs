@@ -6,7 +6,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, ErrorKind, Result, bad_model, invalid, unsupported};
-use tensorkiln_tensor::{DType, Shape, Tensor, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use super::checksum::{checksum, summed_lengths};
 use super::slice::{Mosaic, Region, slice_key};
@@ -28,20 +29,22 @@ pub struct Checkpoint {
     shards: Mutex<FxHashMap<i32, Arc<OpenFile>>>,
     /// Present if a model named the prefix.
     files: Option<Files>,
+    /// Of the call that opened it.
+    budget: Budget,
 }
 
 impl Checkpoint {
     /// `prefix` is the path of the files without `.index` or `.data-...`.
     pub fn open(prefix: &Path) -> Result<Self> {
-        Self::open_with(prefix.to_owned(), None)
+        Self::open_with(prefix.to_owned(), None, Budget::UNLIMITED)
     }
 
     /// Opens a checkpoint that a model names, if it may read there.
-    pub fn named(prefix: &[u8], files: &Files) -> Result<Self> {
-        Self::open_with(files.resolve(prefix)?, Some(files.clone()))
+    pub fn named(prefix: &[u8], files: &Files, budget: &Budget) -> Result<Self> {
+        Self::open_with(files.resolve(prefix)?, Some(files.clone()), budget)
     }
 
-    fn open_with(prefix: PathBuf, files: Option<Files>) -> Result<Self> {
+    fn open_with(prefix: PathBuf, files: Option<Files>, budget: &Budget) -> Result<Self> {
         let path = index_path(&prefix);
         if !path.exists() && prefix.is_file() {
             let prefix = prefix.display();
@@ -51,7 +54,7 @@ impl Checkpoint {
         }
         // The index has the checksum of every tensor, so pinning it pins them all.
         let file = match files.as_ref().filter(|files| files.is_pinned(&path)) {
-            Some(files) => files.contents(&path)?.into(),
+            Some(files) => files.contents(&path, budget)?.into(),
             None => open(&path, files.as_ref())?.contents()?,
         };
         let read = || {
@@ -63,7 +66,7 @@ impl Checkpoint {
             if header.version.min_consumer > VERSION {
                 return Err(unsupported!("it needs version {} of the format", header.version.min_consumer));
             }
-            Ok(Self { prefix, header, entries, shards: Mutex::default(), files })
+            Ok(Self { prefix, header, entries, shards: Mutex::default(), files, budget: budget.clone() })
         };
         read().map_err(|error| error.context(format_args!("cannot read {}", path.display())))
     }
@@ -118,7 +121,7 @@ impl Checkpoint {
             stored.push((Region::from_proto(slice, full.dims())?, slice_key(name, slice)));
         }
         let load = |(region, key): &(Region, Vec<u8>)| {
-            limits::poll()?;
+            self.budget.poll()?;
             self.load(&self.entry(key)?, Shape::new(full.dtype(), &region.dims())?)
         };
         if let Some(exact) = stored.iter().find(|(region, _)| *region == wanted) {
@@ -164,14 +167,14 @@ impl Checkpoint {
         };
         let preloads = self.files.as_ref().is_some_and(|files| files.preloads);
         if Tensor::can_defer(&shape) && stays_open && !preloads && !self.header.big_endian {
-            let (stored, found) = Stored::scan(file.clone(), range)?;
+            let (stored, found) = Stored::scan(file.clone(), range, &self.budget)?;
             verify(found)?;
             return Tensor::deferred(shape, stored);
         }
         let stored_as =
             if dtype.is_number() { shape.clone() } else { Shape::new(DType::U8, &[range.len()])? };
         // A model's weights count against no limit, whether they are deferred or not.
-        let mut tensor = limits::uncounted(|| Tensor::zeros(stored_as))?;
+        let mut tensor = Tensor::zeros(stored_as)?;
         let bytes = tensor.as_mut_bytes()?;
         file.read_at(range.start, bytes)?;
         if dtype == DType::String {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crc_fast::{CrcAlgorithm, Digest};
 use tensorkiln_error::Result;
-use tensorkiln_tensor::{BLOCK_BYTES, Source, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{BLOCK_BYTES, Source};
 
 use super::checksum::masked;
 use crate::files::{OpenFile, changed_error};
@@ -23,12 +24,12 @@ pub(crate) struct Stored {
 
 impl Stored {
     /// Reads the range once and keeps none of it. Also gives its [`super::checksum`].
-    pub fn scan(file: Arc<OpenFile>, range: Range<usize>) -> Result<(Self, u32)> {
+    pub fn scan(file: Arc<OpenFile>, range: Range<usize>, budget: &Budget) -> Result<(Self, u32)> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         let mut states = vec![digest.get_state() as u32];
         let mut buffer = vec![0; range.len().min(SCAN_BYTES)];
         for offset in range.clone().step_by(SCAN_BYTES) {
-            limits::poll()?;
+            budget.poll()?;
             let chunk = &mut buffer[..SCAN_BYTES.min(range.end - offset)];
             file.read_at(offset, chunk)?;
             states.extend(chunk.chunks(BLOCK_BYTES).map(|block| {

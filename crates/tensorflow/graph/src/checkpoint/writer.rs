@@ -8,6 +8,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use prost::Message;
 use prost::encoding::encode_varint;
 use tensorkiln_error::{Result, ensure};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor};
 
 use super::checksum::{checksum, masked, summed_lengths};
@@ -25,14 +26,15 @@ const ALIGNMENT: usize = 64;
 /// At every moment `prefix` is either the whole of an older checkpoint, or absent, or the whole of the new one.
 /// Writers take turns. Links are replaced, so the files that they led to stay as they are, and so do tensors that are
 /// deferred in the older checkpoint.
-pub fn write_checkpoint(prefix: &Path, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    write_in_steps(prefix, tensors, &|| Ok(()))
+pub fn write_checkpoint(prefix: &Path, tensors: &BTreeMap<String, Tensor>, budget: &Budget) -> Result<()> {
+    write_in_steps(prefix, tensors, budget, &|| Ok(()))
 }
 
 /// Calls `after_step` after each change to the folder, where a test can break off.
 fn write_in_steps(
     prefix: &Path,
     tensors: &BTreeMap<String, Tensor>,
+    budget: &Budget,
     after_step: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
     for name in tensors.keys() {
@@ -40,7 +42,7 @@ fn write_in_steps(
     }
     let (index, data) = (index_path(prefix), shard_path(prefix, 0, 1));
     fs::create_dir_all(index.parent().unwrap_or(prefix)).map_err(|error| write_error(prefix, error))?;
-    let _turn = Claim::take(&index, "lock")?;
+    let _turn = Claim::take(&index, "lock", budget)?;
     // No one rename replaces both files. But the index gives the number of shards, and with it their names, so the
     // new checkpoint first takes over as one of two shards, which frees the usual name.
     let staged = [0, 1].map(|shard| shard_path(prefix, shard, 2));
@@ -144,7 +146,7 @@ mod tests {
         let after_step = || {
             left.get().checked_sub(1).map(|fewer| left.set(fewer)).ok_or(tensorkiln_error::internal!("cut"))
         };
-        write_in_steps(prefix, &version(number), &after_step).is_ok()
+        write_in_steps(prefix, &version(number), Budget::UNLIMITED, &after_step).is_ok()
     }
 
     fn stored_version(prefix: &Path) -> usize {

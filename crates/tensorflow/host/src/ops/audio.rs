@@ -9,7 +9,7 @@ use realfft::{RealFftPlanner, RealToComplex};
 use tensorkiln_error::{Result, ensure, internal, invalid};
 use tensorkiln_tensor::{ByteString, Tensor, element_count};
 
-use crate::rows::{repeated, with_room};
+use crate::rows::repeated;
 use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -32,7 +32,7 @@ fn decode_wav(cx: &mut Call) -> Result<()> {
     };
     let stored = usize::from(spec.channels);
     let dims = [desired("desired_samples", samples.len() / stored)?, desired("desired_channels", stored)?];
-    let mut audio = repeated(0.0, &dims)?;
+    let mut audio = repeated(0.0, &dims, cx.budget)?;
     for (frame, source) in zip(audio.chunks_mut(dims[1].max(1)), samples.chunks_exact(stored)) {
         for (channel, sample) in frame.iter_mut().enumerate() {
             *sample = f32::from(source[channel.min(stored - 1)]) / 32768.0;
@@ -54,7 +54,7 @@ fn spectrogram(transform: &Transform, cx: &mut Call) -> Result<()> {
         len.checked_sub(size).map_or(0, |slack| slack / stride + 1),
         size.next_power_of_two() / 2 + 1,
     ];
-    let (samples, mut output) = (input.as_slice::<f32>()?, with_room(element_count(&dims)?)?);
+    let (samples, mut output) = (input.as_slice::<f32>()?, cx.budget.with_room(element_count(&dims)?)?);
     if dims.contains(&0) {
         return cx.output(Tensor::from_vec(&dims, output)?);
     }
@@ -106,13 +106,13 @@ fn mfcc(cx: &mut Call) -> Result<()> {
     let (bands, count): (usize, usize) =
         (cx.attr("filterbank_channel_count")?, cx.attr("dct_coefficient_count")?);
     ensure!((1..=bands).contains(&count), "{bands} bands do not give {count} coefficients");
-    let mut cosines = with_room(element_count(&[count, bands])?)?;
+    let mut cosines = cx.budget.with_room(element_count(&[count, bands])?)?;
     let cosine = |(k, band): (usize, usize)| {
         (2.0 / bands as f64).sqrt() * (PI / bands as f64 * k as f64 * (band as f64 + 0.5)).cos()
     };
     cosines.extend((0..count).cartesian_product(0..bands).map(cosine));
     let (dims, mut energies) = ([channels, frames, count], vec![0.0; bands + 2]);
-    let mut output = with_room(element_count(&dims)?)?;
+    let mut output = cx.budget.with_room(element_count(&dims)?)?;
     if dims.contains(&0) {
         return cx.output(Tensor::from_vec(&dims, output)?);
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::zip;
 
 use tensorkiln_error::{Result, ensure};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 use super::sparse::Sparse;
@@ -97,8 +98,9 @@ fn tally(cx: &Call, slots: &[Option<usize>], dims: &[usize]) -> Result<Tensor> {
         binary: bool,
         slots: &[Option<usize>],
         dims: &[usize],
+        budget: &Budget,
     ) -> Result<Tensor> {
-        let mut totals = repeated(T::zero(), dims)?;
+        let mut totals = repeated(T::zero(), dims, budget)?;
         for (slot, &weight) in zip(slots, T::load(weights)?.iter().chain(std::iter::repeat(&T::one()))) {
             if let Some(slot) = *slot {
                 totals[slot] = if binary { T::one() } else { totals[slot].plus(weight) };
@@ -109,5 +111,5 @@ fn tally(cx: &Call, slots: &[Option<usize>], dims: &[usize]) -> Result<Tensor> {
     let (weights, values) = (cx.input("weights")?, cx.input("values")?);
     let fitting = weights.is_empty() || weights.dims() == values.dims();
     ensure!(fitting, "the weights {} do not match the values {}", weights.shape(), values.shape());
-    with_number!(weights.dtype(), T => add::<T>(&weights, cx.attr("binary_output")?, slots, dims))
+    with_number!(weights.dtype(), T => add::<T>(&weights, cx.attr("binary_output")?, slots, dims, cx.budget))
 }

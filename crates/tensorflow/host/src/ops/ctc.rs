@@ -35,7 +35,8 @@ fn decode_batch(cx: &mut Call, count: usize, decode: impl Fn(&[&[f64]]) -> Resul
     let (mut indices, mut values, mut shapes) = (Vec::new(), Vec::new(), Vec::new());
     for rank in 0..count {
         let labels = decoded.iter().map(|paths| &paths[rank].0);
-        let [own_indices, shape] = sparse_layout(&[&Splits::from_lengths(labels.clone().map(Vec::len))])?;
+        let [own_indices, shape] =
+            sparse_layout(&[&Splits::from_lengths(labels.clone().map(Vec::len))], cx.budget)?;
         indices.push(own_indices);
         values.push(Tensor::vector(labels.flatten().map(|&label| label as i64).collect()));
         shapes.push(shape);

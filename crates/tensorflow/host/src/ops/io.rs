@@ -12,7 +12,7 @@ use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("ReadFile", |cx| {
-        let contents = cx.host.files.read(&cx.scalar::<ByteString>("filename")?)?;
+        let contents = cx.host.files.read(&cx.scalar::<ByteString>("filename")?, cx.budget)?;
         cx.output(Tensor::scalar(ByteString::from(contents)))
     });
     ops.add_prepared("Print", |_| Ok(AtomicI64::new(0)), print_tensors);
@@ -32,7 +32,7 @@ fn emit(mut stream: impl Write, text: &[u8]) {
 fn print_tensors(runs: &AtomicI64, cx: &mut Call) -> Result<()> {
     let (first_n, summarize): (i64, i64) = (cx.attr("first_n")?, cx.attr("summarize")?);
     if first_n < 0 || runs.fetch_add(1, Ordering::Relaxed) < first_n {
-        let mut line = StringsBuilder::default();
+        let mut line = StringsBuilder::new(cx.budget);
         line.append(cx.attr("message")?)?;
         for tensor in cx.inputs("data")? {
             line.append(b"[")?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::{DataType, PartialShape};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 use tensorkiln_value::{List, Value, copy_into, merge_shapes, shape_from_tensor, shape_to_tensor};
 
@@ -98,12 +99,13 @@ pub(super) fn stack_items<'a>(
     dtype: DataType,
     declared: &PartialShape,
     items: impl ExactSizeIterator<Item = &'a Option<Value>> + Clone,
+    budget: &Budget,
 ) -> Result<Value> {
     if dtype == DataType::Variant {
         return Variants::stack(items);
     }
     let dims = [vec![items.len()], common_dims(declared, items.clone())?].concat();
-    List::stack(items, Shape::new(dtype.dtype()?, &dims)?).map(Value::from)
+    List::stack(items, Shape::new(dtype.dtype()?, &dims)?, budget).map(Value::from)
 }
 
 /// What an item that was never set reads as.
@@ -111,7 +113,7 @@ fn unset_item(cx: &Call, list: &List, others: &[Option<Value>]) -> Result<Value>
     let DataType::Tensor(dtype) = list.dtype else { return Ok(Value::Optional(None)) };
     let declared = declared_shape(cx, list)?;
     let dims = declared.fully_known().map_or_else(|| common_dims(&declared, others), Ok)?;
-    Ok(Tensor::zeros(Shape::new(dtype, &dims)?)?.into())
+    Ok(Tensor::zeros_within(Shape::new(dtype, &dims)?, cx.budget)?.into())
 }
 
 /// The entries of the first axis of a tensor, which may be one of variants.
@@ -146,6 +148,7 @@ pub(super) fn join_rows(
     mut rest: PartialShape,
     parts: &[Option<Value>],
     unset_length: impl Fn(usize) -> Option<usize>,
+    budget: &Budget,
 ) -> Result<[Tensor; 2]> {
     let mut lengths = Vec::with_capacity(parts.len());
     for (index, part) in parts.iter().enumerate() {
@@ -163,7 +166,7 @@ pub(super) fn join_rows(
         .fully_known()
         .ok_or_else(|| invalid!("no item is set, and the shape of their rows {rest} is not fully known"))?;
     let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
-    let mut joined = Tensor::zeros(Shape::new(dtype, &[&[total], &rest[..]].concat())?)?;
+    let mut joined = Tensor::zeros_within(Shape::new(dtype, &[&[total], &rest[..]].concat())?, budget)?;
     let mut start = 0;
     for (part, length) in zip(parts, &lengths) {
         if let Some(part) = part {
@@ -178,19 +181,19 @@ fn empty(cx: &mut Call) -> Result<()> {
     cx.output(List { max_len: cx.int("max_num_elements")?.try_into().ok(), ..new_list(cx)? })
 }
 
-fn resize_to(list: &mut List, len: i64) -> Result<()> {
-    list.resize(len.try_into().map_err(|_| invalid!("a list cannot have {len} items"))?)
+fn resize_to(list: &mut List, len: i64, budget: &Budget) -> Result<()> {
+    list.resize(len.try_into().map_err(|_| invalid!("a list cannot have {len} items"))?, budget)
 }
 
 fn reserve(cx: &mut Call) -> Result<()> {
     let mut list = new_list(cx)?;
-    resize_to(&mut list, cx.int("num_elements")?)?;
+    resize_to(&mut list, cx.int("num_elements")?, cx.budget)?;
     cx.output(list)
 }
 
 fn resize(cx: &mut Call) -> Result<()> {
     let mut list = take_list(cx)?;
-    resize_to(Arc::make_mut(&mut list), cx.int("size")?)?;
+    resize_to(Arc::make_mut(&mut list), cx.int("size")?, cx.budget)?;
     cx.output(Value::List(list))
 }
 
@@ -201,7 +204,7 @@ fn from_tensor(cx: &mut Call) -> Result<()> {
         shape.accepts(&Variants::dims_of(tensor)[1..]),
         "a list of shape {shape} cannot hold the rows of {tensor}"
     );
-    list.resize(rows.len())?;
+    list.resize(rows.len(), cx.budget)?;
     for (item, row) in zip(&mut list.items, rows) {
         *item = Some(row?);
     }
@@ -230,7 +233,7 @@ fn split(cx: &mut Call) -> Result<()> {
 fn scatter_into_new(cx: &mut Call) -> Result<()> {
     let (mut list, len) = (new_list(cx)?, cx.int("num_elements")?);
     if len != -1 {
-        resize_to(&mut list, len)?;
+        resize_to(&mut list, len, cx.budget)?;
         cx.input("indices")?.as_slice()?.iter().try_for_each(|&index| position(index, &list).map(drop))?;
     }
     scatter(cx, list)
@@ -240,14 +243,14 @@ fn scatter(cx: &mut Call, mut list: List) -> Result<()> {
     let (rows, indices) = (rows(cx.value("tensor")?)?, cx.input_of_rank("indices", 1)?);
     ensure!(rows.len() == indices.len(), "there are {} indices for {} rows", indices.len(), rows.len());
     for (&index, row) in zip(indices.as_slice::<i32>()?, rows) {
-        store(&mut list, index, row?, true)?;
+        store(&mut list, index, row?, true, cx.budget)?;
     }
     cx.output(list)
 }
 
-fn store(list: &mut List, index: i32, item: Value, may_grow: bool) -> Result<()> {
+fn store(list: &mut List, index: i32, item: Value, may_grow: bool, budget: &Budget) -> Result<()> {
     if may_grow && i64::from(index) >= list.items.len() as i64 {
-        list.resize(index as usize + 1)?;
+        list.resize(index as usize + 1, budget)?;
     }
     let index = position(index, list)?;
     list.items[index] = Some(item);
@@ -268,6 +271,7 @@ fn set_item(cx: &mut Call) -> Result<()> {
         cx.input("index")?.to_scalar()?,
         item,
         cx.attr("resize_if_index_out_of_bounds")?,
+        cx.budget,
     )?;
     cx.output(Value::List(list))
 }
@@ -277,7 +281,7 @@ fn push_back(cx: &mut Call) -> Result<()> {
     check_item(&list, &item)?;
     let len = list.items.len();
     ensure!(list.max_len.is_none_or(|max_len| len < max_len), "the list is full, with {len} items");
-    store(Arc::make_mut(&mut list), len as i32, item, true)?;
+    store(Arc::make_mut(&mut list), len as i32, item, true, cx.budget)?;
     cx.output(Value::List(list))
 }
 
@@ -293,7 +297,7 @@ fn stack(cx: &mut Call) -> Result<()> {
     let (list, expected) = (input_list(cx)?, cx.attr::<i64>("num_elements")?);
     let len = list.items.len();
     ensure!(expected == -1 || expected == len as i64, "the list has {len} items, not {expected}");
-    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, list.items.iter())?)
+    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, list.items.iter(), cx.budget)?)
 }
 
 fn gather(cx: &mut Call) -> Result<()> {
@@ -303,7 +307,7 @@ fn gather(cx: &mut Call) -> Result<()> {
         .iter()
         .map(|&index| Ok(&list.items[position(index, list)?]))
         .collect::<Result<Vec<_>>>()?;
-    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, items.into_iter())?)
+    cx.output(stack_items(list.dtype, &declared_shape(cx, list)?, items.into_iter(), cx.budget)?)
 }
 
 fn concat(cx: &mut Call) -> Result<()> {
@@ -319,7 +323,7 @@ fn concat(cx: &mut Call) -> Result<()> {
     let usual_length = declared.dims().and_then(|dims| dims[0]).or(shared_length);
     let unset_length =
         |index: usize| leading.get(index).map_or(usual_length, |&length| length.try_into().ok());
-    let [joined, lengths] = join_rows(list.dtype.dtype()?, rest, &list.items, unset_length)?;
+    let [joined, lengths] = join_rows(list.dtype.dtype()?, rest, &list.items, unset_length, cx.budget)?;
     cx.set_output("tensor", joined)?;
     cx.set_output("lengths", lengths)
 }
@@ -335,7 +339,7 @@ fn concat_lists(cx: &mut Call) -> Result<()> {
         b.element_shape
     );
     let mut joined = List::clone(a);
-    joined.resize(a.items.len() + b.items.len())?;
+    joined.resize(a.items.len() + b.items.len(), cx.budget)?;
     joined.items[a.items.len()..].clone_from_slice(&b.items);
     cx.output(joined)
 }

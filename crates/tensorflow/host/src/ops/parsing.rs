@@ -65,7 +65,7 @@ fn decode_raw(cx: &mut Call) -> Result<()> {
 fn from_raw(cx: &Call, input: &Tensor, length: usize) -> Result<Tensor> {
     let dtype: DType = cx.attr("out_type")?;
     ensure!(length.is_multiple_of(dtype.size()), "{length} bytes are not a whole number of {dtype} values");
-    let mut bytes = repeated(0, &[input.len(), length])?;
+    let mut bytes = repeated(0, &[input.len(), length], cx.budget)?;
     for (row, text) in bytes.chunks_mut(length.max(1)).zip(input.as_slice::<ByteString>()?) {
         let shared = text.len().min(length);
         row[..shared].copy_from_slice(&text[..shared]);
@@ -81,20 +81,24 @@ fn decompress(cx: &mut Call) -> Result<()> {
     let format: &str = cx.attr("compression_type")?;
     ensure!(matches!(format, "" | "ZLIB" | "GZIP"), "{format:?} is not a compression type");
     let mut block = vec![0; 1 << 16];
-    cx.output(map_strings(&cx.input("bytes")?, |packed, output| {
-        let mut reader: Box<dyn Read> = match format {
-            "ZLIB" => Box::new(ZlibDecoder::new(packed)),
-            "GZIP" => Box::new(MultiGzDecoder::new(packed)),
-            _ => Box::new(packed),
-        };
-        loop {
-            match reader
-                .read(&mut block)
-                .map_err(|error| invalid!("the {format} data is damaged: {error}"))?
-            {
-                0 => return Ok(()),
-                len => output.append(&block[..len])?,
+    cx.output(map_strings(
+        &cx.input("bytes")?,
+        |packed, output| {
+            let mut reader: Box<dyn Read> = match format {
+                "ZLIB" => Box::new(ZlibDecoder::new(packed)),
+                "GZIP" => Box::new(MultiGzDecoder::new(packed)),
+                _ => Box::new(packed),
+            };
+            loop {
+                match reader
+                    .read(&mut block)
+                    .map_err(|error| invalid!("the {format} data is damaged: {error}"))?
+                {
+                    0 => return Ok(()),
+                    len => output.append(&block[..len])?,
+                }
             }
-        }
-    })?)
+        },
+        cx.budget,
+    )?)
 }

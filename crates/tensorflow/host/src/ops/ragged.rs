@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use itertools::{Itertools, izip};
 use tensorkiln_error::{Result, ensure};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 use super::sparse::fill_empty_rows;
 use crate::indices::{Splits, index_vector, positions, sparse_layout};
 use crate::number::Number;
-use crate::rows::{broadcast, flat, repeated, row_layout, take_rows, with_room};
+use crate::rows::{broadcast, flat, repeated, row_layout, take_rows};
 use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -51,10 +52,11 @@ impl Ragged {
     }
 
     /// The contents of these rows of the first level, one after another and without that level.
-    fn contents(&self, rows: &[usize]) -> Result<Self> {
+    fn contents(&self, rows: &[usize], budget: &Budget) -> Result<Self> {
         let mut runs: Vec<Range<usize>> = rows.iter().map(|&row| self.nested[0].row(row)).collect();
         let listed = |runs: &[Range<usize>]| {
-            let mut all = with_room(runs.iter().fold(0, |total, run| run.len().saturating_add(total)))?;
+            let mut all =
+                budget.with_room(runs.iter().fold(0, |total, run| run.len().saturating_add(total)))?;
             all.extend(runs.iter().cloned().flatten());
             Result::<_>::Ok(all)
         };
@@ -63,14 +65,19 @@ impl Ragged {
             nested.push(Splits::from_lengths(listed(&runs)?.into_iter().map(|row| splits.row(row).len())));
             runs.iter_mut().for_each(|run| *run = splits.span(run.clone()));
         }
-        Ok(Self { nested, values: take_rows(&self.values, &listed(&runs)?)? })
+        Ok(Self { nested, values: take_rows(&self.values, &listed(&runs)?, budget)? })
     }
 
     /// Adds levels that arrange rows of these lengths as a dense array of `dims`.
-    fn arranged(mut self, dims: &[usize], lengths: impl Iterator<Item = usize>) -> Result<Self> {
+    fn arranged(
+        mut self,
+        dims: &[usize],
+        lengths: impl Iterator<Item = usize>,
+        budget: &Budget,
+    ) -> Result<Self> {
         let mut outer = Vec::new();
         for axis in 1..dims.len() {
-            outer.push(Splits::from_lengths(repeated(dims[axis], &dims[..axis])?));
+            outer.push(Splits::from_lengths(repeated(dims[axis], &dims[..axis], budget)?));
         }
         outer.extend((!dims.is_empty()).then(|| Splits::from_lengths(lengths)));
         self.nested.splice(..0, outer);
@@ -94,8 +101,8 @@ fn gather(cx: &mut Call) -> Result<()> {
         (Ragged::input(cx, "params_nested_splits", "params_dense_values")?, cx.input("indices")?);
     let rows = positions(&indices.to_i64s()?, params.row_count()?, "indices")?;
     params
-        .contents(&rows)?
-        .arranged(indices.dims(), rows.iter().map(|&row| params.nested[0].row(row).len()))?
+        .contents(&rows, cx.budget)?
+        .arranged(indices.dims(), rows.iter().map(|&row| params.nested[0].row(row).len()), cx.budget)?
         .output(cx)
 }
 
@@ -104,9 +111,9 @@ fn to_sparse(cx: &mut Call) -> Result<()> {
     let sizes = nested.iter().map(Splits::longest).chain(values.dims()[1..].iter().copied());
     let shape = index_vector(DType::I64, std::iter::once(nested[0].row_count()).chain(sizes))?;
     for axis in 1..values.rank() {
-        nested.push(Splits::from_lengths(repeated(values.dims()[axis], &values.dims()[..axis])?));
+        nested.push(Splits::from_lengths(repeated(values.dims()[axis], &values.dims()[..axis], cx.budget)?));
     }
-    let [indices, _] = sparse_layout(&nested.iter().collect_vec())?;
+    let [indices, _] = sparse_layout(&nested.iter().collect_vec(), cx.budget)?;
     cx.set_all([indices, flat(&values)?, shape])
 }
 
@@ -115,7 +122,7 @@ fn range(cx: &mut Call) -> Result<()> {
     let vectors = inputs.iter().filter(|input| input.rank() > 0).map(Tensor::dims).dedup().collect_vec();
     ensure!(matches!(vectors[..], [] | [[_]]), "the inputs must be scalars, or vectors of one length");
     let [starts, limits, deltas] =
-        inputs.each_ref().map(|input| broadcast(input, vectors.first().copied().unwrap_or(&[1])));
+        inputs.each_ref().map(|input| broadcast(input, vectors.first().copied().unwrap_or(&[1]), cx.budget));
     let inputs = [starts?, limits?, deltas?];
     // Float to integer casts saturate, so a range that runs the wrong way is empty.
     match inputs[0].dtype() {
@@ -147,7 +154,7 @@ fn ranges<T: Number>(
         izip!(&*starts, &*limits, &*deltas).map(|(&start, &limit, &delta)| length(start, limit, delta)),
     );
     let bounds = splits.tensor(cx.attr("Tsplits")?)?;
-    let mut values = with_room(splits.total())?;
+    let mut values = cx.budget.with_room(splits.total())?;
     for (&start, &delta, length) in izip!(&*starts, &*deltas, splits.lengths()) {
         values.extend(std::iter::successors(Some(start), |value| Some(value.plus(delta))).take(length));
     }

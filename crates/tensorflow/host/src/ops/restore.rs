@@ -23,7 +23,7 @@ fn restore(cx: &mut Call) -> Result<()> {
         slices.len(),
         dtypes.len()
     );
-    let checkpoint = Checkpoint::named(&prefix, &cx.host.files)?;
+    let checkpoint = Checkpoint::named(&prefix, &cx.host.files, cx.budget)?;
     let read = |((name, slice), dtype): ((&ByteString, &ByteString), DType)| {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| invalid!("{bytes:?} is not UTF-8"));
         let tensor = checkpoint.read_slice(text(name)?, text(slice)?)?;

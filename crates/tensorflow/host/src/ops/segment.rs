@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 use crate::indices::{index_vector, positions};
@@ -40,7 +41,7 @@ pub(crate) fn register(ops: &mut Registry) {
 fn segment(cx: &mut Call, reduction: Reduction) -> Result<()> {
     let data = cx.input("data")?;
     let (ids, count) = sorted_ids(cx, row_layout(&data)?.0, None)?;
-    cx.output(reduce_segments(&data, &Vec::from_iter(0..ids.len()), &ids, count, reduction)?)
+    cx.output(reduce_segments(&data, &Vec::from_iter(0..ids.len()), &ids, count, reduction, cx.budget)?)
 }
 
 fn sparse_segment(cx: &mut Call, reduction: Reduction, count: Option<usize>) -> Result<()> {
@@ -49,9 +50,9 @@ fn sparse_segment(cx: &mut Call, reduction: Reduction, count: Option<usize>) -> 
     let (ids, count) = sorted_ids(cx, rows.len(), count)?;
     if data.dtype().accumulator() != data.dtype() {
         // Widen only the rows that are used, not a whole embedding table.
-        (data, rows) = (take_rows(&data, &rows)?, (0..rows.len()).collect());
+        (data, rows) = (take_rows(&data, &rows, cx.budget)?, (0..rows.len()).collect());
     }
-    cx.output(reduce_segments(&data, &rows, &ids, count, reduction)?)
+    cx.output(reduce_segments(&data, &rows, &ids, count, reduction, cx.budget)?)
 }
 
 /// The ids of `len` rows, and the number of segments.
@@ -70,6 +71,7 @@ pub(super) fn reduce_segments(
     ids: &[usize],
     count: usize,
     reduction: Reduction,
+    budget: &Budget,
 ) -> Result<Tensor> {
     fn reduce<T: Number>(
         data: &Tensor,
@@ -77,9 +79,11 @@ pub(super) fn reduce_segments(
         ids: &[usize],
         count: usize,
         reduction: Reduction,
+        budget: &Budget,
     ) -> Result<Tensor> {
         let (dims, width, elements) = (with_leading(&[count], data), row_layout(data)?.1, T::load(data)?);
-        let mut output = repeated(if reduction == Reduction::Prod { T::one() } else { T::zero() }, &dims)?;
+        let mut output =
+            repeated(if reduction == Reduction::Prod { T::one() } else { T::zero() }, &dims, budget)?;
         for run in ids.chunk_by(|a, b| a == b) {
             let members;
             (members, rows) = rows.split_at(run.len());
@@ -100,7 +104,7 @@ pub(super) fn reduce_segments(
         }
         T::store(output, data.dtype(), &dims)
     }
-    with_number!(data.dtype(), T => reduce::<T>(data, rows, ids, count, reduction))
+    with_number!(data.dtype(), T => reduce::<T>(data, rows, ids, count, reduction, budget))
 }
 
 impl Reduction {
@@ -129,7 +133,7 @@ fn gradient(cx: &mut Call, reduction: Reduction, compact: bool) -> Result<()> {
         cx.set_output("sorted_unique_indices", index_vector(cx.attr::<DType>("Tidx")?, used)?)?;
     }
     let (sizes, dims, elements) = (ids.iter().counts(), with_leading(&[count], &grad), f64::load(&grad)?);
-    let mut output = repeated(0.0, &dims)?;
+    let mut output = repeated(0.0, &dims, cx.budget)?;
     for (row, id) in zip(rows, &ids) {
         let divisor = reduction.divisor(sizes[id]).unwrap_or(1.0);
         zip(&mut output[row * width..][..width], &elements[id * width..])

@@ -8,6 +8,7 @@ mod sets;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 pub(super) use self::layout::fill_empty_rows;
@@ -110,10 +111,10 @@ impl Sparse {
         (0..self.count()).map(move |entry| &indices[entry * rank..][..rank])
     }
 
-    fn take(&self, entries: &[usize]) -> Result<Self> {
+    fn take(&self, entries: &[usize], budget: &Budget) -> Result<Self> {
         Ok(Self {
-            indices: take_rows(&self.indices, entries)?,
-            values: take_rows(&self.values, entries)?,
+            indices: take_rows(&self.indices, entries, budget)?,
+            values: take_rows(&self.values, entries, budget)?,
             dims: self.dims.clone(),
         })
     }
@@ -123,8 +124,8 @@ impl Sparse {
         self.entries().zip(0..).sorted().map(|(_, entry)| entry).collect()
     }
 
-    fn sorted(self) -> Result<Self> {
-        if self.entries().is_sorted() { Ok(self) } else { self.take(&self.order()) }
+    fn sorted(self, budget: &Budget) -> Result<Self> {
+        if self.entries().is_sorted() { Ok(self) } else { self.take(&self.order(), budget) }
     }
 
     fn check_bounds(&self) -> Result<()> {

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{RwLock, RwLockWriteGuard};
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::PartialShape;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Dims, Tensor};
 use tensorkiln_value::{Resource, ResourceName};
 
@@ -47,7 +48,7 @@ pub(crate) fn register(ops: &mut Registry) {
         add("LookupTableImport", Table::import);
         add("LookupTableExport", Table::export);
         add("InitializeTable", |table, cx| {
-            table.initialize(&cx.input_of_rank("keys", 1)?, &cx.input("values")?)
+            table.initialize(&cx.input_of_rank("keys", 1)?, &cx.input("values")?, cx.budget)
         });
         add("InitializeTableFromTextFile", text_file::initialize);
     }
@@ -112,6 +113,7 @@ impl Table {
             [cx.attr("key_dtype")?, cx.attr("value_dtype")?],
             value_dims,
             buckets,
+            cx.budget,
         )
     }
 
@@ -121,11 +123,12 @@ impl Table {
         types: [DType; 2],
         value_dims: Dims,
         buckets: Option<Buckets>,
+        budget: &Budget,
     ) -> Result<Self> {
         let (mut key_dims, mut reserved) = (Dims::new(), Vec::new());
         for mark in buckets.iter().flat_map(|buckets| &buckets.marks) {
             key_dims = mark.dims().into();
-            reserved.extend(keys(mark, 1)?.into_iter().flatten().map(Vec::from));
+            reserved.extend(keys(mark, 1, budget)?.into_iter().flatten().map(Vec::from));
         }
         let widths = [&key_dims, &value_dims].map(|dims| dims.iter().product());
         let (entries, [key_type, value_type]) = (RwLock::new(Entries::new(types, widths)?), types);
@@ -153,13 +156,13 @@ impl Table {
     }
 
     /// The number of keys in `given`, and the shape of their values.
-    fn layout(&self, given: &Tensor) -> Result<(usize, Dims)> {
+    fn layout(&self, given: &Tensor, budget: &Budget) -> Result<(usize, Dims)> {
         let outer = given.dims().strip_suffix(&self.key_dims[..]);
         let outer = outer
             .ok_or_else(|| invalid!("{} does not hold keys of shape {:?}", given.shape(), self.key_dims))?;
         let count = outer.iter().product();
         if !self.reserved.is_empty() {
-            let usable = keys(given, count)?.iter().flatten().all(|key| !self.is_reserved(key));
+            let usable = keys(given, count, budget)?.iter().flatten().all(|key| !self.is_reserved(key));
             ensure!(
                 usable,
                 "the empty key and the deleted key of table {:?} cannot be used as keys",
@@ -190,9 +193,9 @@ impl Table {
     }
 
     /// The number of entries that `keys` and `values` make.
-    fn pair_count(&self, keys: &Tensor, values: &Tensor) -> Result<usize> {
+    fn pair_count(&self, keys: &Tensor, values: &Tensor, budget: &Budget) -> Result<usize> {
         self.check_types(keys.dtype(), values.dtype())?;
-        let (count, dims) = self.layout(keys)?;
+        let (count, dims) = self.layout(keys, budget)?;
         ensure!(
             values.dims() == &dims[..],
             "the keys {} need values of shape {dims:?}, not {}",
@@ -205,7 +208,7 @@ impl Table {
     fn find(&self, cx: &mut Call) -> Result<()> {
         let (wanted, default) = (cx.input("keys")?, cx.input("default_value")?);
         self.check_types(wanted.dtype(), default.dtype())?;
-        let (count, dims) = self.layout(&wanted)?;
+        let (count, dims) = self.layout(&wanted, cx.budget)?;
         let (one_for_all, one_each) = (default.dims() == &self.value_dims[..], default.dims() == &dims[..]);
         ensure!(
             one_for_all || one_each,
@@ -217,34 +220,34 @@ impl Table {
             default
         } else {
             // TensorFlow's other tables read only the first default.
-            tiled(&flat(&default)?.rows(0..self.value_dims.iter().product())?, &dims)?
+            tiled(&flat(&default)?.rows(0..self.value_dims.iter().product())?, &dims, cx.budget)?
         };
         let entries = self.entries.read();
         self.check_filled(&entries)?;
-        entries.find(&keys(&wanted, count)?, &mut values)?;
+        entries.find(&keys(&wanted, count, cx.budget)?, &mut values)?;
         cx.output(values)
     }
 
     fn insert(&self, cx: &mut Call) -> Result<()> {
         self.check_mutable()?;
         let (keys, values) = (cx.input("keys")?, cx.input("values")?);
-        let (count, mut entries) = (self.pair_count(&keys, &values)?, self.entries_to_change());
+        let (count, mut entries) = (self.pair_count(&keys, &values, cx.budget)?, self.entries_to_change());
         self.buckets.iter().for_each(|buckets| buckets.make_room(entries.count() + count));
-        entries.insert(&keys, &values, count)
+        entries.insert(&keys, &values, count, cx.budget)
     }
 
     fn remove(&self, cx: &Call) -> Result<()> {
         self.check_mutable()?;
         let removed = cx.input("keys")?;
         self.check_types(removed.dtype(), self.value_type)?;
-        self.entries_to_change().remove(&keys(&removed, self.layout(&removed)?.0)?);
+        self.entries_to_change().remove(&keys(&removed, self.layout(&removed, cx.budget)?.0, cx.budget)?);
         Ok(())
     }
 
     /// A second time does nothing, provided that it brings as many entries.
-    fn initialize(&self, given: &Tensor, values: &Tensor) -> Result<()> {
+    fn initialize(&self, given: &Tensor, values: &Tensor, budget: &Budget) -> Result<()> {
         ensure!(self.kind == Kind::Fixed, "table {:?} is mutable, and has no initialiser", self.name);
-        let (count, mut entries) = (self.pair_count(given, values)?, self.entries.write());
+        let (count, mut entries) = (self.pair_count(given, values, budget)?, self.entries.write());
         ensure!(count > 0, "a table cannot be initialised with no keys");
         if entries.count() > 0 {
             ensure!(
@@ -255,12 +258,13 @@ impl Table {
             return Ok(());
         }
         let mut filled = entries.emptied()?;
-        filled.insert(given, values, count)?;
+        filled.insert(given, values, count, budget)?;
         if filled.count() < count {
             let mut stored = values.clone();
-            filled.find(&keys(given, count)?, &mut stored)?;
+            filled.find(&keys(given, count, budget)?, &mut stored)?;
             if let Some(position) =
-                std::iter::zip(keys(values, count)?, keys(&stored, count)?).position(|(a, b)| a != b)
+                std::iter::zip(keys(values, count, budget)?, keys(&stored, count, budget)?)
+                    .position(|(a, b)| a != b)
             {
                 return Err(invalid!(
                     "the key {} is given two different values",
@@ -276,30 +280,30 @@ impl Table {
     fn import(&self, cx: &mut Call) -> Result<()> {
         let (mut given, mut values) = (cx.input("keys")?, cx.input("values")?);
         match self.kind {
-            Kind::Fixed => return self.initialize(&given, &values),
+            Kind::Fixed => return self.initialize(&given, &values, cx.budget),
             Kind::Mutable => {}
             Kind::Dense => {
                 // A checkpoint holds all of TensorFlow's buckets, used or not.
                 let buckets = crate::rows::row_layout(&given)?.0;
                 given = given.reshaped(&[buckets, self.key_dims.iter().product()])?;
-                let used = keys(&given, buckets)?.into_iter().enumerate();
+                let used = keys(&given, buckets, cx.budget)?.into_iter().enumerate();
                 let used = used.filter(|(_, key)| key.as_ref().is_some_and(|key| !self.is_reserved(key)));
                 let mut used: Vec<_> = used.map(|(bucket, _)| bucket).collect();
-                put_live_keys_last(&given, &mut used)?;
+                put_live_keys_last(&given, &mut used, cx.budget)?;
                 self.buckets.iter().for_each(|it| it.adopt(buckets));
                 let take = |all: &Tensor, dims: &[usize]| {
-                    take_rows(&all.reshaped(&[&[buckets], dims].concat())?, &used)
+                    take_rows(&all.reshaped(&[&[buckets], dims].concat())?, &used, cx.budget)
                 };
                 (given, values) = (take(&given, &self.key_dims)?, take(&values, &self.value_dims)?);
             }
         }
-        self.replace(&given, &values)
+        self.replace(&given, &values, cx.budget)
     }
 
-    fn replace(&self, keys: &Tensor, values: &Tensor) -> Result<()> {
+    fn replace(&self, keys: &Tensor, values: &Tensor, budget: &Budget) -> Result<()> {
         let mut entries = self.entries_to_change();
         let mut filled = entries.emptied()?;
-        filled.insert(keys, values, self.pair_count(keys, values)?)?;
+        filled.insert(keys, values, self.pair_count(keys, values, budget)?, budget)?;
         *entries = filled;
         Ok(())
     }
@@ -308,9 +312,9 @@ impl Table {
         self.check_types(cx.attr("Tkeys")?, cx.attr("Tvalues")?)?;
         let entries = self.entries.read();
         self.check_filled(&entries)?;
-        let [keys, values] = entries.export()?;
+        let [keys, values] = entries.export(cx.budget)?;
         if let Some(buckets) = &self.buckets {
-            return cx.set_all(buckets.lay_out([keys, values])?);
+            return cx.set_all(buckets.lay_out([keys, values], cx.budget)?);
         }
         cx.set_all([flat(&keys)?, values.reshaped(&[&[entries.count()], &self.value_dims[..]].concat())?])
     }

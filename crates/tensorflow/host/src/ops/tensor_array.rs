@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::{DataType, PartialShape};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Shape, Tensor};
 use tensorkiln_value::{List, Resource, Value, merge_shapes};
 
@@ -61,8 +62,8 @@ struct Use {
 }
 
 impl Array {
-    fn resize(&mut self, len: usize) -> Result<()> {
-        self.list.resize(len)?;
+    fn resize(&mut self, len: usize, budget: &Budget) -> Result<()> {
+        self.list.resize(len, budget)?;
         self.uses.resize(len, Use::default());
         Ok(())
     }
@@ -72,9 +73,9 @@ impl Array {
         inside.ok_or_else(|| invalid!("index {index} is outside a tensor array of {} items", self.uses.len()))
     }
 
-    fn write(&mut self, index: i32, value: Value) -> Result<()> {
+    fn write(&mut self, index: i32, value: Value, budget: &Budget) -> Result<()> {
         if self.may_grow && i64::from(index) >= self.uses.len() as i64 {
-            self.resize(index as usize + 1)?;
+            self.resize(index as usize + 1, budget)?;
         }
         let (index, dtype) = (self.position(index)?, self.list.dtype);
         ensure!(value.data_type() == dtype, "a tensor array of {dtype} cannot hold {value}");
@@ -99,7 +100,7 @@ impl Array {
         Ok(())
     }
 
-    fn read(&mut self, index: i32) -> Result<Value> {
+    fn read(&mut self, index: i32, budget: &Budget) -> Result<Value> {
         let index = self.position(index)?;
         let (item, used) = (&mut self.list.items[index], &mut self.uses[index]);
         ensure!(
@@ -108,8 +109,10 @@ impl Array {
         );
         let value = match (item.clone(), &used.shape, self.list.element_shape.fully_known()) {
             (Some(value), ..) => value,
-            (None, Some(shape), _) => Tensor::zeros(shape.clone())?.into(),
-            (None, None, Some(dims)) => Tensor::zeros(Shape::new(self.list.dtype.dtype()?, &dims)?)?.into(),
+            (None, Some(shape), _) => Tensor::zeros_within(shape.clone(), budget)?.into(),
+            (None, None, Some(dims)) => {
+                Tensor::zeros_within(Shape::new(self.list.dtype.dtype()?, &dims)?, budget)?.into()
+            }
             (None, None, None) => {
                 return Err(invalid!("item {index} was never written, and its shape is not known"));
             }
@@ -119,8 +122,12 @@ impl Array {
         Ok(value)
     }
 
-    fn read_many(&mut self, indices: impl Iterator<Item = i32>) -> Result<Vec<Option<Value>>> {
-        indices.map(|index| self.read(index).map(Some)).collect()
+    fn read_many(
+        &mut self,
+        indices: impl Iterator<Item = i32>,
+        budget: &Budget,
+    ) -> Result<Vec<Option<Value>>> {
+        indices.map(|index| self.read(index, budget).map(Some)).collect()
     }
 }
 
@@ -153,7 +160,10 @@ fn create(cx: &mut Call) -> Result<()> {
         gradients: FxHashMap::default(),
     };
     let size = cx.int("size")?;
-    array.resize(size.try_into().map_err(|_| invalid!("a tensor array cannot have {size} items"))?)?;
+    array.resize(
+        size.try_into().map_err(|_| invalid!("a tensor array cannot have {size} items"))?,
+        cx.budget,
+    )?;
     cx.set_output("handle", Resource::new(Arc::new(TensorArray(Mutex::new(Some(array))))))?;
     if cx.node.output_count > 1 { cx.set_output("flow", Tensor::scalar(0f32)) } else { Ok(()) }
 }
@@ -207,19 +217,19 @@ fn pass_flow(cx: &mut Call) -> Result<()> {
 }
 
 fn write(cx: &mut Call) -> Result<()> {
-    with_array(cx, |array| array.write(cx.scalar("index")?, cx.value("value")?.clone()))?;
+    with_array(cx, |array| array.write(cx.scalar("index")?, cx.value("value")?.clone(), cx.budget))?;
     pass_flow(cx)
 }
 
 fn read(cx: &mut Call) -> Result<()> {
-    cx.output(with_array(cx, |array| array.read(cx.scalar("index")?))?)
+    cx.output(with_array(cx, |array| array.read(cx.scalar("index")?, cx.budget))?)
 }
 
 fn scatter(cx: &mut Call) -> Result<()> {
     let (rows, indices) = (rows(cx.value("value")?)?, cx.input_of_rank("indices", 1)?);
     ensure!(rows.len() == indices.len(), "there are {} indices for {} rows", indices.len(), rows.len());
     with_array(cx, |array| {
-        zip(indices.as_slice()?, rows).try_for_each(|(&index, row)| array.write(index, row?))
+        zip(indices.as_slice()?, rows).try_for_each(|(&index, row)| array.write(index, row?, cx.budget))
     })?;
     pass_flow(cx)
 }
@@ -228,8 +238,8 @@ fn gather(cx: &mut Call) -> Result<()> {
     let indices = cx.input_of_rank("indices", 1)?;
     cx.output(with_array(cx, |array| {
         array.list.element_shape = merge_shapes(&array.list.element_shape, cx.attr("element_shape")?)?;
-        let items = array.read_many(indices.as_slice()?.iter().copied())?;
-        stack_items(array.list.dtype, &array.list.element_shape, items.iter())
+        let items = array.read_many(indices.as_slice()?.iter().copied(), cx.budget)?;
+        stack_items(array.list.dtype, &array.list.element_shape, items.iter(), cx.budget)
     })?)
 }
 
@@ -241,15 +251,15 @@ fn split(cx: &mut Call) -> Result<()> {
             len == count || (array.may_grow && len < count),
             "there are {count} parts for a tensor array of {len} items"
         );
-        zip(0.., parts).try_for_each(|(index, part)| array.write(index, part.into()))
+        zip(0.., parts).try_for_each(|(index, part)| array.write(index, part.into(), cx.budget))
     })?;
     pass_flow(cx)
 }
 
 fn concat(cx: &mut Call) -> Result<()> {
     let [joined, lengths] = with_array(cx, |array| {
-        let items = array.read_many(0..array.uses.len() as i32)?;
-        join_rows(array.list.dtype.dtype()?, cx.attr("element_shape_except0")?, &items, |_| None)
+        let items = array.read_many(0..array.uses.len() as i32, cx.budget)?;
+        join_rows(array.list.dtype.dtype()?, cx.attr("element_shape_except0")?, &items, |_| None, cx.budget)
     })?;
     cx.set_output("value", joined)?;
     cx.set_output("lengths", lengths)

@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::{DataType, PartialShape};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Tensor, match_dtype};
 use tensorkiln_value::{List, Value, merge_shapes};
 
@@ -19,7 +20,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("Shape", |cx| {
         cx.output(index_vector(cx.attr("out_type")?, Variants::dims_of(cx.value("input")?))?)
     });
-    ops.add("ZerosLike", |cx| cx.output(zeros_like(cx.value("x")?)?));
+    ops.add("ZerosLike", |cx| cx.output(zeros_like(cx.value("x")?, cx.budget)?));
     ops.add("AddN", |cx| {
         let terms = cx.all_values();
         cx.output(terms[1..].iter().try_fold(terms[0].clone(), |sum, term| add(&sum, term))?)
@@ -45,22 +46,22 @@ fn get_value(cx: &mut Call) -> Result<()> {
     cx.set_outputs("components", parts)
 }
 
-fn zeros_like(value: &Value) -> Result<Value> {
+fn zeros_like(value: &Value, budget: &Budget) -> Result<Value> {
     Ok(match value {
-        Value::Tensor(tensor) => Tensor::zeros(tensor.shape().clone())?.into(),
+        Value::Tensor(tensor) => Tensor::zeros_within(tensor.shape().clone(), budget)?.into(),
         Value::List(list) => {
             let items = list
                 .items
                 .iter()
-                .map(|item| item.as_ref().map(zeros_like).transpose())
+                .map(|item| item.as_ref().map(|it| zeros_like(it, budget)).transpose())
                 .collect::<Result<_>>()?;
             List { items, element_shape: list.element_shape.clone(), ..**list }.into()
         }
         Value::Optional(None) => value.clone(),
         Value::Optional(Some(parts)) => {
-            Value::Optional(Some(parts.iter().map(zeros_like).collect::<Result<_>>()?))
+            Value::Optional(Some(parts.iter().map(|it| zeros_like(it, budget)).collect::<Result<_>>()?))
         }
-        Value::Variant(_) | Value::Resource(_) | Value::Resident(_) => {
+        Value::Variant(_) | Value::Resource(_) | Value::OnDevice(_) => {
             return Err(tensorkiln_error::unsupported!("this {value} has no zero"));
         }
     })

@@ -1,25 +1,30 @@
 use tensorkiln_error::{Error, ErrorKind, Result};
-use tensorkiln_tensor::{ByteString, Tensor, limits};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{ByteString, Tensor};
 
 /// The most text that one op may make. A short model could otherwise ask for any amount.
 const MAX_BYTES: usize = u32::MAX as usize;
 
 /// Builds the elements of a string tensor in one allocation, which they then share.
-#[derive(Default)]
-pub struct StringsBuilder {
+pub struct StringsBuilder<'a> {
+    budget: &'a Budget,
     text: Vec<u8>,
     ends: Vec<usize>,
 }
 
-impl StringsBuilder {
+impl<'a> StringsBuilder<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { budget, text: Vec::new(), ends: Vec::new() }
+    }
+
     /// Fails now if that many elements will not fit.
-    pub fn with_count(count: usize) -> Result<Self> {
-        Ok(Self { text: Vec::new(), ends: crate::rows::with_room(count)? })
+    pub fn with_count(count: usize, budget: &'a Budget) -> Result<Self> {
+        Ok(Self { ends: budget.with_room(count)?, ..Self::new(budget) })
     }
 
     fn reserve(&mut self, bytes: usize) -> Result<()> {
         let total = self.text.len().saturating_add(bytes);
-        limits::admit(total)?;
+        self.budget.admit(total)?;
         if total > MAX_BYTES || self.text.try_reserve(bytes).is_err() {
             let message = format!("there is no room for strings of {total} bytes in all");
             return Err(Error::new(ErrorKind::ResourceExhausted, message));
@@ -60,7 +65,7 @@ impl StringsBuilder {
     }
 
     pub fn finish(self, dims: &[usize]) -> Result<Tensor> {
-        let text = ByteString::counted(self.text)?;
+        let text = ByteString::counted(self.text, self.budget)?;
         let mut start = 0;
         let elements = self.ends.iter().map(|&end| text.slice(std::mem::replace(&mut start, end)..end));
         Tensor::from_vec(dims, elements.collect())
@@ -81,8 +86,9 @@ impl StringsBuilder {
 pub fn map_strings(
     input: &Tensor,
     mut write: impl FnMut(&[u8], &mut StringsBuilder) -> Result<()>,
+    budget: &Budget,
 ) -> Result<Tensor> {
-    let mut output = StringsBuilder::default();
+    let mut output = StringsBuilder::new(budget);
     for text in input.as_slice::<ByteString>()? {
         write(text, &mut output)?;
         output.end();

@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::RwLock;
-use tensorkiln_value::{Value, Variable};
+use tensorkiln_tensor::Shape;
+use tensorkiln_value::Variable;
 
 use super::Cluster;
 use super::specialization::Specialization;
@@ -36,11 +37,7 @@ struct Sizes {
 impl Sizes {
     fn of(inputs: u64, cluster: &Cluster, frame: &Frame) -> Self {
         let places = cluster.inputs.iter().zip(0..u64::BITS).filter(|(_, bit)| inputs >> bit & 1 == 1);
-        let lengths = places.map(|(&(_, place), _)| match &frame.get(place).value {
-            Value::Tensor(tensor) => tensor.len(),
-            Value::Resident(tensor) => tensor.shape().len(),
-            _ => 0,
-        });
+        let lengths = places.map(|(&(_, place), _)| frame.get(place).value.shape().map_or(0, Shape::len));
         Self { inputs, digest: lengths.fold(0, |digest, len| digest.wrapping_mul(31).wrapping_add(len)) }
     }
 }

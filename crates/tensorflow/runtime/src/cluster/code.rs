@@ -1,14 +1,15 @@
-use std::sync::atomic::{AtomicU32, Ordering};
+//! A cluster's program, compiled or not.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tensorkiln_bridge::Lowered;
-use tensorkiln_device::{Backend, Compiled, DeviceExecutable, Executable, Interpreter, Program};
-use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::FIRST_STAGE;
-use tensorkiln_tensor::limits::Memo;
+use tensorkiln_device::{Executable, Interpreted};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Context, Program};
+use tensorkiln_limits::Memo;
 
 use super::LIGHT_WORK;
 use crate::plan::Run;
-use crate::session::Shared;
 
 /// How often a light program is interpreted before it counts as reused.
 const TRIAL_RUNS: u32 = 2;
@@ -16,12 +17,11 @@ const TRIAL_RUNS: u32 = 2;
 pub(crate) enum Code {
     Final(Box<dyn Executable>),
     OnTrial(Box<Trial>),
-    OnDevice(Box<dyn DeviceExecutable>),
 }
 
 /// A light program whose shapes may never come again.
 pub(crate) struct Trial {
-    program: Program,
+    interpreted: Interpreted,
     runs: AtomicU32,
     compiled: Memo<Box<dyn Executable>>,
 }
@@ -32,55 +32,47 @@ impl Code {
         // The interpreter rounds otherwise, so with floats the third call would differ from the first two.
         let is_light = lowered.work <= LIGHT_WORK && !program.computation.computes_floats_from(0);
         if lowered.has_strings {
-            Self::interpreted(program)
-        } else if is_light && !is_first && run.device.shares_host_memory() {
-            Ok(Self::OnTrial(Box::new(Trial { program, runs: AtomicU32::new(0), compiled: Memo::default() })))
+            announce(&program, run)?;
+            Ok(Self::Final(Box::new(Interpreted(program))))
+        } else if is_light && !is_first && run.device.memory().is_none() {
+            let trial =
+                Trial { interpreted: Interpreted(program), runs: 0.into(), compiled: Memo::default() };
+            Ok(Self::OnTrial(Box::new(trial)))
         } else {
-            Self::compiled(program, run)
+            compile(program, run).map(Self::Final)
         }
     }
 
-    fn compiled(program: Program, run: Run) -> Result<Self> {
-        run.shared.compilations.fetch_add(1, Ordering::Relaxed);
-        program.computation.dump(FIRST_STAGE);
-        Ok(match run.device.clone().compile(program)? {
-            Compiled::OnHost(executable) => Self::Final(executable),
-            Compiled::OnDevice(executable) => Self::OnDevice(executable),
-        })
-    }
-
-    fn interpreted(program: Program) -> Result<Self> {
-        program.computation.dump(FIRST_STAGE);
-        Interpreter.compile(program).map(Self::Final)
-    }
-
-    /// The executable, if there is one that runs on the host.
-    pub fn on_host(&self) -> Option<&dyn Executable> {
+    /// Absent if it has not run often enough to be compiled.
+    pub fn settled(&self) -> Option<&dyn Executable> {
         match self {
             Self::Final(executable) => Some(&**executable),
             Self::OnTrial(trial) => Some(&**trial.compiled.get()?),
-            Self::OnDevice(_) => None,
         }
     }
 
-    /// Calls `run` with the executable for this run.
     #[inline]
-    pub fn with<T>(&self, shared: &Shared, run: impl FnOnce(&dyn Executable) -> T) -> Result<T> {
+    pub fn for_run(&self, run: Run) -> Result<&dyn Executable> {
         let trial = match self {
-            Self::Final(executable) => return Ok(run(&**executable)),
+            Self::Final(executable) => return Ok(&**executable),
             Self::OnTrial(trial) => trial,
-            Self::OnDevice(_) => return Err(internal!("a device's code was run on the host")),
         };
-        if !trial.compiled.is_made() && trial.runs.fetch_add(1, Ordering::Relaxed) < TRIAL_RUNS {
-            return Ok(run(&trial.program));
+        if !trial.compiled.is_made() && trial.runs.fetch_add(1, Relaxed) < TRIAL_RUNS {
+            return Ok(&trial.interpreted);
         }
-        let compiled = trial.compiled.get_or_make(|| compile(trial.program.clone(), shared))?;
-        Ok(run(&**compiled))
+        Ok(&**trial.compiled.get_or_make(|| compile(trial.interpreted.0.clone(), run))?)
     }
 }
 
-fn compile(program: Program, shared: &Shared) -> Result<Box<dyn Executable>> {
-    shared.compilations.fetch_add(1, Ordering::Relaxed);
-    program.computation.dump(FIRST_STAGE);
-    shared.options.backend.compile(program)
+fn compile(program: Program, run: Run) -> Result<Box<dyn Executable>> {
+    run.shared.compilations.fetch_add(1, Relaxed);
+    let context = announce(&program, run)?;
+    run.device.clone().compile(program, &context)
+}
+
+/// Shows a new program to the observer, and gives the context in which to compile it.
+fn announce<'a>(program: &Program, run: Run<'a>) -> Result<Context<'a>> {
+    let number = run.shared.programs.fetch_add(1, Relaxed) + 1;
+    let context = Context { program: Some(number), ..run.context.with_lock() };
+    context.end_stage("lowered", &program.computation).map(|()| context)
 }

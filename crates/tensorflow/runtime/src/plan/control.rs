@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tensorkiln_bridge::{Control, Routine};
 use tensorkiln_error::{Result, ensure};
-use tensorkiln_tensor::limits::Memo;
+use tensorkiln_limits::Memo;
 use tensorkiln_tensor::{Tensor, with_element};
 use tensorkiln_value::Value;
 
@@ -53,7 +53,7 @@ impl LazyPlan {
         let mut frame = plan.frame();
         frame.reset(arguments);
         plan.run(&mut frame, run)?;
-        plan.results(&mut frame).collect()
+        plan.results(&mut frame, run.context.budget).map(|cell| cell?.on_host()).collect()
     }
 }
 
@@ -117,7 +117,7 @@ fn while_loop(condition: &LazyPlan, body: &LazyPlan, mut state: Vec<Cell>, run: 
             return Ok(state);
         }
         state = body.call(state.into_iter(), run)?;
-        run.environment.poll()?;
+        run.context.poll()?;
     }
 }
 
@@ -133,7 +133,7 @@ fn for_loop(body: &LazyPlan, mut inputs: Vec<Cell>, run: Run) -> Result<Vec<Cell
         let counter = Cell::from(Value::from(Tensor::scalar(index as i32)));
         state = body.call(std::iter::once(counter).chain(state), run)?;
         index += delta;
-        run.environment.poll()?;
+        run.context.poll()?;
     }
     Ok(state)
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 use tensorkiln_bridge::{Primitive, Routine, Slot, Source, StepId};
 use tensorkiln_error::{Result, bad_model, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
 use tensorkiln_value::Value;
 
@@ -98,7 +99,7 @@ impl Dataflow {
             execution.route(tag, id, outputs, arrivals.has_dead_source).map_err(blame)?;
         }
         let result = |&slot: &Slot| match (
-            self.constant(slot)?.or_else(|| execution.results[&slot].clone()),
+            self.constant(slot, run.context.budget)?.or_else(|| execution.results[&slot].clone()),
             routine.producer(slot),
         ) {
             (Some(cell), _) => Ok(cell),
@@ -111,8 +112,8 @@ impl Dataflow {
         routine.results.iter().map(result).collect()
     }
 
-    fn constant(&self, slot: Slot) -> Result<Option<Cell>> {
-        Constant::of(&self.routine.slots[slot].1).map(|constant| constant.cell()).transpose()
+    fn constant(&self, slot: Slot, budget: &Budget) -> Result<Option<Cell>> {
+        Constant::of(&self.routine.slots[slot].1).map(|constant| constant.cell(budget)).transpose()
     }
 
     /// A loop's `Merge` gets its back edge in every iteration but the first, and its other inputs only in that.
@@ -141,11 +142,10 @@ impl Dataflow {
     fn evaluate(&self, id: StepId, arrivals: &Arrivals, run: Run) -> Result<Outputs> {
         let step = &self.routine.steps[id];
         let primitive = Primitive::of(&step.node).filter(|_| step.fault.is_none());
-        let inputs = step
-            .inputs
-            .iter()
-            .zip(&arrivals.inputs)
-            .map(|(&slot, arrived)| Ok(self.constant(slot)?.or_else(|| arrived.clone())));
+        let inputs =
+            step.inputs.iter().zip(&arrivals.inputs).map(|(&slot, arrived)| {
+                Ok(self.constant(slot, run.context.budget)?.or_else(|| arrived.clone()))
+            });
         let inputs: Vec<Option<Cell>> = inputs.collect::<Result<_>>()?;
         match primitive {
             Some(Primitive::ControlTrigger) => return Ok(Some(Vec::new())),
@@ -158,7 +158,7 @@ impl Dataflow {
                     vec![Some(value.into()), Some(Value::from(Tensor::scalar(index)).into())]
                 }));
             }
-            Some(Primitive::NextIteration) => run.environment.poll()?,
+            Some(Primitive::NextIteration) => run.context.poll()?,
             _ => {}
         }
         let Some(mut inputs) =

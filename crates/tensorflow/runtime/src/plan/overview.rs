@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tensorkiln_bridge::{Obstacle, StepId};
-use tensorkiln_device::Executable;
+use tensorkiln_hlo::report::{Listing, StepReport};
 
 use super::{Action, Marks, Plan};
 use crate::cluster::{Parts, Specialization};
@@ -19,7 +19,8 @@ pub enum Unit {
         /// One for each set of shapes; none if no call has got this far.
         versions: Vec<Version>,
     },
-    OnHost(Cut),
+    /// With its report, if it has been timed.
+    OnHost(Cut, Option<Arc<StepReport>>),
     /// A loop or a branch on the executor, with those of its functions that have run.
     Control(Cut, Vec<Section>),
     /// A section for each device.
@@ -36,22 +37,21 @@ pub struct Section {
     pub units: Vec<Unit>,
 }
 
-pub struct Version(pub(crate) Arc<Specialization>);
+/// A cluster's code for one set of shapes.
+pub struct Version {
+    /// The shapes that it takes.
+    pub inputs: Vec<String>,
+    /// Whether it computes anything, and does not just pass values along.
+    pub has_code: bool,
+    /// Absent unless it was compiled for the CPU while an observer timed steps.
+    pub listing: Option<Arc<Listing>>,
+}
 
 impl Version {
-    /// The shapes that it takes.
-    pub fn inputs(&self) -> Vec<String> {
-        self.0.assumed_inputs()
-    }
-
-    /// Whether it computes anything, and does not just pass values along.
-    pub fn has_code(&self) -> bool {
-        self.0.code().is_some()
-    }
-
-    /// Absent if it runs on an accelerator, or has not run often enough to be compiled.
-    pub fn executable(&self) -> Option<&dyn Executable> {
-        self.0.code()?.on_host()
+    fn of(specialization: Arc<Specialization>) -> Self {
+        let code = specialization.code();
+        let listing = code.and_then(|code| code.settled()?.listing().cloned());
+        Self { inputs: specialization.assumed_inputs(), has_code: code.is_some(), listing }
     }
 }
 
@@ -93,7 +93,7 @@ impl Walk<'_> {
                 let cut = self.cut(single.step, self.why_on_host(single.step));
                 let unit = match single.nested() {
                     Some(nested) => Unit::Control(cut, nested.sections()),
-                    None => Unit::OnHost(cut),
+                    None => Unit::OnHost(cut, single.report.get().cloned()),
                 };
                 (unit, std::slice::from_ref(&single.step))
             }
@@ -105,7 +105,7 @@ impl Walk<'_> {
                     return;
                 }
                 let nodes = cluster.steps.iter().map(|&step| self.node(step)).collect();
-                let versions = cluster.specializations().into_iter().map(Version).collect();
+                let versions = cluster.specializations().into_iter().map(Version::of).collect();
                 (Unit::Cluster { nodes, cuts: self.why_cut(&cluster.steps), versions }, &cluster.steps[..])
             }
         };

@@ -17,11 +17,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_bridge::{Obstacle, Routine, Slot, Source, StepId};
 use tensorkiln_device::{Device, DeviceName};
 use tensorkiln_error::{Error, ErrorKind, Result};
-use tensorkiln_tensor::limits::{self, SharedMemory};
+use tensorkiln_hlo::Context;
 
 use super::overview::Section;
 use super::{Action, Marks, Plan, Run, partition};
-use crate::channels::Connected;
 use crate::devices::{arriving, leaving};
 use crate::frame::{Cell, Frame, Operand};
 use crate::session::Shared;
@@ -145,24 +144,18 @@ impl Partitions {
     }
 
     pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {
-        let exchange = &Exchange::default();
+        let exchange = &Exchange::new(run.context.budget.for_threads());
         for &edge in &self.feeds {
             let Cargo::Value(slot) = edge.0 else { continue };
             exchange.send(edge, Some(frame.get(plan.place(slot)).clone()));
         }
-        let Run { shared, is_strict, .. } = run;
-        let memory = &SharedMemory::of_this_thread();
+        let context = &Context { budget: &exchange.budget, ..*run.context };
         thread::scope(|scope| {
             for (number, part) in self.parts.iter().enumerate() {
                 let work = move || {
                     let _running = exchange.running();
-                    let environment = &Connected {
-                        channels: &shared.channels,
-                        poll: &|| exchange.poll().and_then(|()| limits::poll()),
-                    };
-                    let run = Run { shared, environment, device: &part.device, is_strict };
                     if let Err(error) =
-                        memory.apply(|| part.run(number, exchange, run).and_then(|()| limits::verdict()))
+                        part.run(number, exchange, Run { context, device: &part.device, ..run })
                     {
                         let is_placed = error.has_note("device");
                         exchange.fail(if is_placed {
@@ -181,9 +174,10 @@ impl Partitions {
                     ));
                 }
             }
-            exchange.supervise(self.parts.len(), &|| run.environment.poll().and_then(|()| limits::check()));
+            // The partitions may hold locks.
+            exchange.supervise(self.parts.len(), run.context.budget);
         });
-        exchange.poll()?;
+        exchange.budget.check()?;
         for &slot in &self.fetches {
             let cell = exchange.receive((Cargo::Value(slot), CALLER))?;
             frame.set(plan.place(slot), cell.expect("a value is sent with its cell"));
@@ -263,10 +257,12 @@ impl Part {
             }
             self.plan.run_actions(&stage.actions, &mut frame, run)?;
             for (edge, operand) in &stage.sends {
-                let cell = operand.as_ref().map(|operand| carry(frame.fetch_in_place(operand)?, leaving));
+                let cell = operand
+                    .as_ref()
+                    .map(|operand| carry(frame.fetch_in_place(operand, run.context.budget)?, leaving));
                 if cell.is_none() {
                     // The step's work may still be under way.
-                    self.device.sync()?;
+                    self.device.memory().map_or(Ok(()), |memory| memory.sync())?;
                 }
                 exchange.send(*edge, cell.transpose()?);
             }

@@ -1,11 +1,15 @@
 //! A step that runs outside compiled code.
 
+use std::sync::{Arc, OnceLock};
+
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use tensorkiln_bridge::{Slot, StepId, channel_end};
 use tensorkiln_device::ChannelEnd;
 use tensorkiln_error::Result;
-use tensorkiln_host::{Call, Kernel};
+use tensorkiln_graph::Node;
+use tensorkiln_hlo::report::{Launch, StepReport};
+use tensorkiln_host::{Call, HostFunction};
 use tensorkiln_value::Value;
 
 use super::control::Nested;
@@ -21,11 +25,13 @@ pub(crate) struct Single {
     outputs: Vec<Option<Place>>,
     /// An error here is raised when the step is reached.
     work: Result<Work>,
+    /// Made when a host op is first timed.
+    pub report: OnceLock<Arc<StepReport>>,
 }
 
 enum Work {
     Forward,
-    Host(Kernel),
+    Host(HostFunction),
     Control(Nested),
     Channel(ChannelEnd),
 }
@@ -40,7 +46,7 @@ impl Single {
             (None, None) if step.only_forwards() => Ok(Work::Forward),
             (None, None) => match channel_end(&step.node) {
                 Some(end) => Ok(Work::Channel(end)),
-                None => shared.options.host_ops.kernel(&step.node).map(Work::Host),
+                None => shared.options.host_ops.function(&step.node).map(Work::Host),
             },
         };
         let outputs =
@@ -50,6 +56,7 @@ impl Single {
             step: id,
             inputs,
             outputs,
+            report: OnceLock::new(),
             work: work.map_err(|error| tensorkiln_value::blame(error, &step.node, [])),
         }
     }
@@ -57,7 +64,7 @@ impl Single {
     pub fn run(&self, plan: &Plan, frame: &mut Frame, run: Run) -> Result<()> {
         let node = &*plan.routine.steps[self.step].node;
         let blame = |error| tensorkiln_value::blame(error, node, []);
-        let inputs = self.inputs.iter().map(|input| frame.fetch(input).map_err(blame));
+        let inputs = self.inputs.iter().map(|input| frame.fetch(input, run.context.budget).map_err(blame));
         match self.work.as_ref().map_err(Clone::clone)? {
             Work::Forward => {
                 let cells: SmallVec<[Cell; 2]> = inputs.collect::<Result<_>>()?;
@@ -67,7 +74,12 @@ impl Single {
                 let mut inputs: SmallVec<[Value; 4]> =
                     inputs.map(|cell| Ok(cell?.value)).collect::<Result<_>>()?;
                 let mut outputs: SmallVec<[Option<Value>; 3]> = smallvec![None; self.outputs.len()];
-                Call::run(kernel, node, &run.shared.host, &mut inputs, &mut outputs)?;
+                let (host, budget) = (&run.shared.host, run.context.budget);
+                let mut call = || Call::run(kernel, node, host, budget, &mut inputs, &mut outputs);
+                match run.context.observer.filter(|observer| observer.times_steps()) {
+                    Some(observer) => Launch::time(self.report.get_or_init(|| report(node)), observer, call)?,
+                    None => call()?,
+                }
                 self.store(frame, outputs.into_iter().flatten().map(Cell::from));
             }
             Work::Channel(end) => {
@@ -94,4 +106,9 @@ impl Single {
             }
         }
     }
+}
+
+fn report(node: &Node) -> Arc<StepReport> {
+    let (stages, nodes) = (vec![node.op.to_string()], vec![node.to_string().into()]);
+    Arc::new(StepReport { kind: "host", stages, nodes, ..StepReport::default() })
 }

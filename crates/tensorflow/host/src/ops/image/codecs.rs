@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Cursor;
 
 use tensorkiln_error::{Error, Result, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::rows::repeated;
@@ -51,13 +52,13 @@ pub fn check_size(dims: &[usize]) -> Result<()> {
     Ok(())
 }
 
-pub fn blank(dims: &[usize]) -> Result<Tensor> {
+pub fn blank(dims: &[usize], budget: &Budget) -> Result<Tensor> {
     check_size(dims)?;
-    Tensor::zeros(Shape::new(DType::U8, dims)?)
+    Tensor::zeros_within(Shape::new(DType::U8, dims)?, budget)
 }
 
 /// Gives `u16` samples if `wide`, else `u8`.
-pub fn png(file: &[u8], channels: usize, wide: bool) -> Result<Tensor> {
+pub fn png(file: &[u8], channels: usize, wide: bool, budget: &Budget) -> Result<Tensor> {
     let damaged = |error| Format::Png.damaged(error);
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_transformations(png::Transformations::EXPAND);
@@ -73,7 +74,7 @@ pub fn png(file: &[u8], channels: usize, wide: bool) -> Result<Tensor> {
     };
     let (dims, sample_size) = ([height, width, channels], depth as usize / 8);
     check_size(&[height, width, channels.max(stored)])?;
-    let mut samples = repeated(0u8, &[height, width, stored, sample_size])?;
+    let mut samples = repeated(0u8, &[height, width, stored, sample_size], budget)?;
     reader.next_frame(&mut samples).map_err(damaged)?;
     if sample_size == 1 {
         let samples = convert_channels(samples, stored, channels, u8::MAX, |sum| (sum >> 15) as u8);
@@ -121,7 +122,7 @@ fn convert_channels<T: Copy + Into<u32>>(
 
 /// All frames, or the first alone. As in TensorFlow, the largest frame sets the size, and each frame is drawn over
 /// the one before whatever its disposal method.
-pub fn gif(file: &[u8], channels: usize, all_frames: bool) -> Result<Tensor> {
+pub fn gif(file: &[u8], channels: usize, all_frames: bool, budget: &Budget) -> Result<Tensor> {
     ensure!(channels == 0 || channels == 3, "a GIF image has 3 channels, not {channels}");
     let damaged = |error| Format::Gif.damaged(error);
     let open = || gif::DecodeOptions::new().read_info(file).map_err(damaged);
@@ -131,7 +132,7 @@ pub fn gif(file: &[u8], channels: usize, all_frames: bool) -> Result<Tensor> {
         count = if all_frames { count + 1 } else { 1 };
         (height, width) = (height.max(frame.height.into()), width.max(frame.width.into()));
     }
-    let mut image = blank(&[count, height, width, 3])?;
+    let mut image = blank(&[count, height, width, 3], budget)?;
     let (pixels, _) = image.as_mut_slice::<u8>()?.as_chunks_mut::<3>();
     let mut decoder = open()?;
     let shared_palette = decoder.global_palette().unwrap_or_default().to_vec();

@@ -114,7 +114,7 @@ impl Crops {
 fn crop_and_resize(cx: &mut Call) -> Result<()> {
     let (image, dims @ [_, _, _, channels]) = cx.shaped("image")?;
     let (crops, pixels) = (Crops::new(cx, dims, cx.extents("crop_size")?)?, f32::load(&image)?);
-    let mut output = repeated(cx.attr::<f32>("extrapolation_value")?, &crops.dims())?;
+    let mut output = repeated(cx.attr::<f32>("extrapolation_value")?, &crops.dims(), cx.budget)?;
     crops.for_each(|_, own, around, [y, x]| {
         let (output, [a, b, c, d]) =
             (&mut output[own..][..channels], around.map(|offset| &pixels[offset..][..channels]));
@@ -132,7 +132,7 @@ fn crop_and_resize(cx: &mut Call) -> Result<()> {
 fn image_gradient(cx: &mut Call) -> Result<()> {
     let dims @ [_, _, _, channels] = cx.extents("image_size")?;
     let (crops, grads) = Crops::of_gradient(cx, dims)?;
-    let (grads, mut output) = (grads.as_slice::<f32>()?, repeated(0.0, &dims)?);
+    let (grads, mut output) = (grads.as_slice::<f32>()?, repeated(0.0, &dims, cx.budget)?);
     crops.for_each(|_, own, around, [y, x]| {
         let weights =
             [1.0 - y.fraction, y.fraction].into_iter().cartesian_product([1.0 - x.fraction, x.fraction]);

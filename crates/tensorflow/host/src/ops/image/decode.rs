@@ -48,9 +48,9 @@ fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
     let (format, options) = (Format::of(&file)?, jpeg_options(cx, channels)?);
     ensure!(accepted.contains(&format), "{} cannot decode a {format} image", cx.node.op);
     let image = match format {
-        Format::Jpeg => jpeg::decode(&file, &options)?,
-        Format::Png => codecs::png(&file, channels, dtype != DType::U8)?,
-        Format::Gif => codecs::gif(&file, channels, all_frames)?,
+        Format::Jpeg => jpeg::decode(&file, &options, cx.budget)?,
+        Format::Png => codecs::png(&file, channels, dtype != DType::U8, cx.budget)?,
+        Format::Gif => codecs::gif(&file, channels, all_frames, cx.budget)?,
         Format::Bmp => codecs::bmp(&file, channels)?,
     };
     fn map<A: tensorkiln_tensor::Element + Copy, B: tensorkiln_tensor::Element>(

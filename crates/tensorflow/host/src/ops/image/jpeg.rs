@@ -23,6 +23,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result, ensure, unsupported};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
 
 use self::colors::Conversion;
@@ -90,7 +91,7 @@ pub fn shape(file: &[u8]) -> Result<[usize; 3]> {
     Ok([frame.height, frame.width, frame.components.len()])
 }
 
-pub fn decode(file: &[u8], options: &Options) -> Result<Tensor> {
+pub fn decode(file: &[u8], options: &Options, budget: &Budget) -> Result<Tensor> {
     let (mut reader, frame, scan) = Reader::open(file, options.recovers)?;
     let conversion = Conversion::new(&frame, options.channels)?;
     let [height, width] = [frame.height, frame.width].map(|size| size.div_ceil(options.ratio));
@@ -103,19 +104,20 @@ pub fn decode(file: &[u8], options: &Options) -> Result<Tensor> {
     );
     let window = Window { rows: top..top + rows, columns: left..left + columns };
     let planes = frame.components[..conversion.components()].iter();
-    let mut planes: Vec<_> = planes.map(|it| Plane::new(&frame, it, options, &window)).try_collect()?;
+    let mut planes: Vec<_> =
+        planes.map(|it| Plane::new(&frame, it, options, &window, budget)).try_collect()?;
 
     let end = if frame.is_progressive || scan.parts.len() < frame.components.len() {
-        read_all_scans(&mut reader, &frame, scan, &mut planes)?;
+        read_all_scans(&mut reader, &frame, scan, &mut planes, budget)?;
         window.rows.end
     } else {
-        read_only_scan(&mut reader, &frame, &scan, &mut planes, &window, options.ratio)?
+        read_only_scan(&mut reader, &frame, &scan, &mut planes, &window, options.ratio, budget)?
     };
     let present = top..end.max(top);
     if (present.len() as f32 / rows as f32) < options.acceptable_fraction.min(1.0) {
         return Err(damaged(format_args!("it is cut short after {} of {rows} rows", present.len())));
     }
-    let mut image = blank(&[rows, columns, conversion.channels()])?;
+    let mut image = blank(&[rows, columns, conversion.channels()], budget)?;
     for (y, pixels) in zip(present, image.as_mut_slice()?.chunks_exact_mut(columns * conversion.channels())) {
         let mut samples = [&[][..]; 4];
         zip(&mut samples, &mut planes).for_each(|(samples, plane)| *samples = plane.row(y));
@@ -133,8 +135,9 @@ fn read_only_scan(
     planes: &mut [Plane],
     window: &Window,
     ratio: usize,
+    budget: &Budget,
 ) -> Result<usize> {
-    let mut coefficients = Coefficients::of(frame, 1)?;
+    let mut coefficients = Coefficients::of(frame, 1, budget)?;
     for part in &scan.parts {
         coefficients[part.component].steps = Some(reader.steps(&frame.components[part.component])?);
     }
@@ -146,6 +149,7 @@ fn read_only_scan(
         zip(&mut *planes, &*coefficients).for_each(|(plane, it)| plane.fill(done..done + 1, it));
         coefficients.iter_mut().for_each(Coefficients::clear);
         done += 1;
+        budget.poll()
     });
     match outcome {
         Err(Stop::Cut) => return Ok((done * strip_height).saturating_sub(held_back)),
@@ -162,9 +166,15 @@ fn read_only_scan(
 }
 
 /// No block is complete before the last scan, so all coefficients are kept.
-fn read_all_scans(reader: &mut Reader, frame: &Frame, first: Scan, planes: &mut [Plane]) -> Result<()> {
+fn read_all_scans(
+    reader: &mut Reader,
+    frame: &Frame,
+    first: Scan,
+    planes: &mut [Plane],
+    budget: &Budget,
+) -> Result<()> {
     check_size(&[frame.height, frame.width, frame.components.len()])?;
-    let mut coefficients = Coefficients::of(frame, frame.strips())?;
+    let mut coefficients = Coefficients::of(frame, frame.strips(), budget)?;
     let (mut progress, mut next) = (Progress::new(frame), Some(first));
     while let Some(scan) = next {
         if progress.scans == MAX_SCANS {
@@ -175,7 +185,8 @@ fn read_all_scans(reader: &mut Reader, frame: &Frame, first: Scan, planes: &mut 
                 coefficients[part.component].steps = Some(reader.steps(&frame.components[part.component])?);
             }
         }
-        let strips = scan::read(reader, frame, &scan, &mut coefficients, frame.strips(), &mut |_| {})?;
+        let strips =
+            scan::read(reader, frame, &scan, &mut coefficients, frame.strips(), &mut |_| budget.poll())?;
         progress.record(&scan, strips);
         next = reader.next_scan(frame)?;
     }

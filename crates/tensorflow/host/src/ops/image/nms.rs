@@ -134,7 +134,7 @@ fn by_iou(cx: &mut Call, version: u8) -> Result<()> {
 
     let len =
         if version >= 4 && cx.attr("pad_to_max_output_size")? { suppression.limit } else { picked.len() };
-    let (mut indices, mut kept_scores) = (repeated(0, &[len])?, repeated(0.0, &[len])?);
+    let (mut indices, mut kept_scores) = (repeated(0, &[len], cx.budget)?, repeated(0.0, &[len], cx.budget)?);
     for (slot, candidate) in picked.iter().enumerate() {
         (indices[slot], kept_scores[slot]) = (candidate.index as i32, candidate.score);
     }
@@ -180,8 +180,8 @@ fn combined(cx: &mut Call) -> Result<()> {
     let (corners, all_scores) = (boxes.as_slice::<f32>()?.as_chunks::<4>().0, scores.as_slice::<f32>()?);
 
     let (mut kept_boxes, mut kept_scores) =
-        (repeated([0.0; 4], &[batch, total])?, repeated(0.0, &[batch, total])?);
-    let (mut kept_classes, mut counts) = (kept_scores.clone(), repeated(0, &[batch])?);
+        (repeated([0.0; 4], &[batch, total], cx.budget)?, repeated(0.0, &[batch, total], cx.budget)?);
+    let (mut kept_classes, mut counts) = (kept_scores.clone(), repeated(0, &[batch], cx.budget)?);
     for (image, scores) in all_scores.chunks((count * classes).max(1)).enumerate() {
         let corners =
             |index, class| &corners[(image * count + index) * box_dims[2] + if shared { 0 } else { class }];

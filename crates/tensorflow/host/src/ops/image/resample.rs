@@ -3,8 +3,9 @@
 use std::f32::consts::PI;
 
 use tensorkiln_error::{Result, invalid};
+use tensorkiln_limits::Budget;
 
-use crate::rows::{repeated, with_room};
+use crate::rows::repeated;
 
 /// A sparse matrix from the `source_len` positions of an axis to those of the output.
 pub struct Taps {
@@ -20,8 +21,9 @@ impl Taps {
         len: usize,
         reach: usize,
         taps_of: impl Fn(f32, &mut Vec<(usize, f32)>),
+        budget: &Budget,
     ) -> Result<Self> {
-        let (mut taps, mut ends) = (with_room(len.saturating_mul(reach))?, with_room(len)?);
+        let (mut taps, mut ends) = (budget.with_room(len.saturating_mul(reach))?, budget.with_room(len)?);
         for position in 0..len {
             taps_of(position as f32, &mut taps);
             ends.push(taps.len());
@@ -30,34 +32,53 @@ impl Taps {
     }
 
     /// The mean of the source over the stretch that each output position covers.
-    pub fn area(source_len: usize, len: usize, scale: f32) -> Result<Self> {
-        Self::new(source_len, len, scale as usize + 2, |position, taps| {
-            let (start, end) = (position * scale, (position + 1.0) * scale);
-            for source in start as usize..end.ceil() as usize {
-                let covered = end.min(source as f32 + 1.0) - start.max(source as f32);
-                taps.push((source.min(source_len - 1), covered / scale));
-            }
-        })
+    pub fn area(source_len: usize, len: usize, scale: f32, budget: &Budget) -> Result<Self> {
+        Self::new(
+            source_len,
+            len,
+            scale as usize + 2,
+            |position, taps| {
+                let (start, end) = (position * scale, (position + 1.0) * scale);
+                for source in start as usize..end.ceil() as usize {
+                    let covered = end.min(source as f32 + 1.0) - start.max(source as f32);
+                    taps.push((source.min(source_len - 1), covered / scale));
+                }
+            },
+            budget,
+        )
     }
 
     /// Cubic convolution, with positions rounded to the 1024 steps of TensorFlow's table.
-    pub fn bicubic(source_len: usize, len: usize, scale: f32, half_pixel_centers: bool) -> Result<Self> {
+    pub fn bicubic(
+        source_len: usize,
+        len: usize,
+        scale: f32,
+        half_pixel_centers: bool,
+        budget: &Budget,
+    ) -> Result<Self> {
         let sharpness = if half_pixel_centers { -0.5 } else { -0.75 };
-        Self::new(source_len, len, 4, |position, taps| {
-            let center = if half_pixel_centers { (position + 0.5) * scale - 0.5 } else { position * scale };
-            let fraction = ((center - center.floor()) * 1024.0).round_ties_even() / 1024.0;
-            let first = taps.len();
-            for step in -1..=2 {
-                let source = center.floor() as i64 + step;
-                let inside = source.clamp(0, source_len as i64 - 1);
-                if source == inside || !half_pixel_centers {
-                    taps.push((inside as usize, cubic(sharpness, (step as f32 - fraction).abs())));
+        Self::new(
+            source_len,
+            len,
+            4,
+            |position, taps| {
+                let center =
+                    if half_pixel_centers { (position + 0.5) * scale - 0.5 } else { position * scale };
+                let fraction = ((center - center.floor()) * 1024.0).round_ties_even() / 1024.0;
+                let first = taps.len();
+                for step in -1..=2 {
+                    let source = center.floor() as i64 + step;
+                    let inside = source.clamp(0, source_len as i64 - 1);
+                    if source == inside || !half_pixel_centers {
+                        taps.push((inside as usize, cubic(sharpness, (step as f32 - fraction).abs())));
+                    }
                 }
-            }
-            if half_pixel_centers {
-                normalize(&mut taps[first..]);
-            }
-        })
+                if half_pixel_centers {
+                    normalize(&mut taps[first..]);
+                }
+            },
+            budget,
+        )
     }
 
     /// The source scaled, then moved by `shift` output pixels. What lies outside it is zero.
@@ -68,22 +89,29 @@ impl Taps {
         scale: f32,
         shift: f32,
         antialias: bool,
+        budget: &Budget,
     ) -> Result<Self> {
         let step = 1.0 / scale;
         let stretch = if antialias { step.max(1.0) } else { 1.0 };
         let radius = filter.radius * stretch;
-        Self::new(source_len, len, source_len.min((2.0 * radius + 2.0) as usize), |position, taps| {
-            let center = (position + 0.5) * step - step * shift;
-            if (0.0..=source_len as f32).contains(&center) {
-                let inside = |source: f32| (source as usize).min(source_len - 1);
-                let sources =
-                    inside((center - radius - 0.5).ceil())..=inside((center + radius - 0.5).floor());
-                let first = taps.len();
-                let distance = |source| ((source as f32 + 0.5 - center) * (1.0 / stretch)).abs();
-                taps.extend(sources.map(|source| (source, (filter.weight)(distance(source)))));
-                normalize(&mut taps[first..]);
-            }
-        })
+        Self::new(
+            source_len,
+            len,
+            source_len.min((2.0 * radius + 2.0) as usize),
+            |position, taps| {
+                let center = (position + 0.5) * step - step * shift;
+                if (0.0..=source_len as f32).contains(&center) {
+                    let inside = |source: f32| (source as usize).min(source_len - 1);
+                    let sources =
+                        inside((center - radius - 0.5).ceil())..=inside((center + radius - 0.5).floor());
+                    let first = taps.len();
+                    let distance = |source| ((source as f32 + 0.5 - center) * (1.0 / stretch)).abs();
+                    taps.extend(sources.map(|source| (source, (filter.weight)(distance(source)))));
+                    normalize(&mut taps[first..]);
+                }
+            },
+            budget,
+        )
     }
 
     /// The matrix of the gradient.
@@ -107,8 +135,8 @@ impl Taps {
     }
 
     /// Resamples the middle axis of `[outer, source_len, inner]`.
-    fn apply(&self, source: &[f32], outer: usize, inner: usize) -> Result<Vec<f32>> {
-        let mut output = repeated(0.0, &[outer, self.ends.len(), inner])?;
+    fn apply(&self, source: &[f32], outer: usize, inner: usize, budget: &Budget) -> Result<Vec<f32>> {
+        let mut output = repeated(0.0, &[outer, self.ends.len(), inner], budget)?;
         let mut lines = output.chunks_exact_mut(inner.max(1));
         for block in source.chunks_exact((self.source_len * inner).max(1)) {
             for (taps, line) in self.rows().zip(&mut lines) {
@@ -127,10 +155,11 @@ pub fn resample(
     batch: usize,
     channels: usize,
     [rows, columns]: &[Taps; 2],
+    budget: &Budget,
 ) -> Result<(Vec<f32>, [usize; 4])> {
     let dims = [batch, rows.ends.len(), columns.ends.len(), channels];
-    let halfway = rows.apply(images, batch, columns.source_len * channels)?;
-    Ok((columns.apply(&halfway, batch * dims[1], channels)?, dims))
+    let halfway = rows.apply(images, batch, columns.source_len * channels, budget)?;
+    Ok((columns.apply(&halfway, batch * dims[1], channels, budget)?, dims))
 }
 
 fn normalize(taps: &mut [(usize, f32)]) {

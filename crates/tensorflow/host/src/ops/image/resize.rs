@@ -11,7 +11,9 @@ use crate::{Call, Registry};
 type Method = fn(&Call, usize, usize, usize) -> Result<Taps>;
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.add("ResizeArea", |cx| resize(cx, |cx, _, from, to| Taps::area(from, to, scale(cx, from, to)?)));
+    ops.add("ResizeArea", |cx| {
+        resize(cx, |cx, _, from, to| Taps::area(from, to, scale(cx, from, to)?, cx.budget))
+    });
     ops.add("ResizeBicubic", |cx| resize(cx, bicubic));
     ops.add("ResizeBicubicGrad", |cx| gradient(cx, bicubic));
     ops.add("ScaleAndTranslate", |cx| resize(cx, filtered));
@@ -33,7 +35,7 @@ fn bicubic(cx: &Call, _: usize, from: usize, to: usize) -> Result<Taps> {
         !(half_pixel_centers && cx.attr("align_corners")?),
         "`half_pixel_centers` and `align_corners` exclude each other"
     );
-    Taps::bicubic(from, to, scale(cx, from, to)?, half_pixel_centers)
+    Taps::bicubic(from, to, scale(cx, from, to)?, half_pixel_centers, cx.budget)
 }
 
 fn filtered(cx: &Call, axis: usize, from: usize, to: usize) -> Result<Taps> {
@@ -50,6 +52,7 @@ fn filtered(cx: &Call, axis: usize, from: usize, to: usize) -> Result<Taps> {
         scale,
         along("translation")?,
         cx.attr("antialias")?,
+        cx.budget,
     )
 }
 
@@ -63,7 +66,7 @@ fn taps(cx: &Call, method: Method, images: &Tensor, [height, width]: [usize; 2])
 fn resize(cx: &mut Call, method: Method) -> Result<()> {
     let (images, [batch, _, _, channels]) = cx.shaped("images")?;
     let taps = taps(cx, method, &images, cx.extents("size")?)?;
-    let (resized, dims) = resample(&f32::load(&images)?, batch, channels, &taps)?;
+    let (resized, dims) = resample(&f32::load(&images)?, batch, channels, &taps, cx.budget)?;
     cx.output(Tensor::from_vec(&dims, resized)?)
 }
 
@@ -75,6 +78,6 @@ fn gradient(cx: &mut Call, method: Method) -> Result<()> {
     }
     let taps = taps(cx, method, &original, [height, width])?;
     let (gathered, dims) =
-        resample(grads.as_slice()?, batch, channels, &taps.each_ref().map(Taps::transposed))?;
+        resample(grads.as_slice()?, batch, channels, &taps.each_ref().map(Taps::transposed), cx.budget)?;
     cx.output(f32::store(gathered, original.dtype(), &dims)?)
 }

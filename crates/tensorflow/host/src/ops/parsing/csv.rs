@@ -5,6 +5,7 @@ use std::iter::zip;
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::Node;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::rows::{concat_rows, flat, take_rows};
@@ -53,14 +54,15 @@ impl Dialect {
             zip(&mut columns, fields.drain(..)).for_each(|(column, field)| column.push(field));
         }
         let outputs = zip(columns, &defaults).enumerate().map(|(number, (fields, default))| {
-            let column =
-                self.convert(fields, default).map_err(|error| error.context(format_args!("field {number}")));
+            let column = self
+                .convert(fields, default, cx.budget)
+                .map_err(|error| error.context(format_args!("field {number}")));
             column?.reshaped(records.dims())
         });
         cx.set_all(outputs.collect::<Result<Vec<_>>>()?)
     }
 
-    fn convert(&self, mut fields: Vec<ByteString>, default: &Tensor) -> Result<Tensor> {
+    fn convert(&self, mut fields: Vec<ByteString>, default: &Tensor, budget: &Budget) -> Result<Tensor> {
         ensure!(
             default.rank() <= 1 && default.len() <= 1,
             "its default must be one value or none, not {}",
@@ -81,7 +83,7 @@ impl Dialect {
         };
         let Some(record) = sources.iter().position(|&source| source == 0) else { return Ok(values) };
         ensure!(!default.is_empty(), "it is required, but missing in record {record}");
-        take_rows(&concat_rows(&[&flat(default)?, &values])?, &sources)
+        take_rows(&concat_rows(&[&flat(default)?, &values], budget)?, &sources, budget)
     }
 
     /// Adds the selected fields, and reads no further than the last of them.

@@ -3,6 +3,7 @@
 use itertools::{Itertools, izip};
 use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_graph::PartialShape;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Shape, Tensor, element_count};
 
 use super::wire::{Values, for_each_entry};
@@ -53,11 +54,17 @@ impl Batch {
     }
 
     /// The entries with these keys in one map of the examples. Of equal keys in an example, the last counts.
-    pub fn columns<'a>(&'a self, map: u64, keys: &[&'a ByteString]) -> Result<Vec<Column<'a>>> {
+    pub fn columns<'a>(
+        &'a self,
+        map: u64,
+        keys: &[&'a ByteString],
+        budget: &Budget,
+    ) -> Result<Vec<Column<'a>>> {
         let examples = self.serialized.as_slice::<ByteString>()?;
         let numbers: foldhash::HashMap<&[u8], usize> = keys.iter().map(|key| &key[..]).zip(0..).collect();
-        let column =
-            |key| Ok(Column { key, examples, entries: crate::rows::repeated(None, &[examples.len()])? });
+        let column = |key| {
+            Ok(Column { key, examples, entries: crate::rows::repeated(None, &[examples.len()], budget)? })
+        };
         let mut columns: Vec<Column> = keys.iter().copied().map(column).collect::<Result<_>>()?;
         for (row, example) in examples.iter().enumerate() {
             let found = for_each_entry(example, map, |key, content| {
@@ -74,13 +81,13 @@ impl Batch {
     }
 
     /// The indices, values and shape of a sparse tensor with a row for each example.
-    pub fn sparse(&self, values: Tensor, nested: &[&Splits]) -> Result<[Tensor; 3]> {
+    pub fn sparse(&self, values: Tensor, nested: &[&Splits], budget: &Budget) -> Result<[Tensor; 3]> {
         let [indices, shape] = match nested {
             [_] if self.is_single() => {
                 let indices = index_vector(DType::I64, 0..values.len())?.reshaped(&[values.len(), 1])?;
                 [indices, index_vector(DType::I64, [values.len()])?]
             }
-            _ => sparse_layout(&nested[usize::from(self.is_single())..])?,
+            _ => sparse_layout(&nested[usize::from(self.is_single())..], budget)?,
         };
         Ok([indices, values, shape])
     }
@@ -101,8 +108,9 @@ impl Batch {
         longest: usize,
         inner: &[usize],
         padding: &Tensor,
+        budget: &Budget,
     ) -> Result<Tensor> {
-        let mut output = tiled(padding, &self.dims(&[&[longest], inner].concat()))?;
+        let mut output = tiled(padding, &self.dims(&[&[longest], inner].concat()), budget)?;
         let stride = output.len().checked_div(splits.row_count()).unwrap_or(0);
         copy_runs(
             &mut output,
@@ -164,7 +172,7 @@ impl Column<'_> {
         values.reshaped(&batch.dims(dims))
     }
 
-    fn variable(&self, batch: &Batch, inner: &[usize], padding: &Tensor) -> Result<Tensor> {
+    fn variable(&self, batch: &Batch, inner: &[usize], padding: &Tensor, budget: &Budget) -> Result<Tensor> {
         if padding.len() != 1 {
             return Err(self.blame(invalid!("the padding must be one value, not {}", padding.shape())));
         }
@@ -174,7 +182,7 @@ impl Column<'_> {
             ensure!(count.is_multiple_of(stride), "its {count} values do not make rows of shape {inner:?}");
             Ok(())
         })?;
-        batch.padded(&values, &splits, splits.longest() / stride.max(1), inner, padding)
+        batch.padded(&values, &splits, splits.longest() / stride.max(1), inner, padding, budget)
     }
 }
 
@@ -208,23 +216,23 @@ pub fn by_component<const N: usize>(features: Vec<[Tensor; N]>) -> impl Iterator
 
 impl Request {
     /// The tensors in the order of the ops' outputs: sparse, dense, ragged.
-    pub fn parse(&self, batch: &Batch, is_context: bool) -> Result<Vec<Tensor>> {
+    pub fn parse(&self, batch: &Batch, is_context: bool, budget: &Budget) -> Result<Vec<Tensor>> {
         let keys = itertools::chain!(
             self.sparse.iter().map(|x| &x.0),
             self.dense.iter().map(|x| &x.0),
             self.ragged.iter().map(|x| &x.0)
         );
-        let mut columns = batch.columns(super::wire::FEATURES, &keys.collect_vec())?.into_iter();
+        let mut columns = batch.columns(super::wire::FEATURES, &keys.collect_vec(), budget)?.into_iter();
         let sparse = self.sparse.iter().zip(&mut columns).map(|((_, dtype), column)| {
             let (values, splits) = column.ragged(*dtype)?;
-            batch.sparse(values, &[&splits])
+            batch.sparse(values, &[&splits], budget)
         });
         let mut outputs = by_component(sparse.try_collect()?).collect_vec();
         for ((_, (shape, default)), column) in self.dense.iter().zip(&mut columns) {
             let known = |dims: &[Option<usize>]| dims.iter().copied().collect::<Option<Vec<_>>>();
             let dense = match shape.dims() {
                 Some([None, inner @ ..]) if !is_context => {
-                    known(inner).map(|inner| column.variable(batch, &inner, default))
+                    known(inner).map(|inner| column.variable(batch, &inner, default, budget))
                 }
                 _ => shape.fully_known().map(|dims| column.fixed(batch, &dims, default, is_context)),
             };

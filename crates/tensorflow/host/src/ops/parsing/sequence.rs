@@ -3,6 +3,7 @@
 use itertools::{Itertools, chain};
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::PartialShape;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Shape, Tensor, element_count};
 
 use super::features::{Batch, Column, Request, by_component, input_keys, paired};
@@ -47,8 +48,8 @@ fn parse(cx: &mut Call, version: Version) -> Result<()> {
 
     let defaults = paired(cx.attr("context_dense_shapes")?, cx.inputs("context_dense_defaults")?)?;
     let dense = paired(keys("context_dense_keys")?, defaults)?;
-    let mut outputs =
-        Request { sparse: sparse("context")?, dense, ragged: ragged("context")? }.parse(&batch, true)?;
+    let mut outputs = Request { sparse: sparse("context")?, dense, ragged: ragged("context")? }
+        .parse(&batch, true, cx.budget)?;
 
     let dense_keys = keys("feature_list_dense_keys")?;
     let optional = if version == Version::Two {
@@ -62,15 +63,17 @@ fn parse(cx: &mut Call, version: Version) -> Result<()> {
         (sparse("feature_list")?, paired(dense_keys, paired(layouts, optional)?)?, ragged("feature_list")?);
     let list_keys =
         chain!(sparse.iter().map(|x| &x.0), dense.iter().map(|x| &x.0), ragged.iter().map(|x| &x.0));
-    let mut columns = batch.columns(FEATURE_LISTS, &list_keys.collect_vec())?.into_iter();
+    let mut columns = batch.columns(FEATURE_LISTS, &list_keys.collect_vec(), cx.budget)?.into_iter();
 
     let tensors = sparse.iter().zip(&mut columns).map(|((_, dtype), column)| {
         let list = List::read(&column, *dtype, true)?;
-        batch.sparse(list.values, &[&list.steps, &list.values_of_steps])
+        batch.sparse(list.values, &[&list.steps, &list.values_of_steps], cx.budget)
     });
     outputs.extend(by_component(tensors.try_collect()?));
     let tensors = dense.iter().zip(&mut columns).map(|((_, ((dtype, shape), optional)), column)| {
-        List::read(&column, *dtype, *optional)?.dense(&batch, shape).map_err(|error| column.blame(error))
+        List::read(&column, *dtype, *optional)?
+            .dense(&batch, shape, cx.budget)
+            .map_err(|error| column.blame(error))
     });
     outputs.extend(
         by_component(tensors.try_collect()?)
@@ -111,15 +114,21 @@ impl List {
     }
 
     /// The padded values, and the number of steps in each example.
-    fn dense(&self, batch: &Batch, shape: &PartialShape) -> Result<[Tensor; 2]> {
+    fn dense(&self, batch: &Batch, shape: &PartialShape, budget: &Budget) -> Result<[Tensor; 2]> {
         let dims = shape.fully_known().ok_or_else(|| invalid!("the shape {shape} is not fully known"))?;
         let len = element_count(&dims)?;
         if let Some(count) = self.values_of_steps.lengths().find(|&count| count != len) {
             return Err(invalid!("a step's {count} values do not fill the shape {shape}"));
         }
         let zero = Tensor::zeros(Shape::scalar(self.values.dtype()))?;
-        let values =
-            batch.padded(&self.values, &self.values_of_examples, self.steps.longest(), &dims, &zero)?;
+        let values = batch.padded(
+            &self.values,
+            &self.values_of_examples,
+            self.steps.longest(),
+            &dims,
+            &zero,
+            budget,
+        )?;
         Ok([values, index_vector(DType::I64, self.steps.lengths())?.reshaped(&batch.dims(&[]))?])
     }
 }

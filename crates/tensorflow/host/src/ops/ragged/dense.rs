@@ -28,7 +28,7 @@ fn partitions(cx: &Call, value_count: usize) -> Result<Vec<Splits>> {
             ("ROW_SPLITS", _) => Splits::read(&tensor, entries.last().map_or(0, |&end| end.max(0) as usize))?,
             ("VALUE_ROWIDS", Some(rows)) => {
                 ensure!(entries.is_sorted(), "the row ids {} are not sorted", tensor.summary(16));
-                group_positions(&positions(&entries, rows, "row_partition_tensors")?, rows)?.1
+                group_positions(&positions(&entries, rows, "row_partition_tensors")?, rows, cx.budget)?.1
             }
             _ => return Err(invalid!("a partition of type {kind} cannot come here")),
         };
@@ -60,7 +60,7 @@ pub(super) fn to_dense(cx: &mut Call) -> Result<()> {
         );
     }
     element_count(&dims)?;
-    let mut output = tiled(&broadcast(&cx.input("default_value")?, element)?, &dims)?;
+    let mut output = tiled(&broadcast(&cx.input("default_value")?, element, cx.budget)?, &dims, cx.budget)?;
 
     // The rows of the current level that fit, each with its offset in the output.
     let strides = row_major_strides(&dims);

@@ -33,10 +33,14 @@ fn encode(cx: &mut Call) -> Result<()> {
         return cx.output(packed(ragged)?);
     }
     let count = ragged.row_count()?;
-    let mut rows = crate::rows::with_room(count)?;
+    let mut rows = cx.budget.with_room(count)?;
     for row in 0..count {
         let dense = || Ok(Ragged { nested: Vec::new(), values: ragged.values.row(row)? });
-        rows.push(packed(if ragged.nested.is_empty() { dense() } else { ragged.contents(&[row]) }?)?);
+        rows.push(packed(if ragged.nested.is_empty() {
+            dense()
+        } else {
+            ragged.contents(&[row], cx.budget)
+        }?)?);
     }
     cx.output(Variants::value(&[count], rows)?)
 }
@@ -59,23 +63,28 @@ fn decode(cx: &mut Call) -> Result<()> {
     if (output_rank, outer_rank, rank) == (0, 1, 0) && !values.is_empty() {
         let rows: Vec<_> =
             values.iter().map(|row| row.reshaped(&[&[1], row.dims()].concat())).try_collect()?;
-        return cx.output(concat_rows(&rows.iter().collect_vec())?);
+        return cx.output(concat_rows(&rows.iter().collect_vec(), cx.budget)?);
     }
-    let values =
-        if values.is_empty() { Tensor::zeros(Shape::new(dtype, &[0])?)? } else { concat_rows(&values)? };
+    let values = if values.is_empty() {
+        Tensor::zeros_within(Shape::new(dtype, &[0])?, cx.budget)?
+    } else {
+        concat_rows(&values, cx.budget)?
+    };
     let level =
         |level: usize| Splits::from_lengths(members.iter().flat_map(|member| member.nested[level].lengths()));
     let lengths: Vec<_> = members.iter().map(|member| member.row_count()).try_collect()?;
     Ragged { nested: (0..rank).map(level).collect(), values }
-        .arranged(&encoded.dims, lengths.into_iter())?
+        .arranged(&encoded.dims, lengths.into_iter(), cx.budget)?
         .output(cx)
 }
 
 /// A row without a gradient has a gradient of zero.
 fn encode_gradient(cx: &mut Call) -> Result<()> {
     let (encoded, dtype) = (Variants::of(cx.value("encoded_ragged_grad")?), cx.attr("Tvalues")?);
-    let zeros =
-        Tensor::zeros(Shape::new(dtype, &sizes(&cx.ints("dense_values_shape")?, "dense_values_shape")?)?)?;
+    let zeros = Tensor::zeros_within(
+        Shape::new(dtype, &sizes(&cx.ints("dense_values_shape")?, "dense_values_shape")?)?,
+        cx.budget,
+    )?;
     if encoded.items.is_empty() {
         return cx.output(zeros);
     }
@@ -90,5 +99,5 @@ fn encode_gradient(cx: &mut Call) -> Result<()> {
         }
     });
     let parts: Vec<_> = parts.try_collect()?;
-    cx.output(concat_rows(&parts.iter().collect_vec())?.reshaped(zeros.dims())?)
+    cx.output(concat_rows(&parts.iter().collect_vec(), cx.budget)?.reshaped(zeros.dims())?)
 }

@@ -4,12 +4,13 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use super::Sparse;
 use crate::hashes::{concatenate, fingerprint, keyed};
 use crate::indices::{Splits, group_positions, positions, sparse_layout};
-use crate::rows::{take_rows, with_room};
+use crate::rows::take_rows;
 use crate::text::StringsBuilder;
 use crate::{Call, Registry};
 
@@ -18,7 +19,7 @@ const SEPARATOR: &[u8] = b"_X_";
 pub(super) fn register(ops: &mut Registry) {
     ops.add("SparseCross", |cx| sparse_cross(cx, by_attrs));
     ops.add("SparseCrossV2", |cx| {
-        sparse_cross(cx, |cx, cross| cross.joined(&cx.scalar::<ByteString>("sep")?))
+        sparse_cross(cx, |cx, cross| cross.joined(&cx.scalar::<ByteString>("sep")?, cx.budget))
     });
     ops.add("SparseCrossHashed", |cx| sparse_cross(cx, salted));
     ops.add("RaggedCross", ragged_cross);
@@ -32,21 +33,21 @@ struct Feature {
 }
 
 impl Feature {
-    fn sparse(sparse: &Sparse) -> Result<Self> {
+    fn sparse(sparse: &Sparse, budget: &Budget) -> Result<Self> {
         ensure!(sparse.rank() == 2, "a crossed input must have rank 2, not the shape {:?}", sparse.dims);
         let rows =
             positions(&sparse.entries().map(|index| index[0]).collect_vec(), sparse.dims[0], "indices")?;
-        let (order, rows) = group_positions(&rows, sparse.dims[0])?;
-        Ok(Self { values: take_rows(&sparse.values, &order)?, rows, is_dense: false })
+        let (order, rows) = group_positions(&rows, sparse.dims[0], budget)?;
+        Ok(Self { values: take_rows(&sparse.values, &order, budget)?, rows, is_dense: false })
     }
 
-    fn dense(values: Tensor) -> Result<Self> {
+    fn dense(values: Tensor, budget: &Budget) -> Result<Self> {
         let &[count, width] = values.dims() else {
             return Err(invalid!("the crossed input {} is not a matrix", values.shape()));
         };
         Ok(Self {
             values,
-            rows: Splits::from_lengths(crate::rows::repeated(width, &[count])?),
+            rows: Splits::from_lengths(crate::rows::repeated(width, &[count], budget)?),
             is_dense: true,
         })
     }
@@ -102,9 +103,9 @@ impl Cross {
         Ok(())
     }
 
-    fn joined(&self, separator: &[u8]) -> Result<Tensor> {
+    fn joined(&self, separator: &[u8], budget: &Budget) -> Result<Tensor> {
         let texts: Vec<_> = self.features.iter().map(Feature::texts).try_collect()?;
-        let mut output = StringsBuilder::with_count(self.rows.total())?;
+        let mut output = StringsBuilder::with_count(self.rows.total(), budget)?;
         self.for_each(|picked| output.join(zip(&texts, picked).map(|(texts, &at)| &texts[at]), separator))?;
         output.finish_vector()
     }
@@ -115,10 +116,11 @@ impl Cross {
         seed: Option<u64>,
         buckets: i64,
         hashes: impl Fn(&Feature) -> Result<Vec<u64>>,
+        budget: &Budget,
     ) -> Result<Tensor> {
         let hashes: Vec<_> = self.features.iter().map(hashes).try_collect()?;
         let (buckets, mut output) =
-            (if buckets > 0 { buckets } else { i64::MAX }, with_room(self.rows.total())?);
+            (if buckets > 0 { buckets } else { i64::MAX }, budget.with_room(self.rows.total())?);
         self.for_each(|picked| {
             let hash = seed
                 .into_iter()
@@ -139,9 +141,9 @@ fn plain_hashes(feature: &Feature) -> Result<Vec<u64>> {
 fn by_attrs(cx: &Call, cross: &Cross) -> Result<Tensor> {
     let dtype: DType = cx.attr("out_type").or_else(|_| cx.attr("out_values_type"))?;
     if dtype == DType::String {
-        return cross.joined(SEPARATOR);
+        return cross.joined(SEPARATOR, cx.budget);
     }
-    cross.hashed(Some(cx.attr::<i64>("hash_key")? as u64), cx.attr("num_buckets")?, plain_hashes)
+    cross.hashed(Some(cx.attr::<i64>("hash_key")? as u64), cx.attr("num_buckets")?, plain_hashes, cx.budget)
 }
 
 fn salted(cx: &Call, cross: &Cross) -> Result<Tensor> {
@@ -152,20 +154,29 @@ fn salted(cx: &Call, cross: &Cross) -> Result<Tensor> {
     let strong: bool = cx.scalar("strong_hash")?;
     let hash =
         |bytes: &[u8]| if strong { keyed([first as u64, second as u64], bytes) } else { fingerprint(bytes) };
-    cross.hashed(None, buckets, |feature| match feature.is_dense && !strong {
-        true => plain_hashes(feature),
-        // TensorFlow reads only an integer's low half here.
-        false => feature.hashes(hash, |value| hash(&(value as u32).to_le_bytes())),
-    })
+    cross.hashed(
+        None,
+        buckets,
+        |feature| match feature.is_dense && !strong {
+            true => plain_hashes(feature),
+            // TensorFlow reads only an integer's low half here.
+            false => feature.hashes(hash, |value| hash(&(value as u32).to_le_bytes())),
+        },
+        cx.budget,
+    )
 }
 
 fn sparse_cross(cx: &mut Call, values: fn(&Call, &Cross) -> Result<Tensor>) -> Result<()> {
     let (sparse, dense) = (Sparse::inputs(cx, ["indices", "values", "shapes"])?, cx.inputs("dense_inputs")?);
     let cross = Cross::new(
-        sparse.iter().map(Feature::sparse).chain(dense.into_iter().map(Feature::dense)).try_collect()?,
+        sparse
+            .iter()
+            .map(|it| Feature::sparse(it, cx.budget))
+            .chain(dense.into_iter().map(|it| Feature::dense(it, cx.budget)))
+            .try_collect()?,
     )?;
     let values = values(cx, &cross)?;
-    let [indices, shape] = sparse_layout(&[&cross.rows])?;
+    let [indices, shape] = sparse_layout(&[&cross.rows], cx.budget)?;
     cx.set_all([indices, values, shape])
 }
 
@@ -175,8 +186,8 @@ fn ragged_cross(cx: &mut Call) -> Result<()> {
         Ok(Feature { rows: Splits::read(&splits, values.len())?, values, is_dense: false })
     });
     let sparse = Sparse::inputs(cx, ["sparse_indices", "sparse_values", "sparse_shape"])?;
-    let mut sparse = sparse.iter().map(Feature::sparse);
-    let mut dense = cx.inputs("dense_inputs")?.into_iter().map(Feature::dense);
+    let mut sparse = sparse.iter().map(|it| Feature::sparse(it, cx.budget));
+    let mut dense = cx.inputs("dense_inputs")?.into_iter().map(|it| Feature::dense(it, cx.budget));
     let order: &str = cx.attr("input_order")?;
     let features = order.chars().map(|kind| match kind {
         'R' => ragged.next(),

@@ -9,12 +9,13 @@ use tensorkiln_tensor::{DType, Shape, Tensor};
 use super::{Sparse, dense_size};
 use crate::indices::{self, group_positions, index_vector, positions, sizes};
 use crate::ops::segment::{Reduction, reduce_segments};
-use crate::rows::{concat_rows, copy_runs, flat, take_rows, with_room};
+use crate::rows::{concat_rows, copy_runs, flat, take_rows};
 use crate::{Call, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("SparseReorder", |cx| {
-        let sorted = Sparse::input(cx, ["input_indices", "input_values", "input_shape"])?.sorted()?;
+        let sorted =
+            Sparse::input(cx, ["input_indices", "input_values", "input_shape"])?.sorted(cx.budget)?;
         cx.set_all([sorted.indices, sorted.values])
     });
     ops.add("SparseReshape", reshape);
@@ -50,7 +51,8 @@ fn reshape(cx: &mut Call) -> Result<()> {
         return cx.set_all([indices, Tensor::vector(new)]);
     }
     ensure!(size > 0 || count == 0, "the empty shape {old:?} cannot have {count} entries");
-    let (from, mut moved) = (indices.as_slice::<i64>()?, crate::rows::repeated(0, &[count, new.len()])?);
+    let (from, mut moved) =
+        (indices.as_slice::<i64>()?, crate::rows::repeated(0, &[count, new.len()], cx.budget)?);
     for (entry, index) in moved.chunks_mut(new.len().max(1)).enumerate() {
         let mut offset = zip(&from[entry * rank..], &old)
             .fold(0i64, |offset, (&at, &dim)| offset.wrapping_mul(dim as i64).wrapping_add(at));
@@ -86,10 +88,10 @@ fn concat(cx: &mut Call) -> Result<()> {
         dense_size(&dims)?;
         ensure!(dims[axis] <= i64::MAX as usize, "axis {axis} grows too long");
     }
-    let join = |part: fn(&Sparse) -> &Tensor| concat_rows(&parts.iter().map(part).collect_vec());
+    let join = |part: fn(&Sparse) -> &Tensor| concat_rows(&parts.iter().map(part).collect_vec(), cx.budget);
     cx.set_all(
         Sparse { indices: join(|part| &part.indices)?, values: join(|part| &part.values)?, dims }
-            .sorted()?
+            .sorted(cx.budget)?
             .into_tensors()?,
     )
 }
@@ -107,7 +109,7 @@ fn slice(cx: &mut Call) -> Result<()> {
         izip!(index, &starts, &lengths)
             .all(|(&at, &start, &length)| at >= start && at.abs_diff(start) < length as u64)
     };
-    let mut sliced = sparse.take(&sparse.entries().positions(inside).collect_vec())?;
+    let mut sliced = sparse.take(&sparse.entries().positions(inside).collect_vec(), cx.budget)?;
     for (axis, start, length) in izip!(0.., starts, lengths) {
         sliced.shift(axis, start.wrapping_neg())?;
         sliced.dims[axis] = (sliced.dims[axis] as i64).saturating_sub(start).clamp(0, length as i64) as usize;
@@ -130,7 +132,7 @@ fn slice_gradient(cx: &mut Call) -> Result<()> {
             from..from + 1,
         ))
     });
-    let mut output = Tensor::zeros(Shape::new(grad.dtype(), &[count])?)?;
+    let mut output = Tensor::zeros_within(Shape::new(grad.dtype(), &[count])?, cx.budget)?;
     copy_runs(&mut output, &grad, &runs.collect::<Result<Vec<_>>>()?)?;
     cx.output(output)
 }
@@ -145,9 +147,9 @@ fn split(cx: &mut Call) -> Result<()> {
     let starts = (0..=count).map(|part| part * (size / count) + part.min(size % count)).collect_vec();
     let along = positions(&sparse.entries().map(|index| index[axis]).collect_vec(), size, "indices")?;
     let parts = along.iter().map(|at| starts.partition_point(|start| start <= at) - 1).collect_vec();
-    let (order, groups) = group_positions(&parts, count)?;
+    let (order, groups) = group_positions(&parts, count, cx.budget)?;
     let pieces = groups.rows().enumerate().map(|(part, members)| {
-        let mut piece = sparse.take(&order[members])?;
+        let mut piece = sparse.take(&order[members], cx.budget)?;
         piece.shift(axis, -(starts[part] as i64))?;
         piece.dims[axis] = starts[part + 1] - starts[part];
         piece.into_tensors()
@@ -162,7 +164,7 @@ pub(in crate::ops) fn fill_empty_rows(cx: &mut Call, indices: &Tensor, row_count
     let ((count, rank), given) = (crate::rows::row_layout(indices)?, indices.as_slice::<i64>()?);
     ensure!(count == values.len(), "there are {count} indices for {} values", values.len());
     let rows = positions(&given.iter().copied().step_by(rank).collect_vec(), row_count, "indices")?;
-    let (order, groups) = group_positions(&rows, row_count)?;
+    let (order, groups) = group_positions(&rows, row_count, cx.budget)?;
     let empty = groups.lengths().map(|length| length == 0).collect_vec();
     if rows.is_sorted() && !empty.contains(&true) {
         return cx.set_all([
@@ -172,8 +174,10 @@ pub(in crate::ops) fn fill_empty_rows(cx: &mut Call, indices: &Tensor, row_count
             index_vector(DType::I64, order)?,
         ]);
     }
-    let (mut filled, mut sources) =
-        (with_room((count + row_count).saturating_mul(rank))?, with_room(count + row_count)?);
+    let (mut filled, mut sources) = (
+        cx.budget.with_room((count + row_count).saturating_mul(rank))?,
+        cx.budget.with_room(count + row_count)?,
+    );
     let mut destinations = vec![0; count];
     for (row, members) in groups.rows().enumerate() {
         if members.is_empty() {
@@ -188,7 +192,7 @@ pub(in crate::ops) fn fill_empty_rows(cx: &mut Call, indices: &Tensor, row_count
     }
     cx.set_all([
         Tensor::from_vec(&crate::rows::with_leading(&[sources.len()], indices), filled)?,
-        take_rows(&concat_rows(&[&values, &flat(&default)?])?, &sources)?,
+        take_rows(&concat_rows(&[&values, &flat(&default)?], cx.budget)?, &sources, cx.budget)?,
         Tensor::vector(empty),
         index_vector(DType::I64, destinations)?,
     ])
@@ -200,6 +204,6 @@ fn fill_gradient(cx: &mut Call) -> Result<()> {
     let mut is_default = vec![true; grad.len()];
     given.iter().for_each(|&entry| is_default[entry] = false);
     let defaults = is_default.into_iter().positions(|is_default| is_default).collect_vec();
-    let total = reduce_segments(&grad, &defaults, &vec![0; defaults.len()], 1, Reduction::Sum)?;
-    cx.set_all([take_rows(&grad, &given)?, total.reshaped(&[])?])
+    let total = reduce_segments(&grad, &defaults, &vec![0; defaults.len()], 1, Reduction::Sum, cx.budget)?;
+    cx.set_all([take_rows(&grad, &given, cx.budget)?, total.reshaped(&[])?])
 }

@@ -56,8 +56,8 @@ fn reduce(cx: &Call, reduction: Reduction) -> Result<Sparse> {
     let groups = order.chunk_by(|&a, &b| projected.index(a) == projected.index(b)).collect_vec();
     let ids =
         groups.iter().enumerate().flat_map(|(id, group)| std::iter::repeat_n(id, group.len())).collect_vec();
-    let values = reduce_segments(&sparse.values, &order, &ids, groups.len(), reduction)?;
-    Ok(Sparse { values, ..projected.take(&groups.iter().map(|group| group[0]).collect_vec())? })
+    let values = reduce_segments(&sparse.values, &order, &ids, groups.len(), reduction, cx.budget)?;
+    Ok(Sparse { values, ..projected.take(&groups.iter().map(|group| group[0]).collect_vec(), cx.budget)? })
 }
 
 fn reduce_to_dense(cx: &mut Call, reduction: Reduction) -> Result<()> {
@@ -65,7 +65,10 @@ fn reduce_to_dense(cx: &mut Call, reduction: Reduction) -> Result<()> {
     let len = element_count(&sparse.dims)?;
     let (entries, offsets) =
         ((0..sparse.count()).collect_vec(), sparse.offsets(&row_major_strides(&sparse.dims))?);
-    cx.output(reduce_segments(&sparse.values, &entries, &offsets, len, reduction)?.reshaped(&sparse.dims)?)
+    cx.output(
+        reduce_segments(&sparse.values, &entries, &offsets, len, reduction, cx.budget)?
+            .reshaped(&sparse.dims)?,
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +109,11 @@ impl Operator {
 fn with_dense(cx: &mut Call, operator: Operator) -> Result<()> {
     let (sparse, dense) = (Sparse::prefixed(cx, "sp")?, cx.input("dense")?);
     dense_size(&sparse.dims)?;
-    let met = take_rows(&flat(&dense)?, &sparse.offsets(&broadcast_strides(dense.dims(), &sparse.dims)?)?)?;
+    let met = take_rows(
+        &flat(&dense)?,
+        &sparse.offsets(&broadcast_strides(dense.dims(), &sparse.dims)?)?,
+        cx.budget,
+    )?;
     let pairs = (0..sparse.count()).map(|entry| EitherOrBoth::Both(entry, entry)).collect_vec();
     cx.output(operator.apply(&sparse.values, &met, &pairs)?)
 }
@@ -132,7 +139,7 @@ fn add(cx: &mut Call) -> Result<()> {
     let magnitudes = with_number!(sum.values.dtype(), T => T::load(&sum.values)?.iter().map(|x| x.magnitude()).collect_vec());
     let kept =
         zip(pairs, magnitudes).positions(|(pair, magnitude)| !pair.is_both() || magnitude >= threshold);
-    cx.set_all(sum.take(&kept.collect_vec())?.into_tensors()?)
+    cx.set_all(sum.take(&kept.collect_vec(), cx.budget)?.into_tensors()?)
 }
 
 fn add_gradient(cx: &mut Call) -> Result<()> {
@@ -150,14 +157,14 @@ fn add_gradient(cx: &mut Call) -> Result<()> {
             [operand.as_slice::<i64>()?, sum.as_slice()?].map(|indices| indices.chunks(rank).enumerate());
         let met = own.merge_join_by(summed, |a, b| a.1.cmp(b.1)).filter_map(EitherOrBoth::both);
         let (entries, sources): (Vec<_>, Vec<_>) = met.map(|(own, summed)| (own.0, summed.0)).unzip();
-        reduce_segments(&grad, &sources, &entries, len, Reduction::Sum)
+        reduce_segments(&grad, &sources, &entries, len, Reduction::Sum, cx.budget)
     };
     cx.set_all([of_operand("a_indices")?, of_operand("b_indices")?])
 }
 
 /// The results are in row-major order, whatever the order of the entries.
 fn softmax(cx: &mut Call) -> Result<()> {
-    let sparse = Sparse::prefixed(cx, "sp")?.sorted()?;
+    let sparse = Sparse::prefixed(cx, "sp")?.sorted(cx.budget)?;
     ensure!(sparse.rank() >= 2, "the input must have rank 2 or more, not {}", sparse.rank());
     dense_size(&sparse.dims)?;
     let mut values = sparse.values.to_f64s()?;
@@ -192,7 +199,7 @@ fn multiply_dense<T: Number>(cx: &mut Call) -> Result<()> {
     ensure!(a.dims[1 - row_axis] == depth, "the shapes {:?} and {b_dims:?} cannot be multiplied", a.dims);
     a.check_bounds()?;
     let dims = [a.dims[row_axis], columns];
-    let (right, mut product) = (T::load(&b)?, repeated(T::zero(), &dims)?);
+    let (right, mut product) = (T::load(&b)?, repeated(T::zero(), &dims, cx.budget)?);
     for (index, &x) in zip(a.entries(), &*T::load(&a.values)?) {
         let (x, inner) = (if adjoint_a { x.conjugate() } else { x }, index[1 - row_axis] as usize);
         let sums = &mut product[index[row_axis] as usize * columns..][..columns];

@@ -11,7 +11,7 @@ use tensorkiln_value::Value;
 use super::{Sparse, dense_size};
 use crate::indices::group_positions;
 use crate::ops::parsing::parse_tensor;
-use crate::rows::{concat_rows, take_rows, with_room};
+use crate::rows::{concat_rows, take_rows};
 use crate::variants::Variants;
 use crate::{Call, Registry};
 
@@ -42,11 +42,11 @@ fn serialize_rows(cx: &mut Call) -> Result<()> {
     sparse.check_canonical()?;
     let count = sparse.dims[0];
     let (entries, rows) =
-        group_positions(&sparse.entries().map(|index| index[0] as usize).collect_vec(), count)?;
-    let mut parts = with_room(count * 3)?;
+        group_positions(&sparse.entries().map(|index| index[0] as usize).collect_vec(), count, cx.budget)?;
+    let mut parts = cx.budget.with_room(count * 3)?;
     for row in rows.rows() {
         let indices = row.clone().flat_map(|entry| &sparse.index(entry)[1..]).copied().collect();
-        let values = take_rows(&sparse.values, &entries[row])?;
+        let values = take_rows(&sparse.values, &entries[row], cx.budget)?;
         parts.extend(Sparse::from_parts(indices, values, sparse.dims[1..].to_vec())?.into_tensors()?);
     }
     pack(cx, &[count, 3], parts)
@@ -88,7 +88,7 @@ fn deserialize(cx: &mut Call) -> Result<()> {
             indices.extend(prefix.iter().map(|&at| at as i64).chain(index.iter().copied()));
         }
     }
-    let values = concat_rows(&members.iter().map(|member| &member.values).collect_vec())?;
+    let values = concat_rows(&members.iter().map(|member| &member.values).collect_vec(), cx.budget)?;
     let dims = [outer, &inner].concat();
     if !outer.is_empty() {
         dense_size(&dims)?;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor, element_count, row_major_strides, unravel};
 
 use super::{Sparse, dense_size};
@@ -57,13 +58,13 @@ impl Groups {
             sparse.check_canonical()?;
         }
         let outer = outer_dims(&sparse.dims)?;
-        Self::within(sparse, outer)
+        Self::within(sparse, outer, cx.budget)
     }
 
     /// `outer` is at least as large as the tensor's own leading axes.
-    fn within(sparse: Sparse, outer: Vec<usize>) -> Result<Self> {
+    fn within(sparse: Sparse, outer: Vec<usize>, budget: &Budget) -> Result<Self> {
         element_count(&outer)?;
-        let sparse = sparse.sorted()?;
+        let sparse = sparse.sorted(budget)?;
         let runs = sparse.offsets(&row_major_strides(&outer))?.into_iter().dedup_with_count();
         let members =
             runs.scan(0, |end, (length, group)| Some((group, std::mem::replace(end, *end + length)..*end)));
@@ -112,7 +113,7 @@ fn combine(cx: &mut Call, a: Groups, b: Groups) -> Result<()> {
             "union" => |a, b| a | b,
             other => return Err(invalid!("{other:?} is not a set operation")),
         };
-    let values = concat_rows(&[&a.values, &b.values])?;
+    let values = concat_rows(&[&a.values, &b.values], cx.budget)?;
     let (distinct, ranks) = ranks(&values)?;
     let (mut indices, mut chosen, mut largest) = (Vec::new(), Vec::new(), 0);
     for (group, first, second) in a.aligned(&b) {
@@ -125,14 +126,19 @@ fn combine(cx: &mut Call, a: Groups, b: Groups) -> Result<()> {
         }
     }
     cx.set_all(
-        Sparse::from_parts(indices, take_rows(&values, &chosen)?, [&a.outer[..], &[largest]].concat())?
-            .into_tensors()?,
+        Sparse::from_parts(
+            indices,
+            take_rows(&values, &chosen, cx.budget)?,
+            [&a.outer[..], &[largest]].concat(),
+        )?
+        .into_tensors()?,
     )
 }
 
 fn set_size(cx: &mut Call) -> Result<()> {
     let sets = Groups::sparse(cx, "set")?;
-    let (keys, mut sizes) = (keys(&sets.values, sets.values.len())?, repeated(0, &sets.outer)?);
+    let (keys, mut sizes) =
+        (keys(&sets.values, sets.values.len(), cx.budget)?, repeated(0, &sets.outer, cx.budget)?);
     for (group, members) in sets.members {
         sizes[group] = number_keys(&keys[members]).1.len() as i32;
     }
@@ -152,11 +158,12 @@ fn edit_distance(cx: &mut Call) -> Result<()> {
     // TensorFlow does not look at the last axis's size.
     let groups = |mut sparse: Sparse| {
         sparse.dims = [&outer[..], &[i64::MAX as usize]].concat();
-        Groups::within(sparse, outer.clone())
+        Groups::within(sparse, outer.clone(), cx.budget)
     };
     let (hypothesis, truth, normalize) = (groups(hypothesis)?, groups(truth)?, cx.attr::<bool>("normalize")?);
-    let values = concat_rows(&[&hypothesis.values, &truth.values])?;
-    let ((symbols, _), mut distances) = (number_keys(&keys(&values, values.len())?), repeated(0.0, &outer)?);
+    let values = concat_rows(&[&hypothesis.values, &truth.values], cx.budget)?;
+    let ((symbols, _), mut distances) =
+        (number_keys(&keys(&values, values.len(), cx.budget)?), repeated(0.0, &outer, cx.budget)?);
     for (group, guessed, actual) in hypothesis.aligned(&truth) {
         let divisor = if normalize { actual.len() } else { 1 };
         distances[group] = levenshtein(&symbols[guessed], &symbols[actual]) as f32 / divisor as f32;

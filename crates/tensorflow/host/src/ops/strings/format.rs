@@ -2,6 +2,7 @@
 
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_graph::Node;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{C128, DType, Tensor};
 
 use crate::number::Number;
@@ -47,8 +48,13 @@ fn conversion(node: &Node) -> Result<Conversion> {
 }
 
 fn as_string(conversion: &Conversion, cx: &mut Call) -> Result<()> {
-    fn each<T: Copy>(values: &[T], dims: &[usize], show: impl Fn(T) -> String) -> Result<Tensor> {
-        let mut output = StringsBuilder::default();
+    fn each<T: Copy>(
+        values: &[T],
+        dims: &[usize],
+        show: impl Fn(T) -> String,
+        budget: &Budget,
+    ) -> Result<Tensor> {
+        let mut output = StringsBuilder::new(budget);
         values.iter().try_for_each(|&value| output.join([show(value)], b""))?;
         output.finish(dims)
     }
@@ -58,20 +64,31 @@ fn as_string(conversion: &Conversion, cx: &mut Call) -> Result<()> {
         DType::String if conversion.width == 0 => input,
         DType::String => {
             let longest = usize::try_from(cx.attr::<i64>("precision")?).unwrap_or(usize::MAX);
-            map_strings(&input, |text, output| {
-                let text = &text[..text.len().min(longest)];
-                let (before, after) = conversion.margins(text.len());
-                output.append(&[&b" ".repeat(before), text, &b" ".repeat(after)].concat())
-            })?
+            map_strings(
+                &input,
+                |text, output| {
+                    let text = &text[..text.len().min(longest)];
+                    let (before, after) = conversion.margins(text.len());
+                    output.append(&[&b" ".repeat(before), text, &b" ".repeat(after)].concat())
+                },
+                cx.budget,
+            )?
         }
-        DType::Bool => each::<bool>(input.as_slice()?, dims, |value| value.to_string())?,
-        DType::U64 => each(input.as_slice()?, dims, |value| conversion.unsigned(value))?,
+        DType::Bool => each::<bool>(input.as_slice()?, dims, |value| value.to_string(), cx.budget)?,
+        DType::U64 => each(input.as_slice()?, dims, |value| conversion.unsigned(value), cx.budget)?,
         dtype if dtype.is_unsigned_integer() => {
-            each(&input.to_i64s()?, dims, |value| conversion.unsigned(value as u64))?
+            each(&input.to_i64s()?, dims, |value| conversion.unsigned(value as u64), cx.budget)?
         }
-        dtype if dtype.is_integer() => each(&input.to_i64s()?, dims, |value| conversion.signed(value))?,
-        dtype if dtype.is_float() => each(&input.to_f64s()?, dims, float)?,
-        _ => each(&C128::load(&input)?, dims, |value| format!("({},{})", float(value.re), float(value.im)))?,
+        dtype if dtype.is_integer() => {
+            each(&input.to_i64s()?, dims, |value| conversion.signed(value), cx.budget)?
+        }
+        dtype if dtype.is_float() => each(&input.to_f64s()?, dims, float, cx.budget)?,
+        _ => each(
+            &C128::load(&input)?,
+            dims,
+            |value| format!("({},{})", float(value.re), float(value.im)),
+            cx.budget,
+        )?,
     })
 }
 
@@ -85,7 +102,7 @@ fn fill_template(cx: &mut Call) -> Result<()> {
         holes.len(),
         inputs.len()
     );
-    let (mut output, mut copied) = (StringsBuilder::default(), 0);
+    let (mut output, mut copied) = (StringsBuilder::new(cx.budget), 0);
     for (hole, input) in holes.into_iter().zip(&inputs) {
         output.append(&template[copied..hole])?;
         write_summary(input, cx.attr("summarize")?, &mut output)?;

@@ -4,7 +4,7 @@ use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::hashes::{fingerprint, keyed, murmur};
-use crate::rows::{row_layout, with_room};
+use crate::rows::row_layout;
 use crate::{Call, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
@@ -41,7 +41,7 @@ fn fingerprint_rows(cx: &mut Call) -> Result<()> {
     } else {
         (data.as_bytes()?, width * data.dtype().size())
     };
-    let mut output = with_room(rows * 8)?;
+    let mut output = cx.budget.with_room(rows * 8)?;
     output.extend((0..rows).flat_map(|row| fingerprint(&bytes[row * row_size..][..row_size]).to_le_bytes()));
     cx.output(Tensor::from_vec(&[rows, 8], output)?)
 }

@@ -31,7 +31,7 @@ fn join(cx: &mut Call) -> Result<()> {
         );
     }
     let columns: Vec<&[ByteString]> = inputs.iter().map(|input| input.as_slice()).try_collect()?;
-    let mut output = StringsBuilder::default();
+    let mut output = StringsBuilder::new(cx.budget);
     for position in 0..dims.iter().product() {
         output.join(columns.iter().map(|column| &column[position.min(column.len() - 1)]), separator)?;
     }
@@ -50,13 +50,13 @@ fn reduce_join(cx: &mut Call) -> Result<()> {
     let offsets = |axes: &[usize]| {
         let (dims, strides): (Dims, Dims) =
             axes.iter().map(|&axis| (input.dims()[axis], strides[axis])).unzip();
-        let mut offsets = crate::rows::with_room(dims.iter().product())?;
+        let mut offsets = cx.budget.with_room(dims.iter().product())?;
         for_each_offset(&dims, &strides, &mut |offset| offsets.push(offset));
         Result::<_>::Ok(offsets)
     };
     let (strings, members) =
         (input.as_slice::<ByteString>()?, if input.is_empty() { Vec::new() } else { offsets(&joined)? });
-    let mut output = StringsBuilder::default();
+    let mut output = StringsBuilder::new(cx.budget);
     for start in offsets(&kept)? {
         output.join(members.iter().map(|member| &strings[start + member]), separator)?;
     }
@@ -70,8 +70,9 @@ fn segment_join(cx: &mut Call) -> Result<()> {
     let rows = rows_by_id(&cx.input("inputs")?, &ids)?;
     let (strings, width, dims) =
         (rows.as_slice::<ByteString>()?, row_layout(&rows)?.1, with_leading(&[count], &rows));
-    let mut output = StringsBuilder::with_count(element_count(&dims)?)?;
-    let (order, segments) = group_positions(&positions(&ids.to_i64s()?, count, "segment_ids")?, count)?;
+    let mut output = StringsBuilder::with_count(element_count(&dims)?, cx.budget)?;
+    let (order, segments) =
+        group_positions(&positions(&ids.to_i64s()?, count, "segment_ids")?, count, cx.budget)?;
     for (segment, column) in segments.rows().cartesian_product(0..width) {
         // TensorFlow puts no separator after text that is still empty.
         let parts = order[segment].iter().map(|row| &strings[row * width + column]);
@@ -114,7 +115,7 @@ impl NGrams {
         if bounds.is_empty() {
             return cx.set_all([data, bounds]);
         }
-        let (mut output, mut splits) = (StringsBuilder::default(), Splits::default());
+        let (mut output, mut splits) = (StringsBuilder::new(cx.budget), Splits::default());
         for row in Splits::read(&bounds, data.len())?.rows() {
             let tokens = &data.as_slice::<ByteString>()?[row];
             // Empty rows give n-grams of padding alone, unless all rows are empty.

@@ -19,7 +19,7 @@ fn split_each(cx: &mut Call, split: impl Fn(&[u8], &mut dyn FnMut(&[u8]))) -> Re
         split(text, &mut |piece| pieces.push(text.slice_ref(piece)));
         splits.end_row(pieces.len());
     }
-    let [indices, shape] = sparse_layout(&[&splits])?;
+    let [indices, shape] = sparse_layout(&[&splits], cx.budget)?;
     cx.set_all([indices, Tensor::vector(pieces), shape])
 }
 

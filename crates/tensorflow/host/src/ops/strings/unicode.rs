@@ -96,7 +96,7 @@ fn decode(coding: &Coding, cx: &mut Call) -> Result<()> {
 
 fn encode(coding: &Coding, cx: &mut Call) -> Result<()> {
     let (codes, bounds) = (cx.ints("input_values")?, cx.input("input_splits")?);
-    let (mut output, mut text) = (StringsBuilder::default(), Vec::new());
+    let (mut output, mut text) = (StringsBuilder::new(cx.budget), Vec::new());
     for row in Splits::read(&bounds, codes.len())?.rows() {
         for &code in &codes[row] {
             let c = char::from_u32(code as u32);
@@ -110,16 +110,20 @@ fn encode(coding: &Coding, cx: &mut Call) -> Result<()> {
 
 fn transcode(coding: &Coding, cx: &mut Call) -> Result<()> {
     let mut converted = Vec::new();
-    cx.output(map_strings(&cx.input("input")?, |text, output| {
-        let mut fault = None;
-        coding.input.decode(text, &mut |c, offset| {
-            let code = coding.accepted(c);
-            fault = fault.or(code.is_none().then_some(offset));
-            coding.write(code, &mut converted);
-        });
-        coding.check(fault, text)?;
-        output.append(converted.drain(..).as_slice())
-    })?)
+    cx.output(map_strings(
+        &cx.input("input")?,
+        |text, output| {
+            let mut fault = None;
+            coding.input.decode(text, &mut |c, offset| {
+                let code = coding.accepted(c);
+                fault = fault.or(code.is_none().then_some(offset));
+                coding.write(code, &mut converted);
+            });
+            coding.check(fault, text)?;
+            output.append(converted.drain(..).as_slice())
+        },
+        cx.budget,
+    )?)
 }
 
 fn script(cx: &mut Call) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Shape, Tensor};
 
 use crate::hashes::murmur;
@@ -55,15 +56,15 @@ impl Buckets {
     }
 
     /// Spreads matrices with a row for each entry over the buckets.
-    pub fn lay_out(&self, [keys, values]: [Tensor; 2]) -> Result<[Tensor; 2]> {
+    pub fn lay_out(&self, [keys, values]: [Tensor; 2], budget: &Budget) -> Result<[Tensor; 2]> {
         self.make_room(keys.dims()[0]);
         let count = self.count();
-        let mut is_taken = repeated(false, &[count])?;
+        let mut is_taken = repeated(false, &[count], budget)?;
         let take = |hash| search(hash, count).find(|&bucket| !std::mem::replace(&mut is_taken[bucket], true));
         let places = hashes(&keys)?.into_iter().filter_map(take).collect_vec();
         let mut columns = [
-            tiled(&self.marks[0], &[count, keys.dims()[1]])?,
-            Tensor::zeros(Shape::new(values.dtype(), &[count, values.dims()[1]])?)?,
+            tiled(&self.marks[0], &[count, keys.dims()[1]], budget)?,
+            Tensor::zeros_within(Shape::new(values.dtype(), &[count, values.dims()[1]])?, budget)?,
         ];
         for (column, source) in columns.iter_mut().zip([&keys, &values]) {
             let width = source.dims()[1];
@@ -77,9 +78,9 @@ impl Buckets {
 
 /// TensorFlow may insert a key again, into a deleted bucket that its search meets first. This orders the `used`
 /// buckets of an array so that, of equal keys, the one that it finds comes last.
-pub fn put_live_keys_last(all: &Tensor, used: &mut [usize]) -> Result<()> {
+pub fn put_live_keys_last(all: &Tensor, used: &mut [usize], budget: &Budget) -> Result<()> {
     let count = all.dims()[0];
-    let all_keys = keys(all, count)?;
+    let all_keys = keys(all, count, budget)?;
     let used_keys = used.iter().map(|&bucket| all_keys[bucket].clone()).collect_vec();
     if number_keys(&used_keys).1.len() < used.len() && is_valid_count(count) {
         let hashes = hashes(all)?;

@@ -1,5 +1,6 @@
 use itertools::Itertools;
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::keys::{Key, keys};
@@ -40,10 +41,16 @@ impl Entries {
     }
 
     /// Of equal keys, the last wins.
-    pub fn insert(&mut self, new_keys: &Tensor, new_values: &Tensor, count: usize) -> Result<()> {
-        self.reserve(count)?;
+    pub fn insert(
+        &mut self,
+        new_keys: &Tensor,
+        new_values: &Tensor,
+        count: usize,
+        budget: &Budget,
+    ) -> Result<()> {
+        self.reserve(count, budget)?;
         let mut moves = Vec::with_capacity(count);
-        for (position, key) in keys(new_keys, count)?.into_iter().enumerate() {
+        for (position, key) in keys(new_keys, count, budget)?.into_iter().enumerate() {
             let Some(key) = key else { continue };
             let next = self.rows.len();
             moves.push((
@@ -60,11 +67,11 @@ impl Entries {
         Ok(())
     }
 
-    fn reserve(&mut self, count: usize) -> Result<()> {
+    fn reserve(&mut self, count: usize, budget: &Budget) -> Result<()> {
         let needed = self.rows.len() + count;
         for column in self.columns.iter_mut().filter(|column| column.dims()[0] < needed) {
             let dims = [needed.max(2 * column.dims()[0]), column.dims()[1]];
-            let mut larger = Tensor::zeros(Shape::new(column.dtype(), &dims)?)?;
+            let mut larger = Tensor::zeros_within(Shape::new(column.dtype(), &dims)?, budget)?;
             copy_runs(&mut larger, column, &[(0, 0..column.len())])?;
             *column = larger;
         }
@@ -76,8 +83,8 @@ impl Entries {
     }
 
     /// The keys and the values, a row for each entry, in an order that does not depend on the hash's seed.
-    pub fn export(&self) -> Result<[Tensor; 2]> {
+    pub fn export(&self, budget: &Budget) -> Result<[Tensor; 2]> {
         let rows = self.rows.values().copied().sorted_unstable().collect_vec();
-        Ok([take_rows(&self.columns[0], &rows)?, take_rows(&self.columns[1], &rows)?])
+        Ok([take_rows(&self.columns[0], &rows, budget)?, take_rows(&self.columns[1], &rows, budget)?])
     }
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use prost::Message;
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_graph::encode_tensor;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
 use tensorkiln_value::{ResourceName, Resources};
 
@@ -40,13 +41,13 @@ impl Table {
     }
 
     /// The keys and the values, unless they have changed since loading.
-    pub fn as_loaded(&self) -> Result<Option<[Tensor; 2]>> {
+    pub fn as_loaded(&self, budget: &Budget) -> Result<Option<[Tensor; 2]>> {
         let entries = self.entries.read();
-        (!self.has_changed.load(Ordering::Relaxed)).then(|| entries.export()).transpose()
+        (!self.has_changed.load(Ordering::Relaxed)).then(|| entries.export(budget)).transpose()
     }
 
-    pub fn save(&self) -> Result<SavedTable> {
-        let [keys, values] = self.entries.read().export()?;
+    pub fn save(&self, budget: &Budget) -> Result<SavedTable> {
+        let [keys, values] = self.entries.read().export(budget)?;
         let encode = |tensor: &Tensor| encode_tensor(tensor).map(Bytes::from);
         let rows = |matrix: &Tensor, dims: &[usize]| {
             encode(&matrix.reshaped(&[&matrix.dims()[..1], dims].concat())?)
@@ -65,7 +66,7 @@ impl Table {
 }
 
 impl SavedTable {
-    pub fn restore(self, resources: &Resources, name: ResourceName) -> Result<()> {
+    pub fn restore(self, resources: &Resources, name: ResourceName, budget: &Budget) -> Result<()> {
         let (keys, values) = (decode_tensor(self.keys)?, decode_tensor(self.values)?);
         ensure!(values.rank() > 0, "the snapshot of table {:?} is damaged", self.name);
         let table = resources.get_or_create(name, || {
@@ -77,9 +78,16 @@ impl SavedTable {
                     (Kind::Dense, Some(Buckets::new(marks, self.bucket_count as usize, self.max_load)?))
                 }
             };
-            Table::new(self.name, kind, [keys.dtype(), values.dtype()], values.dims()[1..].into(), buckets)
+            Table::new(
+                self.name,
+                kind,
+                [keys.dtype(), values.dtype()],
+                values.dims()[1..].into(),
+                buckets,
+                budget,
+            )
         })?;
         table.buckets.iter().for_each(|buckets| buckets.adopt(self.bucket_count as usize));
-        table.replace(&keys, &values)
+        table.replace(&keys, &values, budget)
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn initialize(table: &Table, cx: &mut Call) -> Result<()> {
         return Ok(());
     }
     let path = cx.scalar::<ByteString>("filename")?;
-    let mut text = cx.host.files.read(&path)?;
+    let mut text = cx.host.files.read(&path, cx.budget)?;
     text.retain(|&byte| byte != b'\r');
     fill(table, cx, &text.into())
         .map_err(|error| error.context(format_args!("in {:?}", String::from_utf8_lossy(&path))))
@@ -31,7 +31,7 @@ fn fill(table: &Table, cx: &Call, text: &ByteString) -> Result<()> {
         return Err(invalid!("line {} is empty", number + 1));
     }
     let keys = column(cx, &lines, cx.attr("key_index")?, table.key_type)?;
-    table.initialize(&keys, &column(cx, &lines, cx.attr("value_index")?, table.value_type)?)
+    table.initialize(&keys, &column(cx, &lines, cx.attr("value_index")?, table.value_type)?, cx.budget)
 }
 
 fn column(cx: &Call, lines: &[ByteString], index: i64, dtype: DType) -> Result<Tensor> {

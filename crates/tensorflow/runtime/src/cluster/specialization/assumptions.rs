@@ -37,7 +37,11 @@ impl Specialization {
         if let Some(variable) = lowered.baked.iter().find(|variable| !variable.is_constant()) {
             return format!("variable {:?} was a constant, and has been written", variable.name);
         }
-        match lowered.variables.iter().find(|used| !is_as_assumed(used, &used.variable.lock())) {
+        match lowered
+            .variables
+            .iter()
+            .find(|used| used.variable.try_lock().is_some_and(|it| !is_as_assumed(used, &it)))
+        {
             Some(used) => format!("variable {:?} has another shape", used.variable.name),
             None => "another thread changed a variable".to_owned(),
         }

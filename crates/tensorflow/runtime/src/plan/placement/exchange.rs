@@ -1,10 +1,10 @@
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Error, Result, internal};
+use tensorkiln_limits::Budget;
 
 use super::Edge;
 use crate::frame::Cell;
@@ -13,19 +13,17 @@ use crate::frame::Cell;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Where the partitions of one run meet.
-#[derive(Default)]
 pub(super) struct Exchange {
+    /// The partitions share it. It ends with their first error, which is the cause of any others.
+    pub budget: Budget,
     state: Mutex<State>,
     changed: Condvar,
-    has_failed: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
     sent: FxHashMap<Edge, Option<Cell>>,
     finished: usize,
-    /// The first, which is the cause of any others.
-    error: Option<Error>,
 }
 
 /// Counts a partition as finished when it is dropped, even by a panic.
@@ -42,6 +40,10 @@ impl Drop for Running<'_> {
 }
 
 impl Exchange {
+    pub fn new(budget: Budget) -> Self {
+        Self { budget, state: Mutex::default(), changed: Condvar::new() }
+    }
+
     pub fn running(&self) -> Running<'_> {
         Running(self)
     }
@@ -54,7 +56,7 @@ impl Exchange {
     pub fn receive(&self, edge: Edge) -> Result<Option<Cell>> {
         let mut state = self.state.lock();
         loop {
-            state.error.clone().map_or(Ok(()), Err)?;
+            self.budget.check()?;
             match state.sent.remove(&edge) {
                 Some(cell) => return Ok(cell),
                 None => self.changed.wait(&mut state),
@@ -63,22 +65,18 @@ impl Exchange {
     }
 
     pub fn fail(&self, error: Error) {
-        self.state.lock().error.get_or_insert(error);
-        self.has_failed.store(true, Ordering::Release);
+        // With the lock, so that nobody who is about to wait misses the news.
+        let _state = self.state.lock();
+        self.budget.end(error);
         self.changed.notify_all();
     }
 
-    pub fn poll(&self) -> Result<()> {
-        let error = self.has_failed.load(Ordering::Acquire).then(|| self.state.lock().error.clone());
-        error.flatten().map_or(Ok(()), Err)
-    }
-
     /// Waits for all the partitions or for a failure, and passes on the caller's wish to stop.
-    pub fn supervise(&self, parts: usize, poll: &dyn Fn() -> Result<()>) {
+    pub fn supervise(&self, parts: usize, caller: &Budget) {
         let mut state = self.state.lock();
-        while state.finished < parts && state.error.is_none() {
+        while state.finished < parts && !self.budget.has_ended() {
             self.changed.wait_for(&mut state, POLL_INTERVAL);
-            MutexGuard::unlocked(&mut state, || poll().unwrap_or_else(|error| self.fail(error)));
+            MutexGuard::unlocked(&mut state, || caller.check().unwrap_or_else(|error| self.fail(error)));
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::ops::RangeInclusive;
 
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 
 use crate::rows::repeated;
 
@@ -110,12 +111,18 @@ pub struct Coefficients {
 }
 
 impl Coefficients {
-    pub fn of(frame: &Frame, strips: usize) -> Result<Vec<Self>> {
+    pub fn of(frame: &Frame, strips: usize, budget: &Budget) -> Result<Vec<Self>> {
         let new = |component: &Component| {
             let [rows, columns] =
                 [strips * component.sampling[0], frame.units_across() * component.sampling[1]];
-            let nonzero = repeated(0, &[rows, if frame.is_progressive { columns } else { 0 }])?;
-            Ok(Self { blocks: repeated([0; 64], &[rows, columns])?, nonzero, steps: None, rows, columns })
+            let nonzero = repeated(0, &[rows, if frame.is_progressive { columns } else { 0 }], budget)?;
+            Ok(Self {
+                blocks: repeated([0; 64], &[rows, columns], budget)?,
+                nonzero,
+                steps: None,
+                rows,
+                columns,
+            })
         };
         frame.components.iter().map(new).collect()
     }

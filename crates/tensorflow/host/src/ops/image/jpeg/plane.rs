@@ -6,6 +6,7 @@ use std::ops::Range;
 use itertools::izip;
 use tensorkiln_algorithms::vectorized;
 use tensorkiln_error::{Result, unsupported};
+use tensorkiln_limits::Budget;
 
 use super::frame::{Coefficients, Component, Frame};
 use super::idct::{Method, Transform};
@@ -39,7 +40,13 @@ pub struct Plane {
 }
 
 impl Plane {
-    pub fn new(frame: &Frame, component: &Component, options: &Options, window: &Window) -> Result<Self> {
+    pub fn new(
+        frame: &Frame,
+        component: &Component,
+        options: &Options,
+        window: &Window,
+        budget: &Budget,
+    ) -> Result<Self> {
         // A component at a lower resolution shrinks less, where that spares enlarging it.
         let (pixels_in_block, sampling) = (8 / options.ratio, component.sampling);
         let unit = frame.unit.map(|blocks| blocks * pixels_in_block);
@@ -66,7 +73,7 @@ impl Plane {
             (window.rows.start / spread[0]).saturating_sub(1)..height.min(window.rows.end / spread[0] + 1);
         let (block_rows, stride) = (rows.start / side..rows.end.div_ceil(side), block_columns.len() * side);
         Ok(Self {
-            samples: repeated(128, &[block_rows.len() * side, stride])?,
+            samples: repeated(128, &[block_rows.len() * side, stride], budget)?,
             stride,
             height,
             width,

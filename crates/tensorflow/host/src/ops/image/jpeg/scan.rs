@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use tensorkiln_error::Result;
-use tensorkiln_tensor::limits;
 
 use super::Stop;
 use super::bits::{Bits, Truncated, Whole};
@@ -22,7 +21,7 @@ pub fn read(
     scan: &Scan,
     coefficients: &mut [Coefficients],
     strips: usize,
-    on_strip: &mut dyn FnMut(&mut [Coefficients]),
+    on_strip: &mut dyn FnMut(&mut [Coefficients]) -> Result<()>,
 ) -> Result<usize, Stop> {
     let mut decoder = Decoder::new(reader, frame, scan, coefficients, on_strip)?;
     let units = decoder.rows.min(strips * decoder.rows_in_strip) * decoder.columns;
@@ -71,7 +70,7 @@ struct Decoder<'a> {
     columns: usize,
     rows_in_strip: usize,
     coefficients: &'a mut [Coefficients],
-    on_strip: &'a mut dyn FnMut(&mut [Coefficients]),
+    on_strip: &'a mut dyn FnMut(&mut [Coefficients]) -> Result<()>,
     has_run_out: bool,
     strips_reached: usize,
 }
@@ -90,7 +89,7 @@ impl<'a> Decoder<'a> {
         frame: &Frame,
         scan: &'a Scan,
         coefficients: &'a mut [Coefficients],
-        on_strip: &'a mut dyn FnMut(&mut [Coefficients]),
+        on_strip: &'a mut dyn FnMut(&mut [Coefficients]) -> Result<()>,
     ) -> Result<Self> {
         let (pass, classes): (_, &[Class]) = match (frame.is_progressive, *scan.band.start(), scan.refines) {
             (false, ..) => (Pass::All, &[Class::Mean, Class::Detail]),
@@ -146,8 +145,7 @@ impl<'a> Decoder<'a> {
             }
             let ends_strip = (row + 1).is_multiple_of(self.rows_in_strip) || row + 1 == self.rows;
             if columns.end == self.columns && ends_strip {
-                (self.on_strip)(self.coefficients);
-                limits::poll()?;
+                (self.on_strip)(self.coefficients)?;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@ use std::sync::{Mutex, OnceLock};
 
 use tensorkiln_error::{Error, Result};
 
-/// A result that is made once and kept, even an error, unless the call that made it ran into its limits.
+/// A result that is made once and kept, even an error, unless it is [one that may pass](Error::may_pass).
 pub struct Memo<T> {
     result: OnceLock<Result<T>>,
     making: Mutex<()>,
@@ -33,9 +33,10 @@ impl<T> Memo<T> {
         if let Some(result) = self.result.get() {
             return Ok(result);
         }
-        let made = make();
-        super::verdict()?;
-        Ok(self.result.get_or_init(|| made))
+        match make() {
+            Err(error) if error.may_pass() => Err(error),
+            made => Ok(self.result.get_or_init(|| made)),
+        }
     }
 }
 

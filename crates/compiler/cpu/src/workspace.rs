@@ -1,11 +1,12 @@
 //! The memory of one call, and the interface of the kernels that work on it.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::ptr;
 
 use tensorkiln_codegen::Pipeline;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Environment;
+use tensorkiln_hlo::Context;
 
 use crate::pool::Pool;
 
@@ -29,15 +30,20 @@ impl Address {
 
 /// A call's memory, as one thread sees it.
 #[derive(Clone, Copy)]
-pub(crate) struct Frame<'a> {
+pub(crate) struct Workspace<'a> {
     pub bases: &'a [usize],
     pub pool: &'a Pool,
     /// The address of memory that this thread may use during a step.
     pub scratch: usize,
     pub scratch_stride: usize,
+    pub context: &'a Context<'a>,
+    /// Whether the step is long, and may be left unfinished.
+    pub may_stop: bool,
+    /// Whether this is the thread that made the call, and so the one that watches its time.
+    pub is_caller: bool,
 }
 
-impl Frame<'_> {
+impl Workspace<'_> {
     #[inline]
     pub fn address(&self, address: Address) -> usize {
         self.bases.get(address.base).unwrap_or(&self.scratch).wrapping_add(address.offset)
@@ -52,50 +58,52 @@ impl Frame<'_> {
         ptr::with_exposed_provenance_mut(self.scratch)
     }
 
-    /// Runs tasks on the pool. Each gets the frame of its own thread.
+    /// Whether a kernel should leave out the rest of its work. It asks between blocks of a microsecond or more.
     #[inline]
-    pub fn parallel(&self, tasks: usize, task: impl Fn(&Frame, usize) + Sync) {
+    pub fn should_stop(&self) -> bool {
+        let budget = self.context.budget;
+        self.may_stop && if self.is_caller { budget.check().is_err() } else { budget.has_ended() }
+    }
+
+    /// Runs tasks on the pool. Each gets the workspace of its own thread.
+    #[inline]
+    pub fn parallel(&self, tasks: usize, task: impl Fn(&Workspace, usize) + Sync) {
         if tasks == 1 {
             return task(self, 0);
         }
-        self.pool.run(tasks, &|index, thread| task(&self.on_thread(thread), index));
+        self.pool.run(tasks, &|index, thread| self.on_thread(thread, |workspace| task(workspace, index)));
     }
 
     /// Divides `0..units` among the threads by their speeds, in `cuts` ranges for each. With no cuts this thread does all.
-    pub fn balanced(&self, units: usize, cuts: usize, task: impl Fn(&Frame, Range<usize>) + Sync) {
+    pub fn balanced(&self, units: usize, cuts: usize, task: impl Fn(&Workspace, Range<usize>) + Sync) {
         if cuts == 0 || self.pool.threads() == 1 {
             return task(self, 0..units);
         }
-        self.pool.balance.run(self.pool, units, cuts, &|range, thread| task(&self.on_thread(thread), range));
+        let on_thread = |range, thread| self.on_thread(thread, |workspace| task(workspace, range));
+        self.pool.balance.run(self.pool, units, cuts, &on_thread);
     }
 
-    fn on_thread(&self, thread: usize) -> Self {
-        Self { scratch: self.scratch + thread * self.scratch_stride, ..*self }
+    #[inline]
+    fn on_thread(&self, thread: usize, task: impl FnOnce(&Workspace)) {
+        let scratch = self.scratch + thread * self.scratch_stride;
+        let own = Self { scratch, is_caller: thread == 0, ..*self };
+        if !own.should_stop() {
+            task(&own);
+        }
     }
 }
 
 /// A compiled step.
 pub(crate) trait Kernel: Send + Sync {
     /// # Safety
-    /// The frame has the memory of the schedule that this was compiled from, and the steps before it have run.
-    unsafe fn run(&self, frame: &Frame, environment: &dyn Environment) -> Result<()>;
+    /// The workspace has the memory of the schedule that this was compiled from, and the steps before it have run.
+    unsafe fn run(&self, workspace: &Workspace) -> Result<()>;
 
     /// Computes some units of a pipeline's stage, on this thread.
     ///
     /// # Safety
-    /// The frame has what those units read and write, and no other thread writes them.
-    unsafe fn run_units(&self, _: &Frame, _units: Range<usize>) {
+    /// The workspace has what those units read and write, and no other thread writes them.
+    unsafe fn run_units(&self, _: &Workspace, _units: Range<usize>) {
         unreachable!("only products, loops and bands are made stages")
     }
-}
-
-/// # Safety
-/// As for [`Kernel::run`].
-pub(crate) unsafe fn run_all(
-    kernels: &[Box<dyn Kernel>],
-    frame: &Frame,
-    environment: &dyn Environment,
-) -> Result<()> {
-    // SAFETY: the kernels run in the order of their steps.
-    kernels.iter().try_for_each(|kernel| unsafe { kernel.run(frame, environment) })
 }

@@ -6,25 +6,25 @@ use std::time::Instant;
 use tensorkiln_codegen::part;
 use tensorkiln_kernels::gemm::spin;
 
-use crate::CpuBackend;
+use crate::Isa;
+use crate::pool::Pool;
 
 /// The best rates seen on a back end's threads, each per second.
-pub struct Limits {
+pub struct Peaks {
     pub flops: f64,
     /// Reading from main memory. Kernels whose data is in cache exceed it.
     pub bytes: f64,
 }
 
-impl CpuBackend {
-    /// Takes a few tenths of a second.
-    pub fn measure_limits(&self) -> Limits {
+impl Peaks {
+    pub(crate) fn measure(isa: Isa, pool: &Pool) -> Self {
         const ROUNDS: usize = 1 << 20;
         const BEYOND_CACHES: usize = 256 << 20;
-        let threads = self.pool.threads();
+        let threads = pool.threads();
         let best_seconds = |task: &(dyn Fn(usize, usize) + Sync)| {
             let time = |_| {
                 let start = Instant::now();
-                self.pool.run(threads, task);
+                pool.run(threads, task);
                 start.elapsed().as_secs_f64()
             };
             (0..5).map(time).fold(f64::INFINITY, f64::min)
@@ -33,9 +33,8 @@ impl CpuBackend {
         let read = |task, _| {
             _ = black_box(words[part(words.len(), threads, task)].iter().fold(0, |all, word| all | word))
         };
-        Limits {
-            flops: (threads * spin(self.isa, ROUNDS)) as f64
-                / best_seconds(&|_, _| _ = spin(self.isa, ROUNDS)),
+        Peaks {
+            flops: (threads * spin(isa, ROUNDS)) as f64 / best_seconds(&|_, _| _ = spin(isa, ROUNDS)),
             bytes: BEYOND_CACHES as f64 / best_seconds(&read),
         }
     }
