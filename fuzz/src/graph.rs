@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tensorkiln_error::Result;
 use tensorkiln_graph::{Body, MetaGraph, Port};
+use tensorkiln_hlo::Context;
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::Tensor;
 
@@ -11,10 +12,10 @@ use crate::tolerate;
 
 /// Loads a `GraphDef`, and runs each node that no other uses, from the first to the last. It does so once with the
 /// defaults of its `PlaceholderWithDefault`s, which are then constants, and once with those values fed.
-pub fn graph(input: &[u8]) -> Result<()> {
+pub fn graph(input: &[u8], context: &Context) -> Result<()> {
     let graph = MetaGraph::from_graph_def(input.to_vec().into())?.graph;
     let options = SessionOptions {
-        backend: Arc::new(Modest),
+        host: Arc::new(Modest::default()),
         follows_graph: true,
         channel_timeout: Duration::ZERO,
         ..SessionOptions::default()
@@ -29,8 +30,9 @@ pub fn graph(input: &[u8]) -> Result<()> {
         for sink in sinks(body).take(8) {
             let ports = (0..body[sink].output_count.min(8)).map(|index| Port::new(sink, index));
             let fetches: Vec<_> = ports.map(|port| body.name_of(port)).collect();
-            let callable = session.prepare(&borrowed(names), &borrowed(&fetches), &[&body[sink].name]);
-            tolerate(callable.and_then(|callable| callable.call(values.to_vec())));
+            let callable =
+                session.prepare(&borrowed(names), &borrowed(&fetches), &[&body[sink].name], context.budget);
+            tolerate(callable.and_then(|callable| callable.call(values.to_vec(), context)));
         }
     }
     Ok(())

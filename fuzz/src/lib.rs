@@ -13,15 +13,17 @@ pub use graph::graph;
 pub use mutate::mutate_graph;
 pub use parsers::{checkpoint, hlo_text, stablehlo, tensor_proto};
 use tensorkiln_error::{ErrorKind, Result};
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::{Budget, Limits};
 use tensorkiln_tensor::guard::{Edge, with_guards};
-use tensorkiln_tensor::limits::Limits;
 
 /// Runs a target within limits, and with guard pages around its buffers.
-pub fn run(target: fn(&[u8]) -> Result<()>, input: &[u8]) {
+pub fn run(target: fn(&[u8], &Context) -> Result<()>, input: &[u8]) {
     let limits =
-        Limits { timeout: Some(Duration::from_secs(1)), max_memory: Some(32 << 20), is_interrupted: None };
+        Limits { timeout: Some(Duration::from_secs(1)), max_memory: Some(32 << 20), supervisor: None };
     let edge = if input.len().is_multiple_of(3) { Edge::Start } else { Edge::End };
-    tolerate(limits.apply(|| with_guards(edge, || target(input))));
+    let budget = Budget::default().within(&limits);
+    tolerate(with_guards(edge, || target(input, &Context::new(&budget))));
 }
 
 fn tolerate<T>(result: Result<T>) -> Option<T> {

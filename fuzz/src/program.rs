@@ -1,19 +1,31 @@
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Executable, Program};
+use std::sync::Arc;
+
+use tensorkiln_cpu::{CpuDevice, Isa};
+use tensorkiln_device::{Device, DeviceName, Executable};
 use tensorkiln_error::{Result, unsupported};
-use tensorkiln_hlo::{Computation, Isolated};
+use tensorkiln_hlo::{Computation, Context, Program};
 use tensorkiln_tensor::Tensor;
 
-/// A timeout does not end an op that has begun, and one on more elements than this may take long.
+/// Larger values would use up the time that could go to other inputs.
 const MAX_ELEMENTS: usize = 1 << 16;
 
 /// The CPU back end, which compiles any program but lets only modest ones run.
-pub(crate) struct Modest;
+pub(crate) struct Modest(Arc<CpuDevice>);
 
-impl Backend for Modest {
-    fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
+impl Default for Modest {
+    fn default() -> Self {
+        Self(CpuDevice::new(Some(1), Isa::detect()))
+    }
+}
+
+impl Device for Modest {
+    fn name(&self) -> &DeviceName {
+        self.0.name()
+    }
+
+    fn compile(self: Arc<Self>, program: Program, context: &Context) -> Result<Box<dyn Executable>> {
         let may_run = is_modest(&program.computation);
-        let executable = CpuBackend::new(Some(1)).compile(program)?;
+        let executable = self.0.clone().compile(program, context)?;
         if may_run { Ok(executable) } else { Err(unsupported!("it is too much work")) }
     }
 }
@@ -25,15 +37,15 @@ fn is_modest(computation: &Computation) -> bool {
 }
 
 /// Compiles a computation, and runs it on arguments with both valid and wild indices.
-pub(crate) fn compile_and_run(computation: Computation) -> Result<()> {
+pub(crate) fn compile_and_run(computation: Computation, context: &Context) -> Result<()> {
     let shapes = computation.shapes(computation.parameters());
-    let executable = Modest.compile(Program { computation, updated: Vec::new() })?;
+    let executable = Arc::new(Modest::default()).compile(computation.into(), context)?;
     for byte in [0x00, 0x7f, 0xff] {
         let mut arguments = shapes.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
         for bytes in arguments.iter_mut().flat_map(Tensor::as_mut_bytes) {
             bytes.fill(byte);
         }
-        executable.run(&mut arguments, &Isolated)?;
+        executable.run(&mut arguments.into_iter().collect(), context)?;
     }
     Ok(())
 }

@@ -68,6 +68,7 @@ mod tests {
         let (mut buffers, shape) = (Buffers::default(), Shape::new(DType::F32, &[4]).unwrap());
         let [from, to] = [0, 1].map(|index| buffers.array(&shape, Home::Argument(index)));
         let copy = |offset| Step {
+            stop: crate::Stop::Anywhere,
             action: Action::Copy { from: Array { offset, ..from.clone() }, to: to.clone() },
             origins: vec![],
         };

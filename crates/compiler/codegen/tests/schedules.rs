@@ -2,40 +2,37 @@
 
 use std::sync::Arc;
 
-use tensorkiln_codegen::{Action, Conv, Precomputed, Schedule, Step, Target, schedule};
+use tensorkiln_codegen::{
+    Action, ConvShape, ConvTraits, Precomputed, Rule, Schedule, Step, Target, Tuning, schedule,
+};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Computation, Convolution, Isolated, interpret, text};
-use tensorkiln_tensor::Shape;
+use tensorkiln_hlo::{Alias, Computation, Context, Program, interpret, text};
 
 struct TwoCores;
 
 impl Target for TwoCores {
-    fn lanes(&self) -> usize {
-        8
+    fn rules(&self) -> &[Rule] {
+        Rule::ALL
     }
 
-    fn band_bytes(&self) -> usize {
-        64 << 10
+    fn tuning(&self) -> Tuning {
+        Tuning {
+            threads: 2,
+            lanes: 8,
+            short_row: 16,
+            band_bytes: 64 << 10,
+            max_slab_iterations: usize::MAX,
+            window_bytes: 192 << 10,
+            unshared_bytes: 0,
+        }
     }
 
-    fn window_bytes(&self) -> usize {
-        192 << 10
+    fn conv_traits(&self, _: ConvShape) -> ConvTraits {
+        ConvTraits { pads: true, works_by_rows: true }
     }
 
-    fn threads(&self) -> usize {
-        2
-    }
-
-    fn precompute(&self, recipe: Computation) -> Result<Arc<Precomputed>> {
-        Ok(Arc::new(Precomputed { value: interpret(&recipe, &[], &Isolated)?.remove(0), recipe }))
-    }
-
-    fn convolves_by_rows(&self, _: &Conv) -> bool {
-        true
-    }
-
-    fn pads_conv(&self, _: &Convolution, _: &Shape, _: &Shape, _: bool) -> bool {
-        true
+    fn precompute(&self, recipe: Computation, context: &Context) -> Result<Arc<Precomputed>> {
+        Ok(Arc::new(Precomputed { value: interpret(&recipe, &[], context)?.remove(0), recipe }))
     }
 }
 
@@ -49,7 +46,13 @@ fn lines(steps: &[Step]) -> Vec<String> {
 
 #[track_caller]
 fn check(program: &str, updated: &[usize], expected: &[&str]) -> Schedule {
-    let schedule = schedule(&text::parse(program, &[]).unwrap(), updated, &TwoCores).unwrap();
+    let aliases = updated.iter().enumerate().map(|(result, &argument)| Alias { result, argument }).collect();
+    let schedule = schedule(
+        &Program { computation: text::parse(program, &[]).unwrap(), aliases },
+        &TwoCores,
+        Context::ISOLATED,
+    )
+    .unwrap();
     assert_eq!(lines(&schedule.steps), expected);
     schedule
 }
@@ -81,7 +84,8 @@ fn a_softmax_runs_in_bands_and_needs_no_arena() {
     let program = "fn(x: f32[512, 256]) {
         m = reduce x max [1]; mb = broadcast m [512, 256] axes=[0]; d = sub x mb; e = exp d
         s = reduce e sum [1]; sb = broadcast s [512, 256] axes=[0]; q = div e sb; return q }";
-    let bands = "bands of [512, 256] reduce-max; [512, 256] sub exp; [512, 256] reduce-sum; [512, 256] div";
+    let bands =
+        "bands of [512, 256] reduce-max | [512, 256] sub exp | [512, 256] reduce-sum | [512, 256] div";
     assert_eq!(check(program, &[], &[bands]).arena_bytes, 0);
 }
 

@@ -23,7 +23,7 @@ pub use data::sample_tensor;
 pub use doubt::Tolerance;
 pub use sums::{RandomSum, random_sum};
 
-use crate::{Computation, Isolated, interpret};
+use crate::{Computation, Context, interpret};
 
 /// A computation with arguments to run it on. A few fail one of their checks.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl RandomProgram {
 
     /// How `actual` differs from what the interpreter gives, if it does.
     pub fn difference(&self, actual: &Result<Vec<Tensor>>) -> Option<String> {
-        match (&interpret(&self.computation, &self.arguments, &Isolated), actual) {
+        match (&interpret(&self.computation, &self.arguments, Context::ISOLATED), actual) {
             (Ok(expected), Ok(actual)) if expected.len() == actual.len() => zip(
                 zip(expected, actual),
                 &self.tolerances,

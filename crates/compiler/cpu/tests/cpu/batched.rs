@@ -1,7 +1,7 @@
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Program};
 use tensorkiln_hlo::testing::sample_tensor;
-use tensorkiln_hlo::{Isolated, interpret, text};
+use tensorkiln_hlo::{Context, interpret, text};
+
+use crate::support::{compile, device, run};
 
 #[test]
 fn algorithms_split_among_threads_give_the_same_results() {
@@ -15,8 +15,7 @@ fn algorithms_split_among_threads_give_the_same_results() {
         return best totals top places spectrum factors swaps rows psi
     }";
     let computation = text::parse(source, &[]).unwrap();
-    let mut arguments = [sample_tensor(computation.shape(computation.parameters()[0]), 1, false).unwrap()];
-    let expected = interpret(&computation, &arguments, &Isolated).unwrap();
-    let executable = CpuBackend::new(Some(3)).compile(Program { computation, updated: vec![] }).unwrap();
-    assert!(executable.run(&mut arguments, &Isolated).unwrap() == expected);
+    let arguments = [sample_tensor(computation.shape(computation.parameters()[0]), 1, false).unwrap()];
+    let expected = interpret(&computation, &arguments, Context::ISOLATED).unwrap();
+    assert!(run(&*compile(&device(3), computation), &arguments).unwrap() == expected);
 }

@@ -5,11 +5,11 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Program};
-use tensorkiln_hlo::{Isolated, text};
+use tensorkiln_hlo::text;
 use tensorkiln_tensor::guard::{Edge, GuardedLayout, with_guards};
 use tensorkiln_tensor::{DType, Shape, Tensor};
+
+use crate::support::{compile, device, run};
 
 const SHIFT: &str = "TENSORKILN_TEST_SHIFT";
 
@@ -39,8 +39,7 @@ fn faults_when_shifted(attempt: impl Fn(isize)) {
 
 /// Runs a program on an argument that lies so many elements from where its memory is.
 fn run_shifted(source: &str, dims: &[usize], shift: isize) {
-    let program = Program { computation: text::parse(source, &[]).unwrap(), updated: vec![] };
-    let executable = CpuBackend::new(Some(1)).compile(program).unwrap();
+    let executable = compile(&device(1), text::parse(source, &[]).unwrap());
     let shape = Shape::new(DType::F32, dims).unwrap();
     let memory = Tensor::vector(vec![1f32; shape.len()]);
     // SAFETY: none, unless the shift is 0; the process is meant to die.
@@ -48,7 +47,7 @@ fn run_shifted(source: &str, dims: &[usize], shift: isize) {
         let bytes = std::slice::from_raw_parts(memory.as_ptr().wrapping_offset(4 * shift), shape.byte_size());
         Tensor::from_borrowed(shape, bytes, Box::new(memory.clone()))
     };
-    executable.run(&mut [argument.unwrap()], &Isolated).unwrap();
+    run(&*executable, &[argument.unwrap()]).unwrap();
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Layers that are large enough for the algorithms and blockings which random programs seldom reach.
 
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Program};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Isolated, Padding, Reduction, Value, Window, interpret};
+use tensorkiln_hlo::{Builder, Context, Padding, Reduction, Value, Window, interpret};
 use tensorkiln_tensor::guard::{Edge, with_guards};
 use tensorkiln_tensor::{DType, Tensor};
+
+use crate::support::{compile, device, portable, run};
 
 /// Small multiples of a quarter, so that direct sums are exact in any order.
 fn sample(dims: &[usize]) -> Tensor {
@@ -22,16 +22,15 @@ fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Va
         arguments.iter().map(|argument| ir.parameter(argument.shape().clone())).collect();
     let result = build(&mut ir, &parameters).unwrap();
     let computation = ir.finish(&[result]);
-    let expected = interpret(&computation, arguments, &Isolated).unwrap().remove(0);
+    let expected = interpret(&computation, arguments, Context::ISOLATED).unwrap().remove(0);
     let expected = expected.as_slice::<f32>().unwrap();
     let allowed =
         tolerance * expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f32, x| most.max(x.abs()));
-    for backend in [CpuBackend::new(Some(1)), CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))] {
+    for device in [device(1), device(2), portable(3)] {
         let run_twice = || {
-            let executable =
-                backend.compile(Program { computation: computation.clone(), updated: vec![] }).unwrap();
-            let mut arguments: Vec<_> = arguments.iter().map(|argument| argument.copied().unwrap()).collect();
-            [(); 2].map(|()| executable.run(&mut arguments, &Isolated).unwrap().remove(0))
+            let executable = compile(&device, computation.clone());
+            let arguments: Vec<_> = arguments.iter().map(|argument| argument.copied().unwrap()).collect();
+            [(); 2].map(|()| run(&*executable, &arguments).unwrap().remove(0))
         };
         let guarded = [Edge::Start, Edge::End].into_iter().filter(|_| cfg!(unix));
         for actual in guarded.flat_map(|edge| with_guards(edge, run_twice)).chain(run_twice()) {

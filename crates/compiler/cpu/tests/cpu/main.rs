@@ -4,4 +4,5 @@ mod batched;
 mod guards;
 mod layers;
 mod random_programs;
+mod support;
 mod variables;

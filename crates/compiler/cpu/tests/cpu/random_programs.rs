@@ -1,10 +1,12 @@
 use std::ops::Range;
+use std::sync::Arc;
 
-use tensorkiln_cpu::{CpuBackend, Isa};
-use tensorkiln_device::{Backend, Program};
+use tensorkiln_cpu::{CpuDevice, Isa};
 use tensorkiln_hlo::testing::{random_program, random_sum};
-use tensorkiln_hlo::{Builder, Isolated};
+use tensorkiln_hlo::{Alias, Program};
 use tensorkiln_tensor::guard::{Edge, with_guards};
+
+use crate::support::{compile, device, portable, run};
 
 /// `TENSORKILN_SEEDS=1000..50000` searches further.
 fn seeds() -> Range<u64> {
@@ -13,12 +15,10 @@ fn seeds() -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-fn agrees_with_the_interpreter(backend: &CpuBackend, seeds: impl Iterator<Item = u64>) {
+fn agrees_with_the_interpreter(device: &Arc<CpuDevice>, seeds: impl Iterator<Item = u64>) {
     let difference = |seed| {
         let program = random_program(seed);
-        let executable =
-            backend.compile(Program { computation: program.computation.clone(), updated: vec![] });
-        let results = executable.unwrap().run(&mut program.arguments.clone(), &Isolated);
+        let results = run(&*compile(device, program.computation.clone()), &program.arguments);
         program.difference(&results).map(|difference| format!("seed {seed}: {difference}"))
     };
     let differences: Vec<_> = seeds.filter_map(difference).take(10).collect();
@@ -27,26 +27,25 @@ fn agrees_with_the_interpreter(backend: &CpuBackend, seeds: impl Iterator<Item =
 
 #[test]
 fn generated_code_agrees_with_the_interpreter() {
-    agrees_with_the_interpreter(&CpuBackend::new(Some(2)), seeds());
+    agrees_with_the_interpreter(&device(2), seeds());
 }
 
 #[test]
 fn every_other_instruction_set_agrees_with_the_interpreter() {
     for isa in Isa::available().into_iter().filter(|isa| isa.name() != Isa::detect().name()) {
-        agrees_with_the_interpreter(&CpuBackend::new(Some(3)).with_isa(isa), seeds());
+        agrees_with_the_interpreter(&CpuDevice::new(Some(3), isa), seeds());
     }
 }
 
 #[test]
 fn each_sum_is_as_accurate_as_its_own_terms_allow() {
-    let backends = [CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))];
+    let devices = [device(2), portable(3)];
     for seed in seeds().step_by(2) {
         let sum = random_sum(seed);
-        for backend in &backends {
-            let executable =
-                backend.compile(Program { computation: sum.computation.clone(), updated: vec![] });
-            let results = executable.unwrap().run(&mut [sum.argument.clone()], &Isolated).unwrap();
-            assert_eq!(sum.difference(&results[0]), None, "seed {seed} on {}", backend.isa());
+        for device in &devices {
+            let results =
+                run(&*compile(device, sum.computation.clone()), std::slice::from_ref(&sum.argument)).unwrap();
+            assert_eq!(sum.difference(&results[0]), None, "seed {seed} on {}", device.isa());
         }
     }
 }
@@ -54,48 +53,31 @@ fn each_sum_is_as_accurate_as_its_own_terms_allow() {
 #[cfg(unix)]
 #[test]
 fn no_kernel_leaves_its_buffers() {
-    for backend in [CpuBackend::new(Some(2)), CpuBackend::portable(Some(3))] {
+    for device in [device(2), portable(3)] {
         for (first, edge) in [Edge::Start, Edge::End].into_iter().enumerate() {
-            with_guards(edge, || agrees_with_the_interpreter(&backend, seeds().skip(first).step_by(2)));
+            with_guards(edge, || agrees_with_the_interpreter(&device, seeds().skip(first).step_by(2)));
         }
     }
 }
 
-/// Every result that has the shape of a parameter is also made that parameter's new value.
+/// Every result that has the shape of a parameter reuses that parameter's memory.
 #[test]
 fn updates_in_place_agree_with_the_interpreter() {
-    let backend = CpuBackend::new(Some(2));
+    let device = device(2);
     let mut updates = 0;
     for seed in seeds() {
         let program = random_program(seed);
-        let mut ir = Builder::new();
-        let parameters: Vec<_> = program.arguments.iter().map(|x| ir.parameter(x.shape().clone())).collect();
-        let mut outputs: Vec<_> =
-            ir.inline(&program.computation, &parameters).unwrap().into_iter().map(Some).collect();
-        let (mut updated, mut positions, mut new_values) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, &parameter) in parameters.iter().enumerate() {
-            let fits =
-                |output: &Option<_>| output.is_some_and(|output| ir.shape(output) == ir.shape(parameter));
-            if let Some(position) = outputs.iter().position(fits) {
-                updated.push(index);
-                positions.push(position);
-                new_values.extend(outputs[position].take());
-            }
-        }
-        updates += updated.len();
-        let results: Vec<_> = outputs.iter().flatten().copied().chain(new_values).collect();
-        let executable =
-            backend.compile(Program { computation: ir.finish(&results), updated: updated.clone() });
-        let mut arguments = program.arguments.clone();
-        let all_results = executable.unwrap().run(&mut arguments, &Isolated).map(|returned| {
-            let mut returned = returned.into_iter();
-            let result = |position| match positions.iter().position(|&taken| taken == position) {
-                Some(update) => arguments[updated[update]].clone(),
-                None => returned.next().unwrap(),
+        let (computation, mut aliases) = (program.computation.clone(), Vec::<Alias>::new());
+        for (argument, tensor) in program.arguments.iter().enumerate() {
+            let fits = |&result: &usize| {
+                computation.shape(computation.results()[result]) == tensor.shape()
+                    && aliases.iter().all(|alias| alias.result != result)
             };
-            (0..outputs.len()).map(result).collect()
-        });
-        program.assert_agrees(&all_results);
+            let result = (0..computation.results().len()).find(fits);
+            aliases.extend(result.map(|result| Alias { result, argument }));
+        }
+        updates += aliases.len();
+        program.assert_agrees(&run(&*compile(&device, Program { computation, aliases }), &program.arguments));
     }
     assert!(updates > 0);
 }

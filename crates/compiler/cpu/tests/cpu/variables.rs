@@ -1,16 +1,18 @@
 //! However a call fails, each variable is left with its first value or with one that had been assigned to it.
 
-use std::cell::{Cell, RefCell};
 use std::iter::zip;
+use std::ops::Range;
 
 use fastrand::Rng;
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Program};
-use tensorkiln_error::{Result, invalid};
-use tensorkiln_hlo::{Builder, ChannelName, Computation, Environment, Op, Reduction, Value, interpret};
-use tensorkiln_tensor::{DType, Shape, Tensor};
+use parking_lot::Mutex;
+use tensorkiln_device::Device;
+use tensorkiln_error::{ErrorKind, Result};
+use tensorkiln_hlo::{
+    Alias, Builder, ChannelName, Computation, Connection, Context, Op, Program, Reduction, Value, interpret,
+};
+use tensorkiln_tensor::{DType, Tensor};
 
-const LEN: usize = 300;
+use crate::support::{Fuse, device, shared};
 
 /// The state of a random program is four arrays, of which the first two are variables, and then three scalars.
 const VARIABLES: usize = 2;
@@ -29,9 +31,9 @@ struct Generator {
 }
 
 impl Generator {
-    fn program(seed: u64, tells: bool) -> Result<Computation> {
+    fn program(seed: u64, len: usize, tells: bool) -> Result<Computation> {
         let mut ir = Builder::new();
-        let first: Vec<_> = arguments(0).iter().map(|it| ir.parameter(it.shape().clone())).collect();
+        let first: Vec<_> = arguments(len, 0).iter().map(|it| ir.parameter(it.shape().clone())).collect();
         let last = Self { rng: Rng::with_seed(seed), tells, is_plain: false }.block(&mut ir, &first, 0)?;
         Ok(ir.finish(&[last[DIGEST], last[0], last[1]]))
     }
@@ -118,59 +120,75 @@ fn check(ir: &mut Builder, state: &mut [Value]) -> Result<()> {
     ir.check(passes, ["no".into()], &[])
 }
 
-fn arguments(failing_check: i32) -> Vec<Tensor> {
-    let arrays = (0..ARRAYS as i32).map(|number| Tensor::vector(vec![number; LEN]));
+fn arguments(len: usize, failing_check: i32) -> Vec<Tensor> {
+    let arrays = (0..ARRAYS as i32).map(|number| Tensor::vector(vec![number; len]));
     arrays.chain([0, failing_check, 1].map(Tensor::scalar)).collect()
 }
 
-/// Keeps what is sent, and ends the call at one of its polls.
+/// Keeps what is sent.
 #[derive(Default)]
-struct Watcher {
-    sent: RefCell<Vec<(String, Tensor)>>,
-    polls: Cell<usize>,
-    last_poll: usize,
-}
+struct Recorder(Mutex<Vec<(String, Tensor)>>);
 
-impl Environment for Watcher {
-    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()> {
-        self.sent.borrow_mut().push((channel.to_string(), value));
+impl Connection for Recorder {
+    fn send(&self, channel: &ChannelName, value: Tensor, _: &Context) -> Result<()> {
+        self.0.lock().push((channel.to_string(), value));
         Ok(())
     }
 
-    fn recv(&self, _: &ChannelName, _: &Shape) -> Result<Tensor> {
+    fn recv(&self, _: &ChannelName, _: &Context) -> Result<Tensor> {
         unreachable!("nothing is received")
     }
+}
 
-    fn poll(&self) -> Result<()> {
-        self.polls.set(self.polls.get() + 1);
-        if self.polls.get() == self.last_poll { Err(invalid!("interrupted")) } else { Ok(()) }
+/// Fails each of the programs' checks in turn, and then ends their time after each of their first kernels.
+fn check_failures(seeds: Range<u64>, len: usize, failing_checks: Range<i32>) {
+    let (device, mut timeouts, mut kept_updates) = (device(1), 0, 0);
+    for seed in seeds {
+        let [computation, telling] = [false, true].map(|tells| Generator::program(seed, len, tells).unwrap());
+        let aliases = (0..VARIABLES).map(|argument| Alias { result: 1 + argument, argument }).collect();
+        let executable =
+            device.clone().compile(Program { computation, aliases }, &Fuse::after(0).context()).unwrap();
+        for failing_check in failing_checks.clone() {
+            let (first, oracle) = (arguments(len, failing_check), Recorder::default());
+            let expected =
+                interpret(&telling, &first, &Context { connection: Some(&oracle), ..*Context::ISOLATED });
+            for kernels in 0..if failing_check == 0 { 60 } else { 1 } {
+                let (case, mut arguments) =
+                    (format!("seed {seed}, {failing_check}, {kernels}"), shared(&first));
+                match executable.run(&mut arguments, &Fuse::after(kernels).context()) {
+                    Ok(results) => {
+                        assert!(results.to_host() == expected, "{case}");
+                        if kernels > 0 {
+                            break;
+                        }
+                        continue;
+                    }
+                    Err(error) if kernels == 0 => assert!(Err(error) == expected, "{case}"),
+                    Err(error) => {
+                        assert_eq!(error.kind(), ErrorKind::Timeout, "{case}");
+                        timeouts += 1;
+                    }
+                }
+                let last = arguments.to_host().unwrap();
+                assert_eq!(last.len(), first.len(), "{case}");
+                for variable in (0..VARIABLES).filter(|&variable| last[variable] != first[variable]) {
+                    let assignment = (variable.to_string(), last[variable].clone());
+                    assert!(oracle.0.lock().contains(&assignment), "{case}");
+                    kept_updates += 1;
+                }
+            }
+        }
     }
+    assert!(timeouts > 0 && kept_updates > 0);
 }
 
 #[test]
 fn a_failed_call_leaves_each_variable_with_an_assigned_value() {
-    let (backend, mut kept_updates) = (CpuBackend::new(Some(1)), 0);
-    for seed in 0..200 {
-        let [computation, telling] = [false, true].map(|tells| Generator::program(seed, tells).unwrap());
-        let executable = backend.compile(Program { computation, updated: vec![0, 1] }).unwrap();
-        for (failing_check, last_poll) in (0..6).map(|n| (n, 0)).chain((1..12).map(|n| (0, n))) {
-            let (first, oracle) = (arguments(failing_check), Watcher::default());
-            let expected = interpret(&telling, &first, &oracle);
-            let mut last = first.clone();
-            let Ok(outputs) = executable.run(&mut last, &Watcher { last_poll, ..Watcher::default() }) else {
-                assert!(expected.is_err() || last_poll > 0, "seed {seed}");
-                for variable in (0..VARIABLES).filter(|&variable| last[variable] != first[variable]) {
-                    let assignment = (variable.to_string(), last[variable].clone());
-                    assert!(
-                        oracle.sent.borrow().contains(&assignment),
-                        "seed {seed}, {failing_check}, {last_poll}"
-                    );
-                    kept_updates += 1;
-                }
-                continue;
-            };
-            assert_eq!([&outputs[..], &last[..VARIABLES]].concat(), expected.unwrap(), "seed {seed}");
-        }
-    }
-    assert!(kept_updates > 0);
+    check_failures(0..200, 300, 0..6);
+}
+
+/// With arrays this long, the clock is also read between the steps of straight-line code.
+#[test]
+fn so_does_a_call_that_is_stopped_between_its_steps() {
+    check_failures(0..16, 1 << 18, 0..1);
 }

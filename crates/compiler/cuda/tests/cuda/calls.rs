@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tensorkiln_cuda::Libraries;
-use tensorkiln_device::{Compiled, Device, DeviceTensor, Program};
+use tensorkiln_device::{Device, DeviceTensor, ShapedBuffer};
 use tensorkiln_error::{ErrorKind, Result};
-use tensorkiln_hlo::{ChannelName, Environment, Isolated, interpret};
-use tensorkiln_tensor::limits::Limits;
+use tensorkiln_hlo::{Alias, ChannelName, Connection, Context, Program, interpret};
+use tensorkiln_limits::{Budget, Limits};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::support::{Loaded, device, download, program};
@@ -29,7 +29,10 @@ fn the_first_check_that_fails_gives_the_interpreter_s_error() {
         let mut values = vec![1; 20000];
         wrong.iter().for_each(|&(position, value)| values[position] = value);
         let arguments = [ints(values)];
-        assert_eq!(loaded.run(&arguments), interpret(&program(text).computation, &arguments, &Isolated));
+        assert_eq!(
+            loaded.run(&arguments),
+            interpret(&program(text).computation, &arguments, Context::ISOLATED)
+        );
     }
 }
 
@@ -40,15 +43,17 @@ fn a_variable_is_updated_in_place_and_only_after_its_checks() {
         next = add v v
         return next
     }"#;
-    let loaded = Loaded::new(device(Libraries::Never), Program { updated: vec![0], ..program(text) });
+    let aliases = vec![Alias { result: 0, argument: 0 }];
+    let loaded = Loaded::new(device(Libraries::Never), Program { aliases, ..program(text) });
     let mut variable = DeviceTensor::upload(&loaded.device, &ints([1; 9000])).unwrap();
     let original = variable.clone();
     let mut addresses = Vec::new();
     for is_fine in [true, false, true] {
         let flag = DeviceTensor::upload(&loaded.device, &Tensor::scalar(is_fine)).unwrap();
-        let mut arguments = [variable, flag].into_iter().collect();
-        assert_eq!(loaded.executable.run(&mut arguments, &Isolated).is_ok(), is_fine);
-        variable = arguments.into_arrays().remove(0);
+        let mut arguments = ShapedBuffer::from_iter([variable, flag]);
+        let results = loaded.executable.run(&mut arguments, Context::ISOLATED);
+        assert_eq!(results.is_ok(), is_fine);
+        variable = results.unwrap_or(arguments).release(0).unwrap();
         addresses.push(tensorkiln_cuda::address_of(&variable).unwrap());
     }
     assert_eq!(
@@ -71,31 +76,34 @@ fn a_loop_on_the_card_ends_at_a_failed_check_or_a_timeout() {
         return i
     }"#,
     );
-    let count = |step: i32| loaded.run(&[Tensor::scalar(step), Tensor::scalar(10)]);
-    assert_eq!(count(3).unwrap_err().message(), "jumped to 12");
+    let count = |step: i32, budget: &Budget| {
+        loaded.run_in(&[Tensor::scalar(step), Tensor::scalar(10)], &Context::new(budget))
+    };
+    assert_eq!(count(3, Budget::UNLIMITED).unwrap_err().message(), "jumped to 12");
     let limits = Limits { timeout: Some(Duration::from_millis(50)), ..Limits::default() };
-    assert_eq!(limits.apply(|| count(0)).unwrap_err().kind(), ErrorKind::Timeout);
-    assert_eq!(count(2).unwrap(), [Tensor::scalar(10)]);
+    assert_eq!(count(0, &Budget::default().within(&limits)).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(count(2, Budget::UNLIMITED).unwrap(), [Tensor::scalar(10)]);
 }
 
 #[test]
 fn running_out_of_memory_is_an_error_after_which_all_works() {
     let loaded = Loaded::of("fn(x: i32[3]) { y = add x x; return y }");
     let most = Shape::new(DType::U8, &[crate::support::gpu().card().memory_bytes / 20 * 11]).unwrap();
-    let held = loaded.device.allocate(&most).unwrap();
-    let error = loaded.device.allocate(&most).map(drop).unwrap_err();
+    let memory = loaded.device.memory().unwrap();
+    let held = memory.allocate(&most).unwrap();
+    let error = memory.allocate(&most).map(drop).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
     assert_eq!(loaded.run(&[ints([1, 2, 3])]).unwrap(), [ints([2, 4, 6])]);
 
     drop(held);
     let more = Shape::new(DType::U8, &[most.len() / 11 * 14]).unwrap();
-    loaded.device.allocate(&more).expect("the idle block is given back to make room");
+    memory.allocate(&more).expect("the idle block is given back to make room");
 }
 
 #[test]
 fn strings_are_left_to_the_host() {
     let joining = program("fn(x: string[2]) { y = add x x; return y }");
-    assert!(matches!(device(Libraries::Never).compile(joining), Ok(Compiled::OnHost(_))));
+    assert!(device(Libraries::Never).compile(joining, Context::ISOLATED).unwrap().home().is_none());
 }
 
 #[test]
@@ -107,20 +115,21 @@ fn large_arrays_travel_in_chunks() {
 #[test]
 fn channels_go_through_the_host() {
     struct Echo(Mutex<Vec<Tensor>>);
-    impl Environment for Echo {
-        fn send(&self, _: &ChannelName, value: Tensor) -> Result<()> {
+    impl Connection for Echo {
+        fn send(&self, _: &ChannelName, value: Tensor, _: &Context) -> Result<()> {
             self.0.lock().push(value);
             Ok(())
         }
 
-        fn recv(&self, _: &ChannelName, _: &Shape) -> Result<Tensor> {
+        fn recv(&self, _: &ChannelName, _: &Context) -> Result<Tensor> {
             Ok(self.0.lock().remove(0))
         }
     }
     let loaded = Loaded::of(
         r#"fn(x: i32[3]) { y = add x x; send y "c"; z = recv "c" i32[3]; w = add z x; return w }"#,
     );
-    assert_eq!(loaded.run_in(&[ints([1, 2, 3])], &Echo(Mutex::default())).unwrap(), [ints([3, 6, 9])]);
+    let context = Context { connection: Some(&Echo(Mutex::default())), ..*Context::ISOLATED };
+    assert_eq!(loaded.run_in(&[ints([1, 2, 3])], &context).unwrap(), [ints([3, 6, 9])]);
 }
 
 #[test]

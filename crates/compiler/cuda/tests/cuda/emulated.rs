@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 
 use tensorkiln_cuda::{Gpu, Libraries, Search, Settings};
 use tensorkiln_error::ErrorKind;
-use tensorkiln_hlo::Isolated;
+use tensorkiln_hlo::{Alias, Context, Program};
 use tensorkiln_tensor::Tensor;
 
 use crate::support::{EMULATOR, Loaded, arguments_of, assert_agrees, device_on, program};
@@ -59,7 +59,7 @@ fn a_warm_call_is_one_graph_and_nothing_else() {
     let arguments = arguments_of(&layers.computation, false);
     let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), layers);
     let mut arguments = loaded.upload(&arguments);
-    let mut call = || drop(loaded.executable.run(&mut arguments, &Isolated).unwrap());
+    let mut call = || drop(loaded.executable.run(&mut arguments, Context::ISOLATED).unwrap());
     let things = [c"replay", c"launch", c"gemm", c"allocation", c"upload", c"download", c"copy"];
     assert_eq!(counted(things, &mut call), [0, 1, 2, 2, 0, 0, 0]);
     call();
@@ -75,7 +75,7 @@ fn weights_are_uploaded_once_for_all_shapes() {
             "fn(i: i32[{rows}, 1]) {{ w = constant i32[64] #0; y = gather w i axis=0 batch=0; return y }}"
         );
         let computation = tensorkiln_hlo::text::parse(&text, &weights).unwrap();
-        Loaded::new(device.clone(), tensorkiln_device::Program { computation, updated: vec![] })
+        Loaded::new(device.clone(), computation.into())
     };
     assert_eq!(counted([c"upload"], || drop([load(2), load(3)])), [1]);
 }
@@ -104,9 +104,11 @@ fn a_missing_library_is_named_with_its_wheel_when_it_is_needed() {
     );
     for (present, text, wheel) in [(2, PRODUCT, "nvidia-cublas`"), (3, CONVOLUTION, "nvidia-cudnn-cu13`")] {
         let gpu = own_gpu(&ALL[..present]).unwrap();
-        let error = device_on(gpu, ALWAYS).plan(program(text)).map(drop).unwrap_err();
+        let error = device_on(gpu, ALWAYS).plan(program(text), Context::ISOLATED).map(drop).unwrap_err();
         assert!(error.message().contains(wheel), "{error}");
-        device_on(gpu, Settings::default()).plan(program(text)).expect("so small a product needs no library");
+        device_on(gpu, Settings::default())
+            .plan(program(text), Context::ISOLATED)
+            .expect("so small a product needs no library");
     }
 }
 
@@ -116,7 +118,8 @@ fn a_spoiled_recording_is_tried_again_ever_more_rarely() {
     for (spoiled, recordings, replays) in [(1, 2, 37), (3, 4, 29), (1000, 6, 0)] {
         let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), layers());
         let arguments = arguments_of(&layers().computation, false);
-        let expected = tensorkiln_hlo::interpret(&layers().computation, &arguments, &Isolated).unwrap();
+        let expected =
+            tensorkiln_hlo::interpret(&layers().computation, &arguments, Context::ISOLATED).unwrap();
         // The pool settles in the first call, and gives the same addresses from then on.
         loaded.run(&arguments).unwrap();
         set(c"cuStreamEndCapture", spoiled);
@@ -155,13 +158,13 @@ fn generated_kernels_replace_a_call_that_a_library_refuses() {
 #[test]
 fn an_update_before_a_refused_call_happens_once() {
     let text = "fn(v: f32[2, 2]) { w = add v v; y = dot w w; return y w }";
-    let updating = tensorkiln_device::Program { updated: vec![0], ..program(text) };
+    let updating = Program { aliases: vec![Alias { result: 1, argument: 0 }], ..program(text) };
     let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), updating);
     let full = |value: f32| Tensor::from_vec(&[2, 2], vec![value; 4]).unwrap();
     let mut arguments = loaded.upload(&[full(1.0)]);
     set(c"cublasLtMatmul", 1);
-    let outputs = loaded.executable.run(&mut arguments, &Isolated).unwrap();
-    assert_eq!([outputs, arguments].map(crate::support::download), [[full(8.0)], [full(2.0)]]);
+    let outputs = loaded.executable.run(&mut arguments, Context::ISOLATED).unwrap();
+    assert_eq!(crate::support::download(outputs), [full(8.0), full(2.0)]);
 }
 
 #[test]

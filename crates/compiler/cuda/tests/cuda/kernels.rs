@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use tensorkiln_cuda::Libraries;
-use tensorkiln_device::Program;
+use tensorkiln_hlo::Program;
 use tensorkiln_hlo::{BinaryOp, Builder, Op, UnaryOp};
 use tensorkiln_tensor::{DType, Shape};
 
@@ -113,7 +113,7 @@ fn elementwise(dtypes: &[DType]) -> Program {
             results.push(ir.push(op, &[x, y][..arity]).unwrap());
         }
     }
-    Program { computation: ir.finish(&results), updated: vec![] }
+    ir.finish(&results).into()
 }
 
 pub fn all_programs() -> Vec<Program> {

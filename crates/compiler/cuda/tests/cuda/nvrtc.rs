@@ -1,7 +1,7 @@
 //! The real NVRTC, which needs no GPU. `scripts/test` installs its wheel.
 
 use tensorkiln_cuda::{Libraries, Nvrtc, Search};
-use tensorkiln_device::Program;
+use tensorkiln_hlo::Context;
 
 use crate::kernels::all_programs;
 use crate::random_programs::{programs, seeds};
@@ -13,10 +13,10 @@ fn nvrtc() -> Nvrtc {
 
 #[test]
 fn every_kind_of_kernel_compiles_for_hopper() {
-    let random = programs(seeds(0..6)).map(|it| Program { computation: it.computation, updated: vec![] });
+    let random = programs(seeds(0..6)).map(|it| it.computation.into());
     let (nvrtc, device) = (nvrtc(), device(Libraries::Never));
     for program in all_programs().into_iter().chain(random) {
-        let image = nvrtc.compile(&device.plan(program).unwrap().source(), 90);
+        let image = nvrtc.compile(&device.plan(program, Context::ISOLATED).unwrap().source(), 90);
         assert!(image.unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
     }
 }
@@ -29,7 +29,7 @@ fn so_do_kernels_whose_indices_need_64_bits() {
         filtered = conv image taps [2 padding=(1, 0), 2] groups=1
         return product sums rows sorted best running filtered
     }";
-    let source = device(Libraries::Never).plan(program(text)).unwrap().source();
+    let source = device(Libraries::Never).plan(program(text), Context::ISOLATED).unwrap().source();
     assert!(source.contains("typedef u64 U") && !source.contains("typedef u32 U"));
     nvrtc().compile(&source, 90).unwrap_or_else(|error| panic!("{error}"));
 }

@@ -1,6 +1,7 @@
 //! What is launched.
 
 use tensorkiln_cuda::{Libraries, Settings};
+use tensorkiln_hlo::Context;
 
 use crate::kernels::{CONTROL, ON_THE_HOST};
 use crate::support::{device, device_on, gpu, program};
@@ -9,7 +10,7 @@ use crate::support::{device, device_on, gpu, program};
 #[track_caller]
 fn assert_plan(text: &str, tf32: bool, expected: &[&str]) {
     let plan = device_on(gpu(), Settings { tf32, libraries: Libraries::WhereFaster })
-        .plan(program(text))
+        .plan(program(text), Context::ISOLATED)
         .unwrap()
         .to_string();
     let line = |line: &str| line.replace(|it: char| it.is_ascii_digit() || "<>".contains(it), "");
@@ -36,7 +37,7 @@ fn independent_and_light_steps_share_a_kernel() {
 
 #[test]
 fn a_loop_is_one_kernel_unless_it_needs_the_host() {
-    let plan = |text| device(Libraries::Never).plan(program(text)).unwrap().to_string();
+    let plan = |text| device(Libraries::Never).plan(program(text), Context::ISOLATED).unwrap().to_string();
     let (whole, driven) = (plan(CONTROL), plan(ON_THE_HOST));
     let has_all = |line: &str| line.matches("while").count() == 2 && line.contains("case");
     assert!(whole.lines().any(has_all), "{whole}");

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use tensorkiln_cuda::{Gpu, Libraries, Settings};
-use tensorkiln_device::{Program, has_strings};
+use tensorkiln_device::has_strings;
 use tensorkiln_hlo::testing::{RandomProgram, random_program};
 
 use crate::support::{Loaded, device_on, gpu};
@@ -24,8 +24,7 @@ fn agree_with_the_interpreter(gpu: &'static Gpu, seeds: Range<u64>) {
         let seed = program.seed;
         let libraries = if seed % 2 == 1 { Libraries::Always } else { Libraries::Never };
         let device = device_on(gpu, Settings { libraries, tf32: false });
-        let loaded =
-            Loaded::new(device, Program { computation: program.computation.clone(), updated: vec![] });
+        let loaded = Loaded::new(device, program.computation.clone().into());
         let difference = (0..2).find_map(|_| program.difference(&loaded.run(&program.arguments)));
         difference.map(|difference| format!("seed {seed}: {difference}"))
     };

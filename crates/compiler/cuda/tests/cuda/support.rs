@@ -3,12 +3,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use tensorkiln_cpu::CpuBackend;
+use tensorkiln_cpu::{CpuDevice, Isa};
 use tensorkiln_cuda::{CudaDevice, Gpu, Libraries, Search, Settings};
-use tensorkiln_device::{Compiled, Device, DeviceExecutable, DeviceTensor, Program, ShapedBuffer};
+use tensorkiln_device::{Device, DeviceTensor, Executable, ShapedBuffer};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::testing::sample_tensor;
-use tensorkiln_hlo::{Computation, Environment, Isolated, interpret};
+use tensorkiln_hlo::{Computation, Context, Program, interpret};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 /// Where the emulator's libraries are. The first use builds them.
@@ -29,7 +29,7 @@ pub fn gpu() -> &'static Gpu {
 }
 
 pub fn device_on(gpu: &'static Gpu, settings: Settings) -> Arc<CudaDevice> {
-    Arc::new(CudaDevice::new(gpu, settings, Arc::new(CpuBackend::new(Some(1)))))
+    Arc::new(CudaDevice::new(gpu, settings, CpuDevice::new(Some(1), Isa::detect())))
 }
 
 pub fn device(libraries: Libraries) -> Arc<CudaDevice> {
@@ -37,23 +37,20 @@ pub fn device(libraries: Libraries) -> Arc<CudaDevice> {
 }
 
 pub fn program(text: &str) -> Program {
-    Program {
-        computation: tensorkiln_hlo::text::parse(text, &[]).unwrap_or_else(|error| panic!("{error}\n{text}")),
-        updated: vec![],
-    }
+    tensorkiln_hlo::text::parse(text, &[]).unwrap_or_else(|error| panic!("{error}\n{text}")).into()
 }
 
 pub struct Loaded {
     pub device: Arc<dyn Device>,
-    pub executable: Box<dyn DeviceExecutable>,
+    pub executable: Box<dyn Executable>,
 }
 
 impl Loaded {
     pub fn new(device: Arc<CudaDevice>, program: Program) -> Self {
-        match device.clone().compile(program).unwrap_or_else(|error| panic!("{error}")) {
-            Compiled::OnDevice(executable) => Self { device, executable },
-            Compiled::OnHost(_) => panic!("the program was left to the host"),
-        }
+        let executable =
+            device.clone().compile(program, Context::ISOLATED).unwrap_or_else(|error| panic!("{error}"));
+        assert!(executable.home().is_some(), "the program was left to the host");
+        Self { device, executable }
     }
 
     pub fn of(text: &str) -> Self {
@@ -65,16 +62,16 @@ impl Loaded {
     }
 
     pub fn run(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.run_in(arguments, &Isolated)
+        self.run_in(arguments, Context::ISOLATED)
     }
 
-    pub fn run_in(&self, arguments: &[Tensor], environment: &dyn Environment) -> Result<Vec<Tensor>> {
-        self.executable.run(&mut self.upload(arguments), environment).map(download)
+    pub fn run_in(&self, arguments: &[Tensor], context: &Context) -> Result<Vec<Tensor>> {
+        self.executable.run(&mut self.upload(arguments), context).map(download)
     }
 }
 
 pub fn download(arrays: ShapedBuffer) -> Vec<Tensor> {
-    arrays.into_arrays().iter().map(|array| array.download().unwrap()).collect()
+    arrays.to_host().unwrap()
 }
 
 /// Small numbers, whose sums are exact in any order.
@@ -87,7 +84,7 @@ pub fn arguments_of(computation: &Computation, edges: bool) -> Vec<Tensor> {
 #[track_caller]
 pub fn assert_agrees(device: Arc<CudaDevice>, program: Program, edges: bool) {
     let (arguments, text) = (arguments_of(&program.computation, edges), program.computation.to_string());
-    let expected = interpret(&program.computation, &arguments, &Isolated).unwrap();
+    let expected = interpret(&program.computation, &arguments, Context::ISOLATED).unwrap();
     let loaded = Loaded::new(device, program);
     for _ in 0..2 {
         for (number, (got, want)) in zip(loaded.run(&arguments).unwrap(), &expected).enumerate() {

@@ -8,7 +8,7 @@ use itertools::izip;
 use tensorkiln_error::Result;
 use tensorkiln_tensor::{Tensor, unravel};
 
-use crate::{Builder, Computation, Isolated, Padding, Reduction, Value, Window, interpret};
+use crate::{Builder, Computation, Context, Padding, Reduction, Value, Window, interpret};
 
 /// A computation of one `f32` argument and one result, each element of which is a sum of products.
 pub struct RandomSum {
@@ -83,7 +83,8 @@ fn generate(rng: &mut Rng) -> Result<RandomSum> {
         let sums = form.build(&mut ir, x, filter, window)?;
         Ok(ir.finish(&[sums]))
     };
-    let run = |computation, x| interpret(computation, &[x], &Isolated).map(|mut results| results.remove(0));
+    let run =
+        |computation, x| interpret(computation, &[x], Context::ISOLATED).map(|mut results| results.remove(0));
     let (computation, of_magnitudes) = (build(filter.clone())?, build(magnitudes(&filter)?)?);
     Ok(RandomSum {
         description: format!("{form:?} of {images:?} {dims:?} with {weights:?} weights"),

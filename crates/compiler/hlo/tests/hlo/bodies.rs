@@ -1,6 +1,6 @@
 //! Sorts and reductions that take a body.
 
-use tensorkiln_hlo::{Algorithm, Builder, Computation, Isolated, Op, Value, interpret};
+use tensorkiln_hlo::{Algorithm, Builder, Computation, Context, Op, Value, interpret};
 use tensorkiln_tensor::Tensor;
 
 use crate::support::{count, parse};
@@ -13,7 +13,7 @@ fn run(
     let parameters: Vec<_> = arguments.iter().map(|x| ir.parameter(x.shape().clone())).collect();
     let results = build(&mut ir, &parameters);
     let computation = ir.finish(&results);
-    let results = interpret(&computation, arguments, &Isolated).unwrap();
+    let results = interpret(&computation, arguments, Context::ISOLATED).unwrap();
     (computation, results.iter().map(|result| result.to_i64s().unwrap()).collect())
 }
 

@@ -4,13 +4,14 @@ use std::f64::consts::{E, FRAC_PI_2, LN_2, PI};
 
 use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_hlo::testing::Tolerance;
-use tensorkiln_hlo::{Isolated, Op, UnaryOp, evaluate, evaluate_owned, interpret};
+use tensorkiln_hlo::{Context, Op, UnaryOp, evaluate, evaluate_within, interpret};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{C128, Tensor};
 
 use crate::support::parse;
 
 fn run(body: &str) -> Result<Tensor> {
-    Ok(interpret(&parse(&format!("fn() {{ {body}; return result }}")), &[], &Isolated)?.remove(0))
+    Ok(interpret(&parse(&format!("fn() {{ {body}; return result }}")), &[], Context::ISOLATED)?.remove(0))
 }
 
 /// `op` takes the constants as `a`, `b`, `c` and `d`.
@@ -147,7 +148,8 @@ fn an_update_writes_into_an_operand_that_it_owns() {
     let target = Tensor::vector(vec![1, 2, 3]);
     let (address, shape) = (target.as_ptr(), target.shape().clone());
     let operands = vec![target, Tensor::vector(vec![9]), Tensor::scalar(1)];
-    let updated = evaluate_owned(&Op::DynamicUpdateSlice, operands, &[shape]).unwrap().remove(0);
+    let updated =
+        evaluate_within(&Op::DynamicUpdateSlice, operands, &[shape], Budget::UNLIMITED).unwrap().remove(0);
     assert_eq!((updated.as_ptr(), &updated), (address, &Tensor::vector(vec![1, 9, 3])));
 }
 

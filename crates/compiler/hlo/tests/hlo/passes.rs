@@ -1,6 +1,7 @@
 //! The rules for straight-line code.
 
 use tensorkiln_error::Result;
+use tensorkiln_hlo::Context;
 use tensorkiln_hlo::{Builder, Op, optimize};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
@@ -10,7 +11,7 @@ use crate::support::{check_pass, check_unchanged, count, optimize_and_compare, p
 fn equal_work_is_done_once_and_unused_work_not_at_all() {
     let before = "fn(x: f32[4], unused: i32[]) { a = exp x; b = exp x; c = add a b; d = neg c; return c }";
     assert_eq!(
-        optimize(parse(before)).unwrap(),
+        optimize(parse(before), Context::ISOLATED).unwrap(),
         parse("fn(x: f32[4], unused: i32[]) { a = exp x; c = add a a; return c }")
     );
 }
@@ -202,7 +203,7 @@ fn weights_are_not_copied_and_broadcasts_not_expanded() -> Result<()> {
     let matrix = ir.reshape(flat, &[300, 300])?;
     let (rows, columns) = (ir.iota(DType::I32, &[300, 300], 0)?, ir.iota(DType::I32, &[300, 300], 1)?);
     let results = [ir.transpose_matrices(matrix)?, ir.neg(flat)?, ir.exp(same)?, ir.lt(rows, columns)?];
-    let optimized = optimize(ir.finish(&results))?;
+    let optimized = optimize(ir.finish(&results), Context::ISOLATED)?;
     let constants = optimized.values().filter_map(|value| optimized.as_constant(value));
     assert!(
         constants
@@ -218,6 +219,6 @@ fn a_long_chain_needs_no_stack() -> Result<()> {
     let first = ir.parameter(Shape::new(DType::F32, &[1])?);
     let joined = (0..5_000).try_fold(first, |joined, _| ir.concat(&[joined, first], 0))?;
     let head = ir.slice_axis(joined, 0, 0..2)?;
-    assert!(optimize(ir.finish(&[head]))?.instructions().len() < 5_002);
+    assert!(optimize(ir.finish(&[head]), Context::ISOLATED)?.instructions().len() < 5_002);
     Ok(())
 }

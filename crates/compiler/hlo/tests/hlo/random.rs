@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 
 use tensorkiln_hlo::testing::{RandomProgram, random_program};
-use tensorkiln_hlo::{Builder, Computation, Isolated, Op, interpret, optimize, text, verify};
+use tensorkiln_hlo::{Builder, Computation, Context, Op, interpret, optimize, text, verify};
 use tensorkiln_tensor::{DType, Tensor};
 
 /// `TENSORKILN_SEEDS=1000..5000` picks other programs.
@@ -27,7 +27,7 @@ fn programs_are_varied_and_a_wrong_element_shows() {
         verify(&program.computation).unwrap();
         collect(&program.computation, &mut ops);
         count += 1;
-        let Ok(mut results) = interpret(&program.computation, &program.arguments, &Isolated) else {
+        let Ok(mut results) = interpret(&program.computation, &program.arguments, Context::ISOLATED) else {
             failing += 1;
             continue;
         };
@@ -46,8 +46,8 @@ fn programs_are_varied_and_a_wrong_element_shows() {
 #[test]
 fn optimized_programs_agree_with_the_originals() {
     for program in programs() {
-        let optimized = optimize(program.computation.clone()).unwrap();
-        program.assert_agrees(&interpret(&optimized, &program.arguments, &Isolated));
+        let optimized = optimize(program.computation.clone(), Context::ISOLATED).unwrap();
+        program.assert_agrees(&interpret(&optimized, &program.arguments, Context::ISOLATED));
     }
 }
 

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use tensorkiln_error::{ErrorKind, Result, internal};
 use tensorkiln_hlo::testing::Tolerance;
-use tensorkiln_hlo::{Computation, Isolated, interpret, optimize, text};
+use tensorkiln_hlo::{Computation, Context, interpret, optimize, text};
 use tensorkiln_stablehlo::{Call, Module};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
@@ -17,7 +17,7 @@ struct Fixture {
 fn fixture(name: &str) -> Fixture {
     let path = format!("{}/tests/stablehlo/fixtures/{name}", env!("CARGO_MANIFEST_DIR"));
     let constants = std::fs::read_to_string(format!("{path}.txt")).unwrap();
-    let tensors = |listing| interpret(&text::parse(listing, &[]).unwrap(), &[], &Isolated).unwrap();
+    let tensors = |listing| interpret(&text::parse(listing, &[]).unwrap(), &[], Context::ISOLATED).unwrap();
     let (arguments, results) = constants.split_once("\n\n").unwrap();
     Fixture {
         module: std::fs::read(format!("{path}.mlirbc")).unwrap(),
@@ -38,8 +38,8 @@ fn shapes(tensors: &[Tensor]) -> Vec<Shape> {
 fn check(name: &str, platform: Option<usize>) {
     let Fixture { module, arguments, results } = fixture(name);
     let lowered = lower(&module, &shapes(&arguments), platform).unwrap();
-    for computation in [optimize(lowered.clone()).unwrap(), lowered] {
-        let actual = interpret(&computation, &arguments, &Isolated).unwrap();
+    for computation in [optimize(lowered.clone(), Context::ISOLATED).unwrap(), lowered] {
+        let actual = interpret(&computation, &arguments, Context::ISOLATED).unwrap();
         assert_eq!(actual.len(), results.len());
         let tolerance = Tolerance { absolute: 1e-5, relative: 1e-5, any_zero: name != "floats" };
         let difference =
