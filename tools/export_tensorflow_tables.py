@@ -3,7 +3,7 @@
 Both hold interface facts from TensorFlow (The TensorFlow Authors, Apache License 2.0):
 
 - ops.tsv: every op's signature, one a line, sorted by name. crates/tensorflow/graph/src/op_table.rs reads it and
-  describes the notation.
+  describes the notation. The last column is this project's own judgement, and is kept. Check it for each new op.
 - schema.binpb: the descriptors of the SavedModel protocol buffers, needed to read their text form.
 """
 
@@ -17,7 +17,7 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.client import pywrap_tf_session
 
-DATA = Path(__file__).resolve().parent.parent / "crates" / "graph" / "data"
+DATA = Path(__file__).resolve().parent.parent / "crates" / "tensorflow" / "graph" / "data"
 
 # The field of AttrValue that holds each kind of attr.
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
@@ -81,9 +81,16 @@ def format_op(op: Any) -> str:
         " ".join(map(format_arg, op.input_arg)),
         " ".join(map(format_arg, op.output_arg)),
         " ".join(map(format_attr, op.attr)),
-        "stateful" if op.is_stateful else "pure",
+        "stateful" if op.is_stateful else "stateless",
     ]
     return "\t".join(columns)
+
+
+def with_effect(line: str, known: dict[str, str]) -> str:
+    """Adds the last column. A new op that may have any effect is taken to write."""
+    name, inputs, outputs, _, mark = line.split("\t")
+    guess = "writes" if mark == "stateful" or "&" in inputs + outputs else "pure"
+    return f"{line}\t{known.get(name, guess)}"
 
 
 def write_ops() -> None:
@@ -91,7 +98,9 @@ def write_ops() -> None:
     ops = op_def_pb2.OpList.FromString(registry).op
     # The oneDNN ops only ever exist inside a running TensorFlow.
     lines = [format_op(op) for op in ops if not op.name.lstrip("_").startswith("Mkl")]
-    (DATA / "ops.tsv").write_text("\n".join(sorted(lines + RETIRED_OPS)) + "\n")
+    table = DATA / "ops.tsv"
+    effects = {row[0]: row[-1] for row in (line.split("\t") for line in table.read_text().splitlines())}
+    table.write_text("".join(with_effect(line, effects) + "\n" for line in sorted(lines + RETIRED_OPS)))
 
 
 def write_schema() -> None:

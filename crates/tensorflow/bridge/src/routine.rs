@@ -249,4 +249,13 @@ impl Routines {
     pub fn function(&self, reference: &FuncRef, budget: &Budget) -> Result<Arc<Routine>> {
         inline::function(self, reference, &self.site, &mut Vec::new(), budget)
     }
+
+    /// The routines that a step may run: those of a loop or a branch, or the functions that its lowering calls.
+    pub fn called_by(&self, step: &Step, budget: &Budget) -> Result<Vec<Arc<Routine>>> {
+        match &step.control {
+            Some(control) => Ok(control.routines().into_iter().cloned().collect()),
+            None if step.rule.is_none() || step.fault.is_some() => Ok(Vec::new()),
+            None => step.node.named_functions().map(|function| self.function(function, budget)).collect(),
+        }
+    }
 }

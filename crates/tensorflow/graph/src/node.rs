@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensorkiln_error::{Result, ensure, internal, unsupported};
 
 use crate::op_def::{flat_types, ranges, total_count};
-use crate::{ArgDef, Attrs, DataType, FromAttr, OpDef};
+use crate::{ArgDef, Attr, Attrs, DataType, FromAttr, FuncRef, OpDef};
 
 /// A node's position in its [`crate::Body`].
 pub type NodeId = usize;
@@ -60,9 +60,20 @@ impl Node {
         self.def.as_deref().ok_or_else(|| unsupported!("op {} is not one of TensorFlow's own", self.op))
     }
 
-    /// An unknown op counts as stateful.
+    /// TensorFlow's mark, by which it decides what a function must run. An unknown op counts as stateful. For what the
+    /// op really does, see [`Self::effect`].
     pub fn is_stateful(&self) -> bool {
         self.def.as_ref().is_none_or(|def| def.is_stateful)
+    }
+
+    /// The functions in the attrs that its op declares.
+    pub fn named_functions(&self) -> impl Iterator<Item = &FuncRef> {
+        let declared = self.attrs.iter().filter(|(name, _)| !name.starts_with('_'));
+        let items = declared.flat_map(|(_, attr)| match attr {
+            Attr::List(items) => items,
+            _ => std::slice::from_ref(attr),
+        });
+        items.filter_map(|item| if let Attr::Func(function) = item { Some(&**function) } else { None })
     }
 
     pub fn is_placeholder(&self) -> bool {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tensorkiln_error::{Result, bad_model, ensure, invalid};
 
 use crate::attr::AttrDecoder;
-use crate::{Attr, Attrs, DataType, FromAttr, op_table, proto};
+use crate::{Attr, Attrs, DataType, Effect, FromAttr, op_table, proto};
 
 /// The most tensors that one op's inputs, or its outputs, may stand for.
 pub(crate) const MAX_PORTS: usize = 1 << 20;
@@ -18,7 +18,9 @@ pub struct OpDef {
     pub inputs: Vec<ArgDef>,
     pub outputs: Vec<ArgDef>,
     pub attrs: Vec<AttrDef>,
+    /// As TensorFlow marks it.
     pub is_stateful: bool,
+    pub effect: Effect,
 }
 
 /// A named input or output: one tensor, or a list of them.
@@ -89,13 +91,19 @@ impl OpDef {
     }
 
     pub(crate) fn from_proto(def: proto::OpDef) -> Result<Self> {
-        Ok(Self {
+        let def = Self {
             name: def.name,
             inputs: def.input_arg.into_iter().map(ArgDef::from_proto).collect(),
             outputs: def.output_arg.into_iter().map(ArgDef::from_proto).collect(),
             attrs: def.attr.into_iter().map(AttrDef::from_proto).try_collect()?,
             is_stateful: def.is_stateful,
-        })
+            effect: Effect::Pure,
+        };
+        Ok(if def.may_touch_state() { Self { effect: Effect::Writes, ..def } } else { def })
+    }
+
+    pub(crate) fn may_touch_state(&self) -> bool {
+        self.is_stateful || self.inputs.iter().chain(&self.outputs).any(|arg| arg.is_ref)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The signatures of TensorFlow 2.22's ops, which `tools/export_tensorflow_tables.py` takes from its registry.
 //!
-//! A line has five tab-separated columns: name, inputs, outputs, attrs, and `stateful` or `pure`.
+//! A line has six tab-separated columns: name, inputs, outputs, attrs, TensorFlow's `stateful` or `stateless`, and the
+//! op's [`Effect`]. The last is edited in the table itself, and the tool keeps it.
 //!
 //! - An argument is `name:[&][N*]T`: `&` marks a reference, `N` is an attr, and `T` an attr or a type.
 //! - An attr is `name:kind[>minimum][{allowed,..}][=default]`. Strings and tensors are percent-encoded.
@@ -15,7 +16,9 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
-use crate::{ArgDef, ArgType, Attr, AttrDef, AttrKind, DataType, FuncRef, Literal, OpDef, PartialShape};
+use crate::{
+    ArgDef, ArgType, Attr, AttrDef, AttrKind, DataType, Effect, FuncRef, Literal, OpDef, PartialShape,
+};
 
 const TABLE: &str = include_str!("../data/ops.tsv");
 
@@ -54,12 +57,13 @@ fn find_line(op: &str) -> Option<&'static str> {
 }
 
 fn parse_op(line: &str) -> Option<OpDef> {
-    let (name, inputs, outputs, attrs, effect) = line.split('\t').collect_tuple()?;
+    let (name, inputs, outputs, attrs, mark, effect) = line.split('\t').collect_tuple()?;
     let attrs: Vec<_> = attrs.split_whitespace().map(parse_attr).collect::<Option<_>>()?;
     let args =
         |column: &str| column.split_whitespace().map(|arg| parse_arg(arg, &attrs)).collect::<Option<_>>();
     let (inputs, outputs) = (args(inputs)?, args(outputs)?);
-    Some(OpDef { name: name.to_owned(), inputs, outputs, attrs, is_stateful: effect == "stateful" })
+    let (is_stateful, effect) = (mark == "stateful", Effect::parse(effect)?);
+    Some(OpDef { name: name.to_owned(), inputs, outputs, attrs, is_stateful, effect })
 }
 
 fn parse_arg(text: &str, attrs: &[AttrDef]) -> Option<ArgDef> {
@@ -140,5 +144,26 @@ mod tests {
             }
         }
         assert_eq!([lookup(""), lookup("Ab"), lookup("zzz")], [None, None, None]);
+    }
+
+    #[test]
+    fn no_op_with_state_or_a_reference_is_pure() {
+        for def in names().filter_map(lookup).filter(|def| def.effect == Effect::Pure) {
+            assert!(!def.may_touch_state(), "{}", def.name);
+        }
+    }
+
+    #[test]
+    fn writes_are_told_from_reads() {
+        for (effect, ops) in [
+            (Effect::Pure, "ScatterNd TensorScatterAdd StatelessRandomUniform TensorListSetItem"),
+            (Effect::Reads, "ReadVariableOp ResourceGather LookupTableFind LookupTableFindV2"),
+            (Effect::Local, "Assert TensorArrayReadV2 TensorArrayWriteV3 StackPop StatefulPartitionedCall"),
+            (Effect::Draws, "RandomUniform Multinomial"),
+            (Effect::Writes, "AssignAddVariableOp Assign ScatterAdd ResourceApplyAdam LookupTableInsertV2"),
+            (Effect::Writes, "RngReadAndSkip StatefulUniform DestroyResourceOp XlaRecv WriteFile"),
+        ] {
+            ops.split(' ').for_each(|op| assert_eq!(lookup(op).unwrap().effect, effect, "{op}"));
+        }
     }
 }

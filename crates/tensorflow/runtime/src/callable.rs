@@ -2,10 +2,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tensorkiln_bridge::{Control, Primitive, Routine};
+use rustc_hash::FxHashMap;
+use tensorkiln_bridge::{Control, Routine};
 use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::{Result, ensure, invalid, unsupported};
-use tensorkiln_graph::{Node, Port};
+use tensorkiln_graph::{Effect, Node, Port};
 use tensorkiln_hlo::Context;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
@@ -92,6 +93,24 @@ impl Callable {
         Ok(results)
     }
 
+    /// Whether a call may, in any of its branches, [write](Effect::Writes) something that outlasts it. Such a call must
+    /// run exactly once for each request. Reading variables and tables does not count, nor does a plain random op.
+    pub fn holds_state(&self) -> bool {
+        let (mut pending, mut seen) = (vec![self.plan.routine.clone()], FxHashMap::default());
+        while let Some(routine) = pending.pop() {
+            if seen.insert(Arc::as_ptr(&routine), routine.clone()).is_some() {
+                continue;
+            }
+            for step in routine.steps.iter().filter(|step| !self.shared.lacks(step)) {
+                match self.shared.routines.called_by(step, Budget::UNLIMITED) {
+                    Ok(called) if step.node.effect() < Effect::Writes => pending.extend(called),
+                    _ => return true,
+                }
+            }
+        }
+        false
+    }
+
     /// What it has become after its calls so far.
     pub fn overview(&self) -> Vec<Unit> {
         self.plan.overview()
@@ -175,10 +194,7 @@ fn missing_nodes<'a>(shared: &Shared, routine: &'a Routine, enters: fn(&Control)
                         control.routines().into_iter().filter(|nested| seen.insert(Arc::as_ptr(nested)));
                     pending.extend(unseen.map(Arc::as_ref));
                 }
-                None if Primitive::of(&step.node).is_some() => {}
-                None if step.rule.is_none() && !shared.options.host_ops.contains(&step.node.op) => {
-                    missing.push(&*step.node)
-                }
+                None if shared.lacks(step) => missing.push(&*step.node),
                 _ => {}
             }
         }

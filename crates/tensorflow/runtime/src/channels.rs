@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use tensorkiln_bridge::{channel_end, received_form};
 use tensorkiln_device::{ChannelEnd, Channels, Side};
 use tensorkiln_error::{ErrorKind, Result, ensure, invalid};
-use tensorkiln_graph::{Attr, Body, FuncRef, Graph, Node, PartialShape};
+use tensorkiln_graph::{Body, FuncRef, Graph, Node, PartialShape};
 use tensorkiln_hlo::{ChannelName, Connection, Context};
 use tensorkiln_tensor::{DType, Tensor};
 use tensorkiln_value::Value;
@@ -62,7 +62,7 @@ fn declarations(graph: &Graph) -> Declarations {
     let mut declarations = Declarations::new();
     let mut visit = |body: &Body, pending: &mut Vec<FuncRef>| {
         for node in body.nodes() {
-            pending.extend(named_functions(node).cloned());
+            pending.extend(node.named_functions().cloned());
             let Some(end) = channel_end(node) else { continue };
             let form = (end.side == Side::Receive).then(|| received_form(node).ok()).flatten();
             declarations.entry(end.name).or_default().extend(form);
@@ -79,16 +79,6 @@ fn declarations(graph: &Graph) -> Declarations {
         }
     }
     declarations
-}
-
-/// The functions in the attrs that a node's op declares.
-pub(crate) fn named_functions(node: &Node) -> impl Iterator<Item = &FuncRef> {
-    let declared = node.attrs.iter().filter(|(name, _)| !name.starts_with('_'));
-    let items = declared.flat_map(|(_, attr)| match attr {
-        Attr::List(items) => items,
-        _ => std::slice::from_ref(attr),
-    });
-    items.filter_map(|item| if let Attr::Func(function) = item { Some(&**function) } else { None })
 }
 
 /// The host's end of one of a graph's channels.

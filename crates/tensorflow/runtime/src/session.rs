@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tensorkiln_bridge::{Routines, Site};
+use tensorkiln_bridge::{Primitive, Routines, Site, Step};
 use tensorkiln_device::{Channels, Device, Interpreter};
 use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_graph::{Graph, NodeId, Port};
@@ -73,6 +73,16 @@ pub(crate) struct Shared {
     pub compilations: AtomicUsize,
     /// Those that were compiled, and those that are interpreted for good.
     pub programs: AtomicUsize,
+}
+
+impl Shared {
+    /// Whether there is no way to run a step's op.
+    pub fn lacks(&self, step: &Step) -> bool {
+        step.rule.is_none()
+            && step.control.is_none()
+            && Primitive::of(&step.node).is_none()
+            && !self.options.host_ops.contains(&step.node.op)
+    }
 }
 
 /// Counts since a session began.

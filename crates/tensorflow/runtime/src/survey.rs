@@ -11,7 +11,6 @@ use tensorkiln_graph::{Attr, DataType, Graph, Node};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::DType;
 
-use crate::channels::named_functions;
 use crate::{HostOps, OpSet, TypeConstraints, Way};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,15 +66,7 @@ impl Survey {
             let verdicts: Vec<_> = routine.steps.iter().map(|step| self.add_step(step)).collect();
             self.add_transfers(&routine, &verdicts);
             for step in &routine.steps {
-                match &step.control {
-                    Some(control) => pending.extend(control.routines().into_iter().cloned()),
-                    None if step.rule.is_none() || step.fault.is_some() => {}
-                    None => {
-                        for function in named_functions(&step.node) {
-                            pending.push(self.routines.function(function, Budget::UNLIMITED)?);
-                        }
-                    }
-                }
+                pending.extend(self.routines.called_by(step, Budget::UNLIMITED)?);
             }
             visited.push(routine);
         }

@@ -6,7 +6,7 @@
 use std::iter::zip;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_graph::{Attr, DataType, Literal};
+use tensorkiln_graph::{DataType, Effect, Literal};
 use tensorkiln_tensor::{DType, Tensor};
 
 use super::{Routine, Slot, Source, Step};
@@ -56,12 +56,8 @@ fn small(literal: &Literal) -> Option<Tensor> {
 fn is_pure(step: &Step, slots: &[(DataType, Source)]) -> bool {
     let node = &*step.node;
     let is_value = |slot: Slot| matches!(slots[slot].0, DataType::Tensor(_));
-    // TF1's tensor arrays are named by plain strings, and their ops are not marked as stateful.
-    let has_state = node.is_stateful()
-        || node.op.starts_with("TensorArray")
-        || node.def().is_ok_and(|def| def.inputs.iter().chain(&def.outputs).any(|arg| arg.is_ref));
-    let calls = step.control.is_some() || node.attrs.iter().any(|(_, attr)| matches!(attr, Attr::Func(_)));
-    !has_state
+    let calls = step.control.is_some() || node.named_functions().next().is_some();
+    node.effect() == Effect::Pure
         && !calls
         && step.fault.is_none()
         && step.inputs.iter().copied().chain(step.outputs.clone()).all(is_value)

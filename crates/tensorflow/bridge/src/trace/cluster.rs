@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use tensorkiln_error::Result;
+use tensorkiln_graph::Effect;
 use tensorkiln_hlo::Builder;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Shape;
@@ -69,8 +70,8 @@ pub fn lower_cluster(
                 blocked.insert(id);
                 continue;
             }
-            let varies = step.node.is_stateful() && step.node.op != "ReadVariableOp"
-                || step.inputs.iter().any(|slot| varying.contains(slot));
+            let varies =
+                step.node.effect() > Effect::Reads || step.inputs.iter().any(|slot| varying.contains(slot));
             if varies {
                 varying.extend(step.outputs.clone());
             }

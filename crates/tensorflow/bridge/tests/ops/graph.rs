@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Interpreter};
+use tensorkiln_cpu::{CpuDevice, Isa};
+use tensorkiln_device::Interpreter;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::{
     ArgDef, ArgType, Attr, AttrDef, AttrKind, Attrs, Body, DataType, FuncRef, Graph, Library, MetaGraph,
@@ -53,12 +53,12 @@ pub fn build(call: &Call, inputs: Inputs) -> Result<CaseGraph> {
 impl CaseGraph {
     pub fn session(&self, device: Device) -> Result<Session> {
         let graph = Graph { body: Body::new(self.nodes.clone())?, library: FUNCTIONS.clone() };
-        let backend: Arc<dyn Backend> = match device {
-            Device::Interpreter => Arc::new(Interpreter),
-            Device::Cpu => Arc::new(CpuBackend::new(Some(1))),
-            Device::PortableCpu => Arc::new(CpuBackend::portable(Some(1))),
+        let host: Arc<dyn tensorkiln_device::Device> = match device {
+            Device::Interpreter => Arc::new(Interpreter::default()),
+            Device::Cpu => CpuDevice::new(Some(1), Isa::detect()),
+            Device::PortableCpu => CpuDevice::new(Some(1), Isa::baseline()),
         };
-        Ok(Session::new(Arc::new(graph), SessionOptions { backend, ..SessionOptions::default() }))
+        Ok(Session::new(Arc::new(graph), SessionOptions { host, ..SessionOptions::default() }))
     }
 
     /// The op's outputs, then the variables' values. The session may be that of a case with other fed values.

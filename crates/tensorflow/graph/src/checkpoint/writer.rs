@@ -162,13 +162,13 @@ mod tests {
         for (first, second) in iproduct!(0..=STEPS, 0..=STEPS) {
             let folder = tempfile::tempdir().unwrap();
             let prefix = &folder.path().join("c");
-            write_checkpoint(prefix, &version(1)).unwrap();
+            write_checkpoint(prefix, &version(1), Budget::UNLIMITED).unwrap();
             assert_eq!(write_briefly(prefix, 2, first), first == STEPS);
             let survivor = stored_version(prefix);
             assert_eq!(survivor, if first < 2 { 1 } else { 2 });
             write_briefly(prefix, 3, second);
             assert!([survivor, 3].contains(&stored_version(prefix)), "after {first} and {second} steps");
-            write_checkpoint(prefix, &version(4)).unwrap();
+            write_checkpoint(prefix, &version(4), Budget::UNLIMITED).unwrap();
             assert_eq!(stored_version(prefix), 4);
             assert_eq!(folder.path().read_dir().unwrap().count(), 2, "after {first} and {second} steps");
         }
@@ -181,7 +181,9 @@ mod tests {
         for _ in 0..10 {
             std::thread::scope(|scope| {
                 for number in 1..=4 {
-                    scope.spawn(move || write_checkpoint(prefix, &version(number)).unwrap());
+                    scope.spawn(move || {
+                        write_checkpoint(prefix, &version(number), Budget::UNLIMITED).unwrap()
+                    });
                 }
             });
             assert!((1..=4).contains(&stored_version(prefix)));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use tensorkiln_graph::{Checkpoint, join_slices, write_checkpoint};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor, f16};
 
 use crate::{assert_fails, fixture};
@@ -54,9 +55,10 @@ fn a_slice_is_cut_across_the_stored_ones() {
 fn what_is_written_reads_back_even_over_a_mapped_checkpoint() {
     let (_folder, prefix) = scratch_copy();
     let original = contents(&sharded()).unwrap();
-    write_checkpoint(&prefix, &original).unwrap();
+    write_checkpoint(&prefix, &original, Budget::UNLIMITED).unwrap();
     let mapped = contents(&Checkpoint::open(&prefix).unwrap()).unwrap();
-    write_checkpoint(&prefix, &BTreeMap::from([("x".to_owned(), Tensor::scalar(1))])).unwrap();
+    write_checkpoint(&prefix, &BTreeMap::from([("x".to_owned(), Tensor::scalar(1))]), Budget::UNLIMITED)
+        .unwrap();
     assert_eq!(mapped, original);
     assert_eq!(Checkpoint::open(&prefix).unwrap().read("x"), Ok(Tensor::scalar(1)));
 }

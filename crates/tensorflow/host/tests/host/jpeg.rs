@@ -7,19 +7,19 @@ use itertools::Itertools;
 use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_graph::Attrs;
 use tensorkiln_host::Host;
-use tensorkiln_tensor::limits::Limits;
+use tensorkiln_limits::{Budget, Limits};
 use tensorkiln_tensor::{ByteString, Tensor};
 
-use crate::{assert_fails, run};
+use crate::{assert_fails, run_within};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../tests/jpeg").join(name)
 }
 
-fn decode(op: &str, attrs: Attrs, file: &[u8], crop: &[i32]) -> Result<Tensor> {
+fn decode(op: &str, attrs: Attrs, file: &[u8], crop: &[i32], budget: &Budget) -> Result<Tensor> {
     let mut inputs = vec![Tensor::scalar(ByteString::from(file)).into()];
     inputs.extend((!crop.is_empty()).then(|| Tensor::vector(crop.to_vec()).into()));
-    run(&Host::default(), op, attrs, inputs)?.remove(0).into_tensor()
+    run_within(budget, &Host::default(), op, attrs, inputs)?.remove(0).into_tensor()
 }
 
 fn with_setting(attrs: Attrs, setting: &str) -> Attrs {
@@ -70,7 +70,7 @@ fn a_damaged_file_gives_pixels_or_an_error() {
             let crop = [0..4, 0..20, 1..4, 1..4].map(|range| random.i32(range));
             let (op, crop) =
                 if random.bool() { ("DecodeJpeg", &[][..]) } else { ("DecodeAndCropJpeg", &crop[..]) };
-            match limits.apply(|| decode(op, attrs, &file, crop)) {
+            match decode(op, attrs, &file, crop, &Budget::default().within(&limits)) {
                 Ok(_) => decoded += 1,
                 Err(error) => assert_ne!(error.kind(), ErrorKind::Internal, "{error}"),
             }

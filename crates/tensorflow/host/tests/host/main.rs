@@ -9,14 +9,25 @@ mod variants;
 use tensorkiln_error::Result;
 use tensorkiln_graph::{Attrs, Node, Port};
 use tensorkiln_host::{Call, Host, Registry};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor};
 use tensorkiln_value::Value;
 
-fn run(host: &Host, op: &str, attrs: Attrs, mut inputs: Vec<Value>) -> Result<Vec<Value>> {
+fn run(host: &Host, op: &str, attrs: Attrs, inputs: Vec<Value>) -> Result<Vec<Value>> {
+    run_within(Budget::UNLIMITED, host, op, attrs, inputs)
+}
+
+fn run_within(
+    budget: &Budget,
+    host: &Host,
+    op: &str,
+    attrs: Attrs,
+    mut inputs: Vec<Value>,
+) -> Result<Vec<Value>> {
     let node = Node::new("node", op, vec![Port::new(0, 0); inputs.len()], attrs);
     node.validate()?;
     let mut outputs = vec![None; node.output_count];
-    Call::run(&Registry::standard().kernel(&node)?, &node, host, &mut inputs, &mut outputs)?;
+    Call::run(&Registry::standard().function(&node)?, &node, host, budget, &mut inputs, &mut outputs)?;
     Ok(outputs.into_iter().flatten().collect())
 }
 

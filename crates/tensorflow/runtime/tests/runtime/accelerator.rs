@@ -6,11 +6,11 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::{Mutex, RwLock};
 use tensorkiln_device::{
-    Buffer, Compiled, Device, DeviceExecutable, DeviceName, DeviceTensor, Download, Event, HostDevice,
-    Interpreter, Program, ShapedBuffer,
+    Buffer, Device, DeviceName, DeviceTensor, Download, Event, Executable, Interface, Interpreter, Memory,
+    ShapedBuffer, VirtualDevice,
 };
 use tensorkiln_error::{Result, internal};
-use tensorkiln_hlo::Environment;
+use tensorkiln_hlo::{Context, Program, interpret};
 use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::{Shape, Tensor};
 
@@ -28,19 +28,19 @@ struct Card {
     downloads: AtomicUsize,
 }
 
-struct Block {
+struct Allocation {
     contents: OnceLock<Result<Tensor>>,
     _counted: Arc<()>,
 }
 
-impl Event for Block {
+impl Event for Allocation {
     fn wait(&self) -> Result<()> {
         self.contents.wait().clone().map(drop)
     }
 }
 
 fn contents(buffer: &Buffer, shape: &Shape) -> Result<Tensor> {
-    buffer.memory::<Arc<Block>>()?.contents.wait().clone()?.reshaped(shape.dims())
+    buffer.memory::<Arc<Allocation>>()?.contents.wait().clone()?.reshaped(shape.dims())
 }
 
 impl Card {
@@ -63,7 +63,7 @@ impl Card {
         source: impl FnOnce() -> Result<Tensor> + Send + 'static,
     ) -> Result<Buffer> {
         let buffer = self.allocate(shape)?;
-        let block = buffer.memory::<Arc<Block>>()?.clone();
+        let block = buffer.memory::<Arc<Allocation>>()?.clone();
         let (target, bus, is_broken) = (block.clone(), self.bus.clone(), self.is_broken.load(SeqCst));
         self.work.lock().push(thread::spawn(move || {
             drop(bus.read());
@@ -90,13 +90,24 @@ impl Device for Card {
         &self.name
     }
 
-    fn shares_host_memory(&self) -> bool {
-        false
+    fn memory(&self) -> Option<&dyn Memory> {
+        Some(self)
     }
 
+    fn compile(self: Arc<Self>, program: Program, _: &Context) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(CardExecutable {
+            device: self.clone(),
+            card: self,
+            interface: Interface::of(&program),
+            program,
+        }))
+    }
+}
+
+impl Memory for Card {
     fn allocate(&self, shape: &Shape) -> Result<Buffer> {
         assert!(!shape.is_empty());
-        Ok(Buffer::new(Arc::new(Block { contents: OnceLock::new(), _counted: self.blocks.clone() })))
+        Ok(Buffer::new(Arc::new(Allocation { contents: OnceLock::new(), _counted: self.blocks.clone() })))
     }
 
     fn copy_to_device(&self, source: &Tensor) -> Result<Buffer> {
@@ -119,33 +130,39 @@ impl Device for Card {
     fn sync(&self) -> Result<()> {
         self.work.lock().drain(..).try_for_each(|work| work.join().map_err(|_| internal!("a copy panicked")))
     }
-
-    fn compile(self: Arc<Self>, program: Program) -> Result<Compiled> {
-        Ok(Compiled::OnDevice(Box::new(Kernel(self, program))))
-    }
 }
 
-struct Kernel(Arc<Card>, Program);
+struct CardExecutable {
+    card: Arc<Card>,
+    /// The same card.
+    device: Arc<dyn Device>,
+    interface: Interface,
+    program: Program,
+}
 
-impl DeviceExecutable for Kernel {
-    fn run(&self, arguments: &mut ShapedBuffer, environment: &dyn Environment) -> Result<ShapedBuffer> {
-        let (card, device) = (&self.0, self.0.clone() as Arc<dyn Device>);
-        let read = |array: &&mut DeviceTensor| match array.buffer() {
+impl Executable for CardExecutable {
+    fn run(&self, arguments: &mut ShapedBuffer, context: &Context) -> Result<ShapedBuffer> {
+        self.interface.accept(arguments, context.budget)?;
+        let read = |array: &DeviceTensor| match array.buffer() {
             Some(buffer) => contents(buffer, array.shape()),
             None => Tensor::zeros(array.shape().clone()),
         };
-        let mut arguments = arguments.arrays_mut();
-        let values = arguments.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let mut outputs = tensorkiln_hlo::interpret(&self.1.computation, &values, environment)?;
-        let updates = outputs.split_off(outputs.len() - self.1.updated.len());
-        let write = |tensor: Tensor| {
+        let values = arguments.arrays().map(read).collect::<Result<Vec<_>>>()?;
+        let results = interpret(&self.program.computation, &values, context)?;
+        let mut outputs = ShapedBuffer::default();
+        for (tensor, reused) in std::iter::zip(results, self.program.reused_arguments()) {
             let shape = tensor.shape().clone();
-            DeviceTensor::new(&device, &shape, || card.fill(&shape, || Ok(tensor)))
-        };
-        for (&parameter, value) in std::iter::zip(&self.1.updated, updates) {
-            *arguments[parameter] = write(value)?;
+            let array = DeviceTensor::new(&self.device, &shape, |_| self.card.fill(&shape, || Ok(tensor)))?;
+            match reused {
+                Some(argument) => *arguments.get_mut(argument)? = array,
+                None => outputs.push(array),
+            }
         }
-        outputs.into_iter().map(write).collect()
+        self.interface.deliver(arguments, outputs)
+    }
+
+    fn home(&self) -> Option<&Arc<dyn Device>> {
+        Some(&self.device)
     }
 }
 
@@ -174,27 +191,31 @@ fn copies_return_before_they_finish_and_report_their_errors_later() {
 fn a_shaped_buffer_frees_what_it_has_not_released() {
     let (card, device) = Card::new();
     let array = |len| DeviceTensor::upload(&device, &ints(0..len)).unwrap();
-    let inner = [array(2), array(0)].into_iter().collect();
-    let mut tuple = ShapedBuffer::Tuple(vec![ShapedBuffer::Array(array(1)), inner]);
-    assert_eq!(tuple.to_string(), "(i32[1], (i32[2], i32[0]))");
-    assert_eq!(tuple.get(&[1, 1]).unwrap().to_string(), "i32[0]");
-    assert!(tuple.get(&[0, 0]).is_none() && tuple.release(&[2]).is_err());
+    let mut tuple: ShapedBuffer = [array(1), array(2), array(0)].into_iter().collect();
+    assert_eq!(tuple.to_string(), "(i32[1], i32[2], i32[0])");
+    assert_eq!(tuple.get(2).unwrap().shape().to_string(), "i32[0]");
+    assert!(tuple.get(3).is_err() && tuple.release(3).is_err());
     assert_eq!(card.live_blocks(), 2, "the empty array has no buffer");
 
-    let released = tuple.release(&[1]).unwrap();
+    let released = tuple.release(1).unwrap();
+    assert_eq!(tuple.to_string(), "(i32[1], released, i32[0])");
+    assert!(tuple.release(1).is_err());
     drop(tuple);
     assert_eq!(card.live_blocks(), 1);
-    assert_eq!(released.into_arrays()[0].download().unwrap(), ints([0, 1]));
+    assert_eq!(released.download().unwrap(), ints([0, 1]));
+    drop(released);
     assert_eq!(card.live_blocks(), 0);
 }
 
 #[test]
 fn a_virtual_device_shares_its_buffers() {
-    let device: Arc<dyn Device> = Arc::new(HostDevice::new(DeviceName::new("TPU", 0), Arc::new(Interpreter)));
+    let device: Arc<dyn Device> =
+        Arc::new(VirtualDevice { name: DeviceName::new("TPU", 0), host: Arc::new(Interpreter::default()) });
     let source = ints([1, 2]);
     let back = DeviceTensor::upload(&device, &source).unwrap().copy_to(&device).unwrap().download().unwrap();
     assert_eq!(back.as_ptr(), source.as_ptr());
-    assert_eq!((device.sync(), &*device.name().kind), (Ok(()), "TPU"));
+    assert!(device.memory().is_none());
+    assert_eq!(&*device.name().kind, "TPU");
 }
 
 #[test]

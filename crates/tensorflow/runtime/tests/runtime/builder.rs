@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tensorkiln_device::{Backend, Executable, Interpreter, Program};
+use tensorkiln_device::{Device, DeviceName, Executable};
 use tensorkiln_error::Result;
 use tensorkiln_graph::{
     ArgType, Attr, Attrs, DataType, FuncRef, Graph, MetaGraph, Node, OpDef, PartialShape, Port,
 };
-use tensorkiln_hlo::Op;
+use tensorkiln_hlo::{Context, Op, Program};
+use tensorkiln_limits::{Budget, Limits};
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
@@ -172,15 +173,11 @@ impl Nodes {
         self.load_with(SessionOptions::default())
     }
 
+    pub fn load_on(self, host: Arc<dyn Device>) -> Model {
+        self.load_with(SessionOptions { host, ..SessionOptions::default() })
+    }
+
     pub fn load_with(self, options: SessionOptions) -> Model {
-        self.load_recording(Arc::new(Interpreter), options)
-    }
-
-    pub fn load_on(self, backend: Arc<dyn Backend>) -> Model {
-        self.load_recording(backend, SessionOptions::default())
-    }
-
-    fn load_recording(self, backend: Arc<dyn Backend>, options: SessionOptions) -> Model {
         let graph = if self.functions.is_empty() {
             Arc::new(Graph::new(self.nodes).unwrap())
         } else {
@@ -189,11 +186,8 @@ impl Nodes {
                 format!("{nodes} library {{ {} }} versions {{ producer: 2000 }}", self.functions.join("\n"));
             MetaGraph::from_graph_def(text.into()).unwrap().graph
         };
-        let backend = Arc::new(Recorder(Mutex::default(), backend));
-        Model {
-            session: Session::new(graph, SessionOptions { backend: backend.clone(), ..options }),
-            backend,
-        }
+        let recorder = Arc::new(Recorder { programs: Mutex::default(), device: options.host.clone() });
+        Model { session: Session::new(graph, SessionOptions { host: recorder.clone(), ..options }), recorder }
     }
 }
 
@@ -258,28 +252,46 @@ fn attr_text(attr: &Attr) -> String {
     }
 }
 
-/// A record of what a back end was asked to compile.
-struct Recorder(Mutex<Vec<Program>>, Arc<dyn Backend>);
+/// A record of what a device was asked to compile.
+struct Recorder {
+    programs: Mutex<Vec<Program>>,
+    device: Arc<dyn Device>,
+}
 
-impl Backend for Recorder {
-    fn compile(&self, program: Program) -> Result<Box<dyn Executable>> {
-        self.0.lock().push(program.clone());
-        self.1.compile(program)
+impl Device for Recorder {
+    fn name(&self) -> &DeviceName {
+        self.device.name()
+    }
+
+    fn compile(self: Arc<Self>, program: Program, context: &Context) -> Result<Box<dyn Executable>> {
+        self.programs.lock().push(program.clone());
+        self.device.clone().compile(program, context)
     }
 }
 
 pub struct Model {
     pub session: Session,
-    backend: Arc<Recorder>,
+    recorder: Arc<Recorder>,
 }
 
 impl Model {
     pub fn run(&self, feeds: &[(Port, Tensor)], fetches: &[Port], targets: &[Port]) -> Result<Vec<Tensor>> {
+        self.run_within(&Limits::default(), feeds, fetches, targets)
+    }
+
+    pub fn run_within(
+        &self,
+        limits: &Limits,
+        feeds: &[(Port, Tensor)],
+        fetches: &[Port],
+        targets: &[Port],
+    ) -> Result<Vec<Tensor>> {
+        let budget = Budget::default().within(limits);
         let (fed, values): (Vec<_>, Vec<_>) = feeds.iter().cloned().unzip();
         let names = [&fed, fetches, targets].map(|ports| ports.iter().copied().map(name).collect_vec());
         let [fed, fetches, targets] =
             names.each_ref().map(|names| names.iter().map(String::as_str).collect_vec());
-        self.session.prepare(&fed, &fetches, &targets)?.call(values)
+        self.session.prepare(&fed, &fetches, &targets, &budget)?.call(values, &Context::new(&budget))
     }
 
     #[track_caller]
@@ -293,7 +305,7 @@ impl Model {
     }
 
     pub fn programs(&self) -> Vec<Program> {
-        self.backend.0.lock().clone()
+        self.recorder.programs.lock().clone()
     }
 
     /// How many of the compiled programs have such an op at their top level.

@@ -1,5 +1,4 @@
-use tensorkiln_device::Program;
-use tensorkiln_hlo::{BinaryOp, Op};
+use tensorkiln_hlo::{BinaryOp, Op, Program};
 use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::Tensor;
 

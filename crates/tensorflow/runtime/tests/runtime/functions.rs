@@ -1,9 +1,11 @@
 //! Calls, and TF2's loops and branches.
 
-use tensorkiln_error::{Error, ErrorKind, Result};
+use std::sync::Arc;
+
+use tensorkiln_error::ErrorKind;
 use tensorkiln_graph::{DataType, FuncRef, PartialShape, Port};
-use tensorkiln_hlo::{ChannelName, Environment, Isolated};
-use tensorkiln_tensor::{Shape, Tensor};
+use tensorkiln_limits::Limits;
+use tensorkiln_tensor::Tensor;
 
 use crate::attrs;
 use crate::builder::*;
@@ -134,29 +136,13 @@ fn for_counts_in_either_direction() {
     assert!(model.error(&feeds([0, 5, 0]), seen).starts_with("steps of 0 do not lead from 0 to 5"));
 }
 
-struct Impatient;
-
-impl Environment for Impatient {
-    fn send(&self, channel: &ChannelName, value: Tensor) -> Result<()> {
-        Isolated.send(channel, value)
-    }
-
-    fn recv(&self, channel: &ChannelName, shape: &Shape) -> Result<Tensor> {
-        Isolated.recv(channel, shape)
-    }
-
-    fn poll(&self) -> Result<()> {
-        Err(Error::new(ErrorKind::Timeout, "too slow"))
-    }
-}
-
 #[test]
 fn the_executor_s_loops_can_be_interrupted() {
     let mut g = Nodes::default();
     let (limit, empty) = (g.int(i32::MAX), g.constant(ints([])));
     let grown = g.repeat(limit, &[empty], |g, counter, state| vec![append(g, state[0], counter)]);
-    let callable = g.load().session.prepare(&[], &[&name(grown[0])], &[]).unwrap();
-    assert_eq!(callable.call_in(vec![], &Impatient).unwrap_err().kind(), ErrorKind::Timeout);
+    let impatient = Limits { supervisor: Some(Arc::new(|| true)), ..Limits::default() };
+    assert_eq!(g.load().run_within(&impatient, &[], &grown, &[]).unwrap_err().kind(), ErrorKind::Interrupted);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tensorkiln_error::ErrorKind;
 use tensorkiln_graph::Port;
+use tensorkiln_limits::Limits;
 use tensorkiln_tensor::Tensor;
-use tensorkiln_tensor::limits::Limits;
 
 use crate::attrs;
 use crate::builder::*;
@@ -15,7 +15,7 @@ use crate::tf1::while_loop;
 #[track_caller]
 fn assert_bounded(g: Nodes, limit: Port, y: Port, limits: Limits, expected: ErrorKind) {
     let model = g.load();
-    let error = limits.apply(|| model.run(&[(limit, int(i32::MAX))], &[y], &[])).unwrap_err();
+    let error = model.run_within(&limits, &[(limit, int(i32::MAX))], &[y], &[]).unwrap_err();
     assert_eq!(error.kind(), expected, "{error}");
     assert_eq!(model.fetch(&[(limit, int(0))], y), int(0));
 }

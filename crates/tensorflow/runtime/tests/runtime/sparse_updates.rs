@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tensorkiln_codegen::schedule;
-use tensorkiln_cpu::CpuBackend;
+use tensorkiln_cpu::{CpuDevice, Isa};
 use tensorkiln_graph::{ArgType, OpDef, Port};
+use tensorkiln_hlo::{Context, Program, optimize};
 use tensorkiln_tensor::Tensor;
 
 use crate::attrs;
@@ -34,7 +35,7 @@ impl Tables {
         let assigns =
             self.variables.iter().map(|&it| self.g.op("AssignVariableOp", &[it, first])).collect_vec();
         let reads = self.variables.iter().map(|&variable| self.g.read(variable, F32)).collect();
-        let model = self.g.load_on(Arc::new(CpuBackend::new(Some(1))));
+        let model = self.g.load_on(CpuDevice::new(Some(1), Isa::detect()));
         model.run(&[(first, ones(&[ROWS, 2]))], &[], &assigns).unwrap();
         Loaded {
             model,
@@ -70,8 +71,9 @@ impl Loaded {
         let (programs, mut large) = (self.model.programs(), Vec::new());
         assert!(!programs.is_empty());
         for program in programs {
-            let computation = tensorkiln_hlo::optimize(program.computation).unwrap();
-            let schedule = schedule(&computation, &program.updated, &CpuBackend::new(Some(1))).unwrap();
+            let computation = optimize(program.computation, Context::ISOLATED).unwrap();
+            let cpu = CpuDevice::new(Some(1), Isa::detect());
+            let schedule = schedule(&Program { computation, ..program }, &*cpu, Context::ISOLATED).unwrap();
             let mut pending = schedule.steps.iter().collect_vec();
             while let Some(step) = pending.pop() {
                 pending.extend(step.action.blocks().into_iter().flatten());

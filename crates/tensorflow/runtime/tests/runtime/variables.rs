@@ -1,5 +1,6 @@
 use tensorkiln_graph::{DataType, PartialShape, Port};
 use tensorkiln_hlo::Op;
+use tensorkiln_limits::Budget;
 
 use crate::attrs;
 use crate::builder::*;
@@ -44,7 +45,7 @@ fn a_variable_is_a_constant_until_it_is_written_and_then_a_parameter_for_good() 
         (0..2).for_each(|_| drop(model.fetch(&[(x, int(10))], scaled)));
     }
     let summary = |program: &tensorkiln_device::Program| {
-        (program.computation.parameters().len(), program.updated.len())
+        (program.computation.parameters().len(), program.aliases.len())
     };
     assert_eq!(model.programs().iter().map(summary).collect::<Vec<_>>(), [(1, 0), (2, 1), (2, 0)]);
 }
@@ -164,4 +165,28 @@ fn subtractions_from_a_variable_accumulate() {
     let model = g.load();
     model.run(&[(x, ints([10, 20]))], &[], &[assign]).unwrap();
     assert_eq!([(); 2].map(|()| model.fetch(&[(x, ints([1, 15]))], read)), [ints([9, 5]), ints([8, -10])]);
+}
+
+#[test]
+fn a_call_holds_state_if_any_of_its_branches_writes() {
+    let mut g = Nodes::default();
+    let (predicate, x, variable) = (g.input(BOOL), g.input(I32), g.variable(I32));
+    let read = g.read(variable, I32);
+    let shuffled = g.op("RandomShuffle", &[x]);
+    let add = g.op("AssignAddVariableOp", &[variable, x]);
+    let writing = |g: &mut Nodes, x| {
+        let variable = g.variable(I32);
+        let (assign, y) = (g.op("AssignVariableOp", &[variable, x]), g.op("Identity", &[x]));
+        g.after(y, assign)
+    };
+    let in_branch = g.branch(predicate, x, |_, x| x, writing);
+    let in_loop = g.repeat(x, &[x], |g, _, state| vec![writing(g, state[0])])[0];
+    let plain_loop = g.repeat(x, &[x], |g, _, state| vec![g.op("Neg", state)])[0];
+    let (model, feeds) = (g.load(), [name(predicate), name(x)]);
+    let holds_state = |target| {
+        let call = model.session.prepare(&[&feeds[0], &feeds[1]], &[], &[&name(target)], Budget::UNLIMITED);
+        call.unwrap().holds_state()
+    };
+    assert_eq!([read, shuffled, plain_loop].map(holds_state), [false; 3]);
+    assert_eq!([add, in_branch, in_loop].map(holds_state), [true; 3]);
 }

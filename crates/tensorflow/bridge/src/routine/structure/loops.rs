@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tensorkiln_graph::Effect;
 
 use super::{Control, End, Item, Pool, Primitive, Slot, definitions, sorted};
 
@@ -110,7 +111,8 @@ impl Pool {
     }
 }
 
-/// The items of the condition and of the body. What both need is done twice, so it must have no effect.
+/// The items of the condition and of the body. What both need is done twice, so it must have no effect, and may read
+/// state only if the condition writes none in between.
 fn divide(items: Vec<Item>, predicate: Slot) -> Option<(Vec<Item>, Vec<Item>)> {
     let definitions = definitions(&items);
     let needed_by = |mut pending: Vec<usize>| {
@@ -124,14 +126,15 @@ fn divide(items: Vec<Item>, predicate: Slot) -> Option<(Vec<Item>, Vec<Item>)> {
     };
     let in_condition = needed_by(vec![*definitions.get(&End::Data(predicate))?]);
     let in_body = needed_by((0..items.len()).filter(|&position| !in_condition[position]).collect());
-    let has_effect = |item: &Item| {
-        let node = &*item.step.node;
-        let takes_reference = node.def().is_ok_and(|def| def.inputs.iter().any(|arg| arg.is_ref));
-        node.op != "ReadVariableOp" && item.primitive().is_none() && (node.is_stateful() || takes_reference)
+    let most = |chosen: &dyn Fn(usize) -> bool| {
+        let positions = (0..items.len()).filter(|&position| chosen(position));
+        positions.map(|position| items[position].step.node.effect()).max().unwrap_or(Effect::Pure)
     };
-    let is_repeated = |position: usize| in_condition[position] && in_body[position];
-    (!items.iter().enumerate().any(|(position, item)| is_repeated(position) && has_effect(item)))
-        .then_some(())?;
+    match most(&|position| in_condition[position] && in_body[position]) {
+        Effect::Pure => {}
+        Effect::Reads if most(&|position| in_condition[position]) < Effect::Writes => {}
+        Effect::Reads | Effect::Local | Effect::Draws | Effect::Writes => return None,
+    }
     let select = |chosen: Vec<bool>| {
         items.iter().zip(chosen).filter(|(_, chosen)| *chosen).map(|(item, _)| item.clone()).collect()
     };

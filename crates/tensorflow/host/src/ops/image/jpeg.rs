@@ -27,7 +27,7 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
 
 use self::colors::Conversion;
-use self::frame::{Coefficients, Frame, Scan};
+use self::frame::{Coefficients, JpegFrame, Scan};
 pub use self::idct::Method;
 use self::markers::Reader;
 use self::plane::Plane;
@@ -130,7 +130,7 @@ pub fn decode(file: &[u8], options: &Options, budget: &Budget) -> Result<Tensor>
 /// that the file holds.
 fn read_only_scan(
     reader: &mut Reader,
-    frame: &Frame,
+    frame: &JpegFrame,
     scan: &Scan,
     planes: &mut [Plane],
     window: &Window,
@@ -168,7 +168,7 @@ fn read_only_scan(
 /// No block is complete before the last scan, so all coefficients are kept.
 fn read_all_scans(
     reader: &mut Reader,
-    frame: &Frame,
+    frame: &JpegFrame,
     first: Scan,
     planes: &mut [Plane],
     budget: &Budget,

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use tensorkiln_algorithms::vectorized;
 use tensorkiln_error::{Result, invalid};
 
-use super::frame::{Colors, Frame};
+use super::frame::{Colors, JpegFrame};
 
 #[derive(Clone, Copy)]
 pub enum Conversion {
@@ -22,7 +22,7 @@ pub enum Conversion {
 }
 
 impl Conversion {
-    pub fn new(frame: &Frame, channels: usize) -> Result<Self> {
+    pub fn new(frame: &JpegFrame, channels: usize) -> Result<Self> {
         Ok(match (frame.colors, channels) {
             (Colors::Grey, 0 | 1) | (Colors::YCbCr, 1) => Self::FirstToGrey,
             (Colors::Rgb, 1) => Self::RgbToGrey,

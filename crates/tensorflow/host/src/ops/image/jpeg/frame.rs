@@ -30,7 +30,7 @@ pub const ZIGZAG: [u8; 128] = {
 };
 
 /// Coefficients in row-major order. The first is the mean (DC), and the others are the details (AC).
-pub type Block = [i16; 64];
+pub type DctBlock = [i16; 64];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Colors {
@@ -45,7 +45,7 @@ pub enum Colors {
     Unknown,
 }
 
-pub struct Frame {
+pub struct JpegFrame {
     pub height: usize,
     pub width: usize,
     pub is_progressive: bool,
@@ -62,7 +62,7 @@ pub struct Component {
     pub steps_table: usize,
 }
 
-impl Frame {
+impl JpegFrame {
     pub fn strips(&self) -> usize {
         self.height.div_ceil(8 * self.unit[0])
     }
@@ -101,7 +101,7 @@ pub struct Part {
 
 /// The blocks of one component, for as many strips as are kept.
 pub struct Coefficients {
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<DctBlock>,
     /// In a progressive file, a bit for each detail of each block that is not zero, in the order of the file.
     pub nonzero: Vec<u64>,
     /// The quantisation steps that were in force at the component's first scan.
@@ -111,7 +111,7 @@ pub struct Coefficients {
 }
 
 impl Coefficients {
-    pub fn of(frame: &Frame, strips: usize, budget: &Budget) -> Result<Vec<Self>> {
+    pub fn of(frame: &JpegFrame, strips: usize, budget: &Budget) -> Result<Vec<Self>> {
         let new = |component: &Component| {
             let [rows, columns] =
                 [strips * component.sampling[0], frame.units_across() * component.sampling[1]];

@@ -10,7 +10,7 @@ use std::iter::zip;
 use tensorkiln_algorithms::vectorized;
 use wide::{i16x8, u8x16};
 
-use super::frame::Block;
+use super::frame::DctBlock;
 
 /// How a block becomes 8 by 8 samples. There is only one way to fewer.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Transform {
     }
 
     /// Writes the samples of a row of blocks. Their rows start `stride` apart.
-    pub fn apply(&self, blocks: &[Block], samples: &mut [u8], stride: usize) {
+    pub fn apply(&self, blocks: &[DctBlock], samples: &mut [u8], stride: usize) {
         match self.side {
             8 if self.is_fast => self.each::<8>(blocks, samples, stride, fast),
             8 => self.each::<8>(
@@ -66,7 +66,7 @@ impl Transform {
 
     fn each<const SIDE: usize>(
         &self,
-        blocks: &[Block],
+        blocks: &[DctBlock],
         samples: &mut [u8],
         stride: usize,
         transform: impl Fn(Rows) -> Rows,

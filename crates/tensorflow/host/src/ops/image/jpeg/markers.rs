@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use tensorkiln_error::{Result, unsupported};
 
-use super::frame::{Colors, Component, Frame, Part, Scan, ZIGZAG};
+use super::frame::{Colors, Component, JpegFrame, Part, Scan, ZIGZAG};
 use super::huffman::{Class, Definition, Table};
 use super::{Stop, damaged};
 
@@ -106,7 +106,7 @@ enum Header<'a> {
 
 impl<'a> Reader<'a> {
     /// Reads as far as the data of the first scan.
-    pub fn open(file: &'a [u8], recovers: bool) -> Result<(Self, Frame, Scan)> {
+    pub fn open(file: &'a [u8], recovers: bool) -> Result<(Self, JpegFrame, Scan)> {
         let rest = file.strip_prefix(b"\xff\xd8").ok_or_else(|| damaged("it does not start as one does"))?;
         let mut reader = Self {
             source: Source { rest, marker: None, recovers },
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
         Ok((reader, frame, scan))
     }
 
-    pub fn next_scan(&mut self, frame: &Frame) -> Result<Option<Scan>, Stop> {
+    pub fn next_scan(&mut self, frame: &JpegFrame) -> Result<Option<Scan>, Stop> {
         match self.next_header()? {
             Header::Frame { .. } => Err(damaged("it has two frame headers").into()),
             Header::Scan(contents) => Ok(Some(parse_scan(contents, frame)?)),
@@ -230,7 +230,7 @@ fn halves(byte: u8) -> [usize; 2] {
     [byte >> 4, byte & 15].map(usize::from)
 }
 
-fn parse_frame(contents: &[u8], is_progressive: bool) -> Result<Frame> {
+fn parse_frame(contents: &[u8], is_progressive: bool) -> Result<JpegFrame> {
     let malformed = || damaged("its frame header is malformed");
     let (&[precision, h1, h0, w1, w0, count], rest) = contents.split_first_chunk().ok_or_else(malformed)?;
     let [height, width] = [[h1, h0], [w1, w0]].map(|bytes| usize::from(u16::from_be_bytes(bytes)));
@@ -250,10 +250,10 @@ fn parse_frame(contents: &[u8], is_progressive: bool) -> Result<Frame> {
         return Err(malformed());
     }
     let unit = [0, 1].map(|axis| components.iter().map(|it| it.sampling[axis]).fold(1, usize::max));
-    Ok(Frame { height, width, is_progressive, colors: Colors::Unknown, components, unit })
+    Ok(JpegFrame { height, width, is_progressive, colors: Colors::Unknown, components, unit })
 }
 
-fn parse_scan(contents: &[u8], frame: &Frame) -> Result<Scan> {
+fn parse_scan(contents: &[u8], frame: &JpegFrame) -> Result<Scan> {
     let malformed = || damaged("the header of a scan is malformed");
     let &[count @ 1..=4, ref list @ .., first, last, bits] = contents else { return Err(malformed()) };
     let mut parts = Vec::<Part>::new();

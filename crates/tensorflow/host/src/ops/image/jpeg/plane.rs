@@ -8,7 +8,7 @@ use tensorkiln_algorithms::vectorized;
 use tensorkiln_error::{Result, unsupported};
 use tensorkiln_limits::Budget;
 
-use super::frame::{Coefficients, Component, Frame};
+use super::frame::{Coefficients, Component, JpegFrame};
 use super::idct::{Method, Transform};
 use super::{Options, Window};
 use crate::rows::repeated;
@@ -41,7 +41,7 @@ pub struct Plane {
 
 impl Plane {
     pub fn new(
-        frame: &Frame,
+        frame: &JpegFrame,
         component: &Component,
         options: &Options,
         window: &Window,

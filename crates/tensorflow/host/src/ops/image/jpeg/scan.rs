@@ -6,7 +6,7 @@ use tensorkiln_error::Result;
 
 use super::Stop;
 use super::bits::{Bits, Truncated, Whole};
-use super::frame::{Block, Coefficients, Frame, Scan, ZIGZAG};
+use super::frame::{Coefficients, DctBlock, JpegFrame, Scan, ZIGZAG};
 use super::huffman::{Class, Table};
 use super::markers::Reader;
 
@@ -17,7 +17,7 @@ const ZEROS: u8 = 0xf0;
 /// Gives the number of strips that data reached.
 pub fn read(
     reader: &mut Reader,
-    frame: &Frame,
+    frame: &JpegFrame,
     scan: &Scan,
     coefficients: &mut [Coefficients],
     strips: usize,
@@ -86,7 +86,7 @@ struct Carry {
 impl<'a> Decoder<'a> {
     fn new(
         reader: &Reader,
-        frame: &Frame,
+        frame: &JpegFrame,
         scan: &'a Scan,
         coefficients: &'a mut [Coefficients],
         on_strip: &'a mut dyn FnMut(&mut [Coefficients]) -> Result<()>,
@@ -202,7 +202,7 @@ impl<'a> Decoder<'a> {
 }
 
 #[inline(always)]
-fn detail(block: &mut Block, position: usize) -> &mut i16 {
+fn detail(block: &mut DctBlock, position: usize) -> &mut i16 {
     &mut block[usize::from(ZIGZAG[position % 128]) % 64]
 }
 
@@ -214,7 +214,7 @@ fn read_mean(bits: &mut impl Bits, table: &Table, last: &mut i16) -> i16 {
 }
 
 #[inline(always)]
-fn read_all_details(bits: &mut impl Bits, table: &Table, block: &mut Block) {
+fn read_all_details(bits: &mut impl Bits, table: &Table, block: &mut DctBlock) {
     let mut position = 1;
     while position < 64 {
         let (symbol, value) = bits.coded(table);
@@ -230,7 +230,7 @@ fn read_all_details(bits: &mut impl Bits, table: &Table, block: &mut Block) {
 
 /// The details of one block that a progressive scan holds.
 struct Band<'a> {
-    block: &'a mut Block,
+    block: &'a mut DctBlock,
     nonzero: &'a mut u64,
     /// The first position and the last.
     band: [usize; 2],

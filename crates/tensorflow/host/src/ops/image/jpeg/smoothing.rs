@@ -5,7 +5,7 @@ use std::array::from_fn;
 use std::iter::zip;
 use std::ops::Range;
 
-use super::frame::{Coefficients, Frame, Scan, ZIGZAG};
+use super::frame::{Coefficients, JpegFrame, Scan, ZIGZAG};
 
 /// How many coefficients may be guessed, in the order of the file.
 const GUESSED: usize = 10;
@@ -61,7 +61,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(frame: &Frame) -> Self {
+    pub fn new(frame: &JpegFrame) -> Self {
         Self { scans: 0, known: vec![Default::default(); frame.components.len()], strips_reached: 0 }
     }
 
@@ -85,7 +85,7 @@ impl Progress {
     /// Fills in these columns of a component's blocks.
     pub fn smooth(
         &self,
-        frame: &Frame,
+        frame: &JpegFrame,
         component: usize,
         coefficients: &mut Coefficients,
         columns: Range<usize>,
