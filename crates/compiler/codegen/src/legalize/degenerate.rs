@@ -16,9 +16,9 @@ pub(super) fn without_kernel(
         _ if shape.is_empty() && !op.has_effect() && !matches!(op, Op::Parameter { .. }) => {
             ir.constant(Tensor::zeros(shape.clone())?)
         }
-        Op::Dot | Op::Conv(_) | Op::Gather { .. } if has_empty_operand => {
-            ir.zeros(shape.dtype(), shape.dims())?
-        }
+        // Empty index vectors are no such case: each picks the whole table.
+        Op::Gather { .. } if ir.shape(operands[0]).is_empty() => ir.zeros(shape.dtype(), shape.dims())?,
+        Op::Dot | Op::Conv(_) if has_empty_operand => ir.zeros(shape.dtype(), shape.dims())?,
         Op::Reduce { reduction, .. } | Op::ReduceWindow { reduction, .. }
             if has_empty_operand || has_no_taps =>
         {
