@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
+use tensorkiln::unstable::stored::StoredModel;
 use tensorkiln::{Device, Limits, Model, Options, Placement, Result};
-use tensorkiln_graph::MetaGraph;
-use tensorkiln_runtime::SessionOptions;
 
 use crate::commands::parse_seconds;
 use crate::progress;
@@ -25,8 +24,8 @@ pub struct ModelPath {
 
 impl ModelPath {
     /// Reads the graph, and runs nothing.
-    pub fn read(&self) -> Result<MetaGraph> {
-        MetaGraph::load(&self.path, self.tags().as_deref())
+    pub fn read(&self) -> Result<StoredModel> {
+        StoredModel::read(&self.path, self.tags().as_deref())
     }
 
     /// `--tags ""` is the empty set.
@@ -83,12 +82,9 @@ impl LoadArguments {
         self.threads.filter(|&threads| threads > 0)
     }
 
-    pub fn load(&self) -> Result<Model> {
-        self.load_adjusted(|_| {})
-    }
-
-    pub fn load_adjusted(&self, adjust: impl FnOnce(&mut SessionOptions)) -> Result<Model> {
-        let mut options = Options::new().device(self.device).threads(self.threads.unwrap_or(0));
+    /// Adds the arguments to `options`.
+    pub fn load(&self, options: Options) -> Result<Model> {
+        let mut options = options.device(self.device).threads(self.threads.unwrap_or(0));
         options = options.placement(self.placement).strict(self.strict).tf32(self.tf32);
         if let Some(timeout) = self.channel_timeout {
             options = options.channel_timeout(timeout);
@@ -100,6 +96,6 @@ impl LoadArguments {
             options = options.tags(tags);
         }
         let options = self.allow_folder.iter().fold(options, Options::allow_folder);
-        progress::during("loading", || tensorkiln::internal::load(&self.model.path, &options, adjust))
+        progress::during("loading", || Model::load_with(&self.model.path, &options))
     }
 }

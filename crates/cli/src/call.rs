@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::{DType, Model, Result, Signature, Tensor, TensorSpec};
-use tensorkiln_error::invalid;
+use tensorkiln::unstable::arrays::TensorExt;
+use tensorkiln::unstable::errors::invalid;
+use tensorkiln::{Model, Result, Signature, Tensor, TensorSpec};
 
 use crate::arrays;
 
@@ -102,13 +103,5 @@ fn zeros(spec: &TensorSpec) -> Result<Tensor> {
         ));
     };
     let dims = sizes.iter().map(|size| size.unwrap_or(1)).collect_vec();
-    let zeros = |dtype| {
-        Ok(Tensor::from_internal(tensorkiln_tensor::Tensor::zeros(tensorkiln_tensor::Shape::new(
-            dtype, &dims,
-        )?)?))
-    };
-    match dtype {
-        DType::String => zeros(tensorkiln_tensor::DType::String),
-        _ => zeros(tensorkiln_tensor::DType::U8)?.convert(dtype),
-    }
+    Tensor::zeros(dtype, &dims)
 }

@@ -1,88 +1,67 @@
 //! Writes the IR after each stage of compiling to a file of its own.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
+use tensorkiln::unstable::files::replace_whole;
+use tensorkiln::unstable::reports::{Dump, Observer};
 use tensorkiln::{Error, ErrorKind, Result};
-use tensorkiln_hlo::{DUMP_TARGET, FIRST_STAGE};
-use tracing::field::{Field, Visit};
-use tracing::{Event, Subscriber};
-use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::LookupSpan;
 
 /// Clones share their state.
 #[derive(Clone)]
-pub struct Dump {
-    folder: PathBuf,
+pub struct DumpFolder {
+    path: PathBuf,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
     programs: usize,
-    /// The numbers of the program that each thread is compiling, and of its next stage.
-    compiling: HashMap<ThreadId, (usize, usize)>,
     failure: Option<Error>,
 }
 
-impl Dump {
-    pub fn new(folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder).map_err(|error| {
-            Error::new(ErrorKind::Io, format!("cannot make the folder {}: {error}", folder.display()))
+/// Each model numbers its programs from 1, and a server has many models, so the folder numbers them again.
+struct ModelDumps {
+    folder: DumpFolder,
+    /// For each of the model's programs, its number in the folder and that of its next stage.
+    positions: Mutex<HashMap<usize, (usize, usize)>>,
+}
+
+impl DumpFolder {
+    pub fn new(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("cannot make the folder {}: {error}", path.display()))
         })?;
-        Ok(Self { folder: folder.to_owned(), state: Arc::default() })
+        Ok(Self { path: path.to_owned(), state: Arc::default() })
+    }
+
+    /// For one model.
+    pub fn observer(&self) -> Arc<dyn Observer> {
+        Arc::new(ModelDumps { folder: self.clone(), positions: Mutex::default() })
     }
 
     /// Fails if a file could not be written.
     pub fn finish(self) -> Result<()> {
         self.state.lock().failure.take().map_or(Ok(()), Err)
     }
+}
 
-    fn write(&self, Fields { stage, ir }: &Fields) {
-        let State { programs, compiling, failure } = &mut *self.state.lock();
-        let (program, position) = compiling.entry(thread::current().id()).or_default();
-        if stage == FIRST_STAGE {
+impl Observer for ModelDumps {
+    fn compiled_stage(&self, dump: Dump) {
+        let (State { programs, failure }, mut positions) =
+            (&mut *self.folder.state.lock(), self.positions.lock());
+        let (program, stage) = positions.entry(dump.program).or_insert_with(|| {
             *programs += 1;
-            (*program, *position) = (*programs, 0);
-        }
-        let path = self.folder.join(format!("{program:03}-{position:02}-{stage}.hlo"));
-        *position += 1;
+            (*programs, 0)
+        });
+        let path = self.folder.path.join(format!("{program:03}-{stage:02}-{}.hlo", dump.stage));
+        *stage += 1;
         if failure.is_none() {
-            *failure = tensorkiln_graph::replace_whole(&path, |file| writeln!(file, "{ir}")).err();
-        }
-    }
-}
-
-#[derive(Default)]
-struct Fields {
-    stage: String,
-    ir: String,
-}
-
-impl Visit for Fields {
-    fn record_str(&mut self, _: &Field, stage: &str) {
-        self.stage = stage.to_owned();
-    }
-
-    fn record_debug(&mut self, _: &Field, ir: &dyn Debug) {
-        self.ir = format!("{ir:?}");
-    }
-}
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Dump {
-    fn on_event(&self, event: &Event, context: Context<S>) {
-        let is_aside =
-            || context.lookup_current().is_some_and(|span| span.metadata().target() == DUMP_TARGET);
-        if event.metadata().target() == DUMP_TARGET && !is_aside() {
-            let mut fields = Fields::default();
-            event.record(&mut fields);
-            self.write(&fields);
+            *failure = replace_whole(&path, |file| writeln!(file, "{dump}")).err();
         }
     }
 }

@@ -6,19 +6,21 @@ mod arrays;
 mod call;
 mod commands;
 mod dump;
-mod kernels;
 mod print;
 mod progress;
+mod timing;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Parser;
+use tensorkiln::Options;
+use tensorkiln::unstable::reports::observed;
 use tracing::Level;
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use dump::Dump;
+use dump::DumpFolder;
 
 /// Compiles TensorFlow models to native code and runs them, without TensorFlow.
 #[derive(Parser)]
@@ -42,33 +44,28 @@ struct Arguments {
 
 impl Arguments {
     fn execute(&self) -> tensorkiln::Result<()> {
-        let dump = self.dump_hlo.as_deref().map(Dump::new).transpose()?;
-        self.listen(dump.clone());
-        self.command.execute()?;
-        dump.map_or(Ok(()), Dump::finish)
+        self.start_log();
+        let folder = self.dump_hlo.as_deref().map(DumpFolder::new).transpose()?;
+        let for_models = folder.clone();
+        let options = move || match &for_models {
+            Some(folder) => observed(Options::new(), folder.observer()),
+            None => Options::new(),
+        };
+        self.command.execute(options)?;
+        folder.map_or(Ok(()), DumpFolder::finish)
     }
 
-    /// Subscribes to those of the runtime's events that are asked for.
-    fn listen(&self, dump: Option<Dump>) {
-        let recorder = self.command.recorder();
+    fn start_log(&self) {
         let is_server = matches!(self.command, commands::Command::Serve(_));
-        let wanted = [
-            self.verbose.then_some(("tensorkiln", Level::DEBUG)),
-            (is_server && !self.verbose).then_some(("tensorkiln_serve", Level::INFO)),
-            dump.is_some().then_some((tensorkiln_hlo::DUMP_TARGET, Level::TRACE)),
-            recorder.is_some().then_some((tensorkiln_cpu::PROFILE_TARGET, Level::TRACE)),
-        ];
-        let log = || tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-        let log = match is_server {
-            true => Some(log().with_target(false).boxed()),
-            false => self.verbose.then(|| log().without_time().boxed()),
+        let wanted = match (self.verbose, is_server) {
+            (true, _) => ("tensorkiln", Level::DEBUG),
+            (false, true) => ("tensorkiln_serve", Level::INFO),
+            (false, false) => return,
         };
-        let listeners = tracing_subscriber::registry()
-            .with(log.map(|log| log.with_filter(LevelFilter::DEBUG)))
-            .with(dump)
-            .with(recorder.cloned());
+        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let log = if is_server { log.with_target(false).boxed() } else { log.without_time().boxed() };
         // This fails only where the process has a subscriber already, which then gets the events.
-        let _ = listeners.with(Targets::from_iter(wanted.into_iter().flatten())).try_init();
+        let _ = tracing_subscriber::registry().with(log).with(Targets::from_iter([wanted])).try_init();
     }
 }
 

@@ -1,7 +1,8 @@
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
-use tensorkiln::{DType, internal};
+use tensorkiln::DType;
+use tensorkiln::unstable::foreign;
 
 use crate::errors::Result;
 use crate::{dlpack, from_python, to_python};
@@ -37,11 +38,8 @@ pub fn copied(
     value: &Bound<PyAny>,
     device: Option<&str>,
 ) -> Result<tensorkiln::DeviceTensor> {
-    let target = internal::device(model, device)?;
-    if !target.shares_host_memory() && dlpack::is_on_the_card(value)? {
-        return dlpack::import(value, &target)
-            .map(internal::wrapped)
-            .map_err(|failure| failure.of_input(name));
+    if foreign::is_card(model, device)? && dlpack::is_on_the_card(value)? {
+        return dlpack::import(value, model, device).map_err(|failure| failure.of_input(name));
     }
     Ok(model.to_device(from_python::tensor(name, value)?, device)?)
 }
@@ -107,7 +105,7 @@ impl DeviceTensor {
             return Err(PyBufferError::new_err(ONLY_COPIES).into());
         }
         if self.__dlpack_device__() == dlpack::CARD && wanted.is_none_or(|device| device == dlpack::CARD) {
-            return dlpack::export(py, internal::unwrapped(&self.0), is_versioned);
+            return dlpack::export(py, &self.0, is_versioned);
         }
         if matches!(self.0.dtype(), DType::BF16 | DType::String) {
             return Err(PyBufferError::new_err(format!("{} cannot be exported", self.0.dtype())).into());
@@ -117,7 +115,7 @@ impl DeviceTensor {
 
     /// DLPack's type and number of the device that an export is on.
     fn __dlpack_device__(&self) -> (u32, u32) {
-        if internal::unwrapped(&self.0).device().shares_host_memory() { dlpack::HOST } else { dlpack::CARD }
+        if foreign::is_on_card(&self.0) { dlpack::CARD } else { dlpack::HOST }
     }
 
     fn __repr__(&self) -> String {

@@ -5,14 +5,14 @@ use std::ffi::{CStr, c_void};
 use std::iter::zip;
 use std::ptr::null_mut;
 use std::slice;
-use std::sync::Arc;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
-use tensorkiln_device::{Device, DeviceTensor};
-use tensorkiln_error::{ensure, invalid};
-use tensorkiln_tensor::{DType, MAX_RANK, Shape, row_major_strides};
+use tensorkiln::unstable::arrays::{DTypeExt, MAX_RANK, element_count, row_major_strides};
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::unstable::foreign::{export_on_card, import_from_card};
+use tensorkiln::{DType, DeviceTensor, Model};
 
 use crate::errors::Result;
 
@@ -22,6 +22,12 @@ pub const CARD: (u32, u32) = (2, 0);
 
 const DEFAULT_STREAM: u32 = 1;
 const IS_COPIED: u64 = 2;
+
+/// Those that DLPack has a code for.
+const TYPES: [DType; 15] = {
+    use DType::*;
+    [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128]
+};
 
 /// `DLTensor`.
 #[repr(C)]
@@ -82,26 +88,25 @@ fn code_of(dtype: DType) -> u8 {
         DType::BF16 => 4,
         _ if dtype.is_complex() => 5,
         _ if dtype.is_float() => 2,
-        _ => dtype.is_unsigned_integer().into(),
+        _ if dtype.storage().is_signed_integer() => 0,
+        _ => 1,
     }
 }
 
 /// Exports a copy. It is complete by then, so the consumer's stream does not matter.
 pub fn export<'py>(py: Python<'py>, tensor: &DeviceTensor, is_versioned: bool) -> Result<Bound<'py, PyAny>> {
-    let tensor = tensor.copy_to(tensor.device())?;
-    py.detach(|| tensor.wait())?;
-    let shape = tensor.shape();
-    let layout: Vec<_> =
-        shape.dims().iter().chain(&row_major_strides(shape.dims())).map(|&it| it as i64).collect();
+    let (tensor, data) = py.detach(|| export_on_card(tensor))?;
+    let (dtype, shape) = (tensor.dtype(), tensor.shape());
+    let layout: Vec<_> = shape.iter().chain(&row_major_strides(shape)).map(|&it| it as i64).collect();
     let array = Array {
-        data: tensorkiln_cuda::address_of(&tensor)?,
+        data,
         device: CARD.into(),
-        rank: shape.rank() as i32,
-        code: code_of(shape.dtype()),
-        bits: 8 * shape.dtype().size() as u8,
+        rank: shape.len() as i32,
+        code: code_of(dtype),
+        bits: 8 * dtype.size() as u8,
         lanes: 1,
         dims: layout.as_ptr(),
-        strides: layout[shape.rank()..].as_ptr(),
+        strides: layout[shape.len()..].as_ptr(),
         byte_offset: 0,
     };
     let (flags, context, _owned) = (IS_COPIED, null_mut(), (tensor, layout));
@@ -146,8 +151,8 @@ pub fn is_on_the_card(value: &Bound<PyAny>) -> PyResult<bool> {
     Ok(device == Some(CARD))
 }
 
-/// Copies the array within the card, since its owner may change it. `device` is the GPU.
-pub fn import(value: &Bound<PyAny>, device: &Arc<dyn Device>) -> Result<DeviceTensor> {
+/// Copies the array within the card, since its owner may change it. `device` is the model's name for the GPU.
+pub fn import(value: &Bound<PyAny>, model: &Model, device: Option<&str>) -> Result<DeviceTensor> {
     let py = value.py();
     let capsule =
         value.call_method("__dlpack__", (), Some(&[("stream", DEFAULT_STREAM)].into_py_dict(py)?))?;
@@ -165,23 +170,23 @@ pub fn import(value: &Bound<PyAny>, device: &Arc<dyn Device>) -> Result<DeviceTe
     let is_it = |dtype: &DType| {
         (code_of(*dtype), 8 * dtype.size(), 1) == (array.code, array.bits.into(), array.lanes)
     };
-    let dtype = DType::ALL.iter().copied().filter(|&it| it != DType::String).find(is_it);
+    let dtype = TYPES.into_iter().find(is_it);
     let dtype = dtype
         .ok_or_else(|| invalid!("DLPack's type {} of {} bits is no tensor type", array.code, array.bits))?;
     let entries = |list: *const i64| {
         // SAFETY: each that is not null has an entry for every axis.
         if list.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(list, rank) } }
     };
-    let shape =
-        Shape::new(dtype, &entries(array.dims).iter().map(|&size| size as usize).collect::<Vec<_>>())?;
+    let shape: Vec<_> = entries(array.dims).iter().map(|&size| size as usize).collect();
+    let is_empty = element_count(&shape)? == 0;
     let strides = entries(array.strides);
-    let is_dense = zip(zip(shape.dims(), row_major_strides(shape.dims())), strides)
+    let is_dense = zip(zip(&shape, row_major_strides(&shape)), strides)
         .all(|((&size, dense), &stride)| size == 1 || stride == dense as i64);
     ensure!(
-        is_dense || shape.is_empty(),
-        "{shape} has strides {strides:?} on the GPU; make it contiguous first"
+        is_dense || is_empty,
+        "an array of shape {shape:?} has strides {strides:?} on the GPU; make it contiguous first"
     );
     let address = array.data + array.byte_offset;
     // SAFETY: the capsule keeps the array, which is dense and on the card, until after the copy.
-    Ok(py.detach(|| unsafe { tensorkiln_cuda::import(device, address, &shape) })?)
+    Ok(py.detach(|| unsafe { import_from_card(model, device, dtype, &shape, address) })?)
 }

@@ -1,4 +1,4 @@
-use pyo3::{PyErr, import_exception};
+use pyo3::{PyErr, Python, import_exception};
 use tensorkiln::ErrorKind;
 
 import_exception!(tensorkiln._errors, BadModelError);
@@ -8,6 +8,16 @@ import_exception!(tensorkiln._errors, FileError);
 import_exception!(tensorkiln._errors, InvalidArgumentError);
 import_exception!(tensorkiln._errors, ResourceExhaustedError);
 import_exception!(tensorkiln._errors, UnsupportedError);
+
+pub fn import_types(py: Python) {
+    py.get_type::<BadModelError>();
+    py.get_type::<DeadlineExceededError>();
+    py.get_type::<Error>();
+    py.get_type::<FileError>();
+    py.get_type::<InvalidArgumentError>();
+    py.get_type::<ResourceExhaustedError>();
+    py.get_type::<UnsupportedError>();
+}
 
 /// Lets `?` take both Tensorkiln's errors and Python's.
 pub enum Failure {

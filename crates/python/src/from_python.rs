@@ -1,28 +1,27 @@
 //! Python values as tensors. A plain NumPy array is lent, not copied.
 #![allow(unsafe_code)]
 
-use std::slice;
-
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyList, PyString, PyTuple};
-use tensorkiln_error::invalid;
-use tensorkiln_tensor::{ByteString, DType, MAX_RANK, Shape, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, MAX_RANK};
+use tensorkiln::unstable::errors::invalid;
+use tensorkiln::unstable::foreign;
+use tensorkiln::{DType, Tensor};
 
 use crate::errors::{Failure, Result};
 use crate::numpy_api;
 
 /// The value of the named input.
-pub fn tensor(name: &str, value: &Bound<PyAny>) -> Result<tensorkiln::Tensor> {
+pub fn tensor(name: &str, value: &Bound<PyAny>) -> Result<Tensor> {
     numpy_api::load(value.py())?;
     let tensor = match value.cast::<PyUntypedArray>() {
         Ok(array) => from_array(array),
         Err(_) => as_array(value).and_then(|array| from_array(&array)),
     };
-    tensor.map(tensorkiln::Tensor::from_internal).map_err(|failure| failure.of_input(name))
+    tensor.map_err(|failure| failure.of_input(name))
 }
 
 fn from_array(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
@@ -37,7 +36,10 @@ fn from_array(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
         return lend(array, dtype);
     }
     let native = descriptor.call_method1("newbyteorder", ("=",))?;
-    lend(&numpy_array(array.py())?.call1((array, native, "C"))?.cast_into().map_err(PyErr::from)?, dtype)
+    lend(
+        &numpy_api::as_array(array.py())?.call1((array, native, "C"))?.cast_into().map_err(PyErr::from)?,
+        dtype,
+    )
 }
 
 fn element_type(descriptor: &Bound<PyArrayDescr>) -> PyResult<Option<DType>> {
@@ -64,37 +66,25 @@ fn element_type(descriptor: &Bound<PyArrayDescr>) -> PyResult<Option<DType>> {
 
 /// `array` is contiguous, in row-major order, with elements of `dtype`.
 fn lend(array: &Bound<PyUntypedArray>, dtype: DType) -> Result<Tensor> {
-    let shape = Shape::new(dtype, array.shape())?;
-    if shape.is_empty() {
-        return Ok(Tensor::zeros(shape)?);
-    }
-    // SAFETY: a contiguous array holds that many bytes, which live as long as the reference that the tensor keeps.
-    // As with NumPy's own functions that release the GIL, other threads must not write the array during the call.
+    // SAFETY: the array is dense, and lives as long as the reference that the tensor keeps. As with NumPy's own
+    // functions that release the GIL, other threads must not write the array during the call.
     let tensor = unsafe {
-        let bytes = slice::from_raw_parts(
-            (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast::<u8>(),
-            shape.byte_size(),
-        );
-        Tensor::from_borrowed(shape, bytes, Box::new(array.clone().unbind()))
+        let data = (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast();
+        foreign::borrow(dtype, array.shape(), data, Box::new(array.clone().unbind()))
     };
     Ok(tensor?)
-}
-
-fn numpy_array(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    AS_ARRAY.import(py, "numpy", "asarray")
 }
 
 /// Lists, scalars, and whatever else NumPy can read.
 fn as_array<'py>(value: &Bound<'py, PyAny>) -> Result<Bound<'py, PyUntypedArray>> {
     let py = value.py();
     let array = match value.cast::<PyByteArray>() {
-        Ok(bytes) => numpy_array(py)?.call1((py.get_type::<PyBytes>().call1((bytes,))?, "object")),
+        Ok(bytes) => numpy_api::as_array(py)?.call1((py.get_type::<PyBytes>().call1((bytes,))?, "object")),
         Err(_) if !value.hasattr("__array__")? && value.hasattr("__dlpack__")? => {
             py.import("numpy")?.call_method1("from_dlpack", (value,))
         }
         // NumPy's own string types would drop trailing zero bytes.
-        Err(_) => numpy_array(py)?.call1((value, starts_with_string(value).then_some("object"))),
+        Err(_) => numpy_api::as_array(py)?.call1((value, starts_with_string(value).then_some("object"))),
     };
     let is_about_the_value = |error: &PyErr| {
         error.is_instance_of::<PyValueError>(py)
@@ -126,8 +116,8 @@ fn starts_with_string(value: &Bound<PyAny>) -> bool {
 
 fn strings(array: &Bound<PyUntypedArray>) -> Result<Tensor> {
     let items = array.call_method0("ravel")?.call_method0("tolist")?;
-    let strings = items.try_iter()?.map(|item| string(&item?)).collect::<Result<_>>()?;
-    Ok(Tensor::from_vec(array.shape(), strings)?)
+    let strings = items.try_iter()?.map(|item| string(&item?)).collect::<Result<Vec<_>>>()?;
+    Ok(Tensor::new(array.shape(), strings)?)
 }
 
 fn string(item: &Bound<PyAny>) -> Result<ByteString> {

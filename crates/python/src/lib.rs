@@ -6,6 +6,7 @@ mod command;
 mod device;
 mod dlpack;
 mod errors;
+mod fork;
 mod from_python;
 mod interrupt;
 mod model;
@@ -32,4 +33,9 @@ mod _native {
     #[pymodule_export]
     #[expect(non_upper_case_globals, reason = "Python's name for it")]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::fork::register(module.py())
+    }
 }

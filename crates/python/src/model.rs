@@ -3,12 +3,15 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::unstable::files::graph_file;
+use tensorkiln::unstable::stored::StoredModel;
 use tensorkiln::{Limits, Options};
 
 use crate::channel::Channel;
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
-use crate::interrupt::interruptible;
+use crate::interrupt::Entrance;
 use crate::origin::Origin;
 use crate::signature::Signature;
 use crate::{from_python, to_python};
@@ -61,13 +64,13 @@ pub fn load(
     max_memory: Option<f64>,
 ) -> Result<Model> {
     // The file itself, so that a pickle means this model in any working folder, and after a newer version comes.
-    let path = tensorkiln_graph::graph_file(&path)?;
+    let path = graph_file(&path)?;
     let load_again = partial_load!(
         py, std::path::absolute(&path).map_err(PyErr::from)?;
         device, threads, tags, allow_folders, placement, strict, tf32, channel_timeout, timeout, max_memory
     );
     let threads = threads.unwrap_or(0);
-    tensorkiln_error::ensure!(threads >= 0, "cannot use {threads} threads");
+    ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
     let mut options = options.placement(placement.parse()?).strict(strict).tf32(tf32);
@@ -75,18 +78,17 @@ pub fn load(
         options = options.channel_timeout(duration(seconds)?);
     }
     let options = options.limits(limits(timeout, max_memory)?);
-    let options = match tags {
-        Some(Tags::One(tag)) => options.tags([tag]),
-        Some(Tags::Several(tags)) => options.tags(tags),
-        None => options,
-    };
-    let model = interruptible(py, || tensorkiln::Model::load_with(path, &options))?;
-    Ok(Model::new(&Bound::new(py, Origin { model, load_again: load_again.unbind() })?)?)
+    let tags = tags.map(|tags| match tags {
+        Tags::One(tag) => vec![tag],
+        Tags::Several(tags) => tags,
+    });
+    let entrance = Entrance::new(py);
+    let model = entrance.run(py, |scope| scope.load(StoredModel::read(&path, tags.as_deref())?, &options))?;
+    Ok(Model::new(&Bound::new(py, Origin { model, entrance, load_again: load_again.unbind() })?)?)
 }
 
 fn duration(seconds: f64) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(seconds)
-        .map_err(|_| tensorkiln_error::invalid!("cannot wait for {seconds} seconds"))?)
+    Ok(Duration::try_from_secs_f64(seconds).map_err(|_| invalid!("cannot wait for {seconds} seconds"))?)
 }
 
 fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
@@ -95,7 +97,7 @@ fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
         limits = limits.timeout(duration(seconds)?);
     }
     if let Some(bytes) = max_memory {
-        tensorkiln_error::ensure!(bytes >= 0.0, "cannot limit memory to {bytes} bytes");
+        ensure!(bytes >= 0.0, "cannot limit memory to {bytes} bytes");
         limits = limits.max_memory(bytes as usize);
     }
     Ok(limits)
@@ -122,6 +124,10 @@ impl Model {
         }
         Ok(Self { model, signatures: signatures.unbind(), origin: origin.clone().unbind() })
     }
+
+    pub fn entrance(&self) -> &Entrance {
+        &self.origin.get().entrance
+    }
 }
 
 #[pymethods]
@@ -141,7 +147,9 @@ impl Model {
         let given = items(feeds)?;
         let feeds = given.iter().map(|(name, value)| Ok((name.as_str(), from_python::tensor(name, value)?)));
         let feeds = feeds.collect::<Result<Vec<_>>>()?;
-        let tensors = interruptible(py, || self.model.run(&names(&fetches), &feeds, &names(&targets)))?;
+        let tensors = self
+            .entrance()
+            .run(py, |scope| scope.run(&self.model, &names(&fetches), &feeds, &names(&targets)))?;
         let arrays = tensors.into_iter().map(|tensor| to_python::array(py, tensor));
         Ok(PyList::new(py, arrays.collect::<Result<Vec<_>>>()?)?)
     }
@@ -160,8 +168,9 @@ impl Model {
         let feeds =
             given.iter().map(|(name, value)| Ok((name.as_str(), device::input(&self.model, name, value)?)));
         let feeds = feeds.collect::<Result<Vec<_>>>()?;
-        let tensors =
-            interruptible(py, || self.model.run_on_device(&names(&fetches), &feeds, &names(&targets)))?;
+        let tensors = self
+            .entrance()
+            .run(py, |scope| scope.run_on_device(&self.model, &names(&fetches), &feeds, &names(&targets)))?;
         Ok(tensors.into_iter().map(DeviceTensor).collect())
     }
 
@@ -176,12 +185,13 @@ impl Model {
 
     /// The host's end of the channel whose ops have this `tensor_name`.
     fn channel(&self, name: &str) -> Result<Channel> {
-        Ok(Channel(self.model.channel(name)?))
+        self.entrance().check()?;
+        Ok(Channel { channel: self.model.channel(name)?, entrance: self.entrance().clone() })
     }
 
     /// Writes the variables as a checkpoint that TensorFlow restores. An older one there is replaced all at once.
     fn save_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
-        interruptible(py, || self.model.save_checkpoint(prefix))
+        self.entrance().run(py, |scope| scope.save_checkpoint(&self.model, &prefix))
     }
 
     #[getter]

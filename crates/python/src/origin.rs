@@ -2,9 +2,10 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use tensorkiln::unstable::calls::Scope;
 
 use crate::errors::Result;
-use crate::interrupt::interruptible;
+use crate::interrupt::Entrance;
 use crate::model::Model;
 use crate::to_python;
 
@@ -13,6 +14,7 @@ use crate::to_python;
 #[pyclass(frozen, module = "tensorkiln._native")]
 pub struct Origin {
     pub model: tensorkiln::Model,
+    pub entrance: Entrance,
     /// A `functools.partial` of `load`.
     pub load_again: Py<PyAny>,
 }
@@ -24,7 +26,7 @@ impl Origin {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyTuple>> {
-        let snapshot = interruptible(py, || self.model.snapshot())?;
+        let snapshot = self.entrance.run(py, |scope| scope.snapshot(&self.model))?;
         let resume = py.import("tensorkiln._native")?.getattr("_resume")?;
         Ok((resume, (&self.load_again, to_python::bytes(py, &snapshot)?)).into_pyobject(py)?)
     }
@@ -34,9 +36,14 @@ impl Origin {
 #[pyfunction]
 pub fn _resume(load_again: &Bound<PyAny>, snapshot: &[u8]) -> Result<Origin> {
     let loaded = load_again.call0()?.cast_into::<Model>().map_err(PyErr::from)?;
-    let fresh = loaded.get().model.clone();
+    let (fresh, entrance) = (loaded.get().model.clone(), loaded.get().entrance().clone());
     let path = load_again.getattr("keywords")?.get_item("path")?.repr()?.to_string();
-    let resume =
-        || fresh.resume(snapshot).map_err(|error| error.context(format_args!("cannot unpickle {path}")));
-    Ok(Origin { model: interruptible(load_again.py(), resume)?, load_again: load_again.clone().unbind() })
+    let resume = |scope: Scope| {
+        scope.resume(fresh, snapshot).map_err(|error| error.context(format_args!("cannot unpickle {path}")))
+    };
+    Ok(Origin {
+        model: entrance.run(load_again.py(), resume)?,
+        entrance,
+        load_again: load_again.clone().unbind(),
+    })
 }

@@ -1,9 +1,9 @@
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
+use tensorkiln::unstable::errors::ensure;
 
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
-use crate::interrupt::interruptible;
 use crate::origin::Origin;
 use crate::{from_python, to_python};
 
@@ -33,11 +33,7 @@ impl Signature {
         inputs: Option<&Bound<'py, PyDict>>,
     ) -> Result<Bound<'py, PyDict>> {
         let py = positional.py();
-        tensorkiln_error::ensure!(
-            positional.is_empty(),
-            "inputs are given by name; this is {:?}",
-            self.signature
-        );
+        ensure!(positional.is_empty(), "inputs are given by name; this is {:?}", self.signature);
         let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
             let name = name.extract::<pyo3::pybacked::PyBackedStr>()?;
             let tensor = from_python::tensor(&name, &value)?;
@@ -45,8 +41,8 @@ impl Signature {
         };
         // Held here, so that the Python objects in it are released with the GIL.
         let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
-        let outputs = interruptible(py, || {
-            self.signature.call(inputs.iter().map(|(name, tensor)| (name, tensor.clone())))
+        let outputs = self.origin.get().entrance.run(py, |scope| {
+            scope.call(&self.signature, inputs.iter().map(|(name, tensor)| (name, tensor.clone())))
         })?;
 
         let arrays = PyDict::new(py);
@@ -69,7 +65,12 @@ impl Signature {
             Ok((name, tensor))
         };
         let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
-        let outputs = interruptible(py, || self.signature.call_on_device(inputs))?.into_vec();
+        let outputs = self
+            .origin
+            .get()
+            .entrance
+            .run(py, |scope| scope.call_on_device(&self.signature, inputs))?
+            .into_vec();
         Ok(self.output_names.iter().zip(outputs.into_iter().map(DeviceTensor)).into_py_dict(py)?)
     }
 

@@ -8,7 +8,9 @@ use numpy::PyArray1;
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES, NpyTypes, PY_ARRAY_API, PyArrayObject, npy_intp};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tensorkiln_tensor::{ByteString, DType, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, DTypeExt, TensorExt};
+use tensorkiln::unstable::foreign::exclusive_address;
+use tensorkiln::{DType, Tensor};
 
 use crate::errors::Result;
 use crate::numpy_api;
@@ -18,11 +20,10 @@ const SMALLEST_SHARED_BYTES: usize = 4096;
 
 /// The `base` of an array that uses a tensor's memory.
 #[pyclass(frozen, module = "tensorkiln._native")]
-struct Memory(#[expect(dead_code, reason = "held for its drop")] Tensor);
+pub struct Memory(#[expect(dead_code, reason = "held for its drop")] Tensor);
 
-pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyAny>> {
+pub fn array(py: Python<'_>, mut tensor: Tensor) -> Result<Bound<'_, PyAny>> {
     numpy_api::load(py)?;
-    let mut tensor = tensor.into_internal();
     let number = match tensor.dtype().storage() {
         DType::Bool => NPY_TYPES::NPY_BOOL,
         DType::I8 => NPY_TYPES::NPY_BYTE,
@@ -42,11 +43,12 @@ pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyA
         DType::C128 => NPY_TYPES::NPY_CDOUBLE,
         DType::String => return strings(py, &tensor),
         // NumPy has no bfloat16.
-        _ => return array(py, tensorkiln::Tensor::from_internal(tensor).convert(tensorkiln::DType::F32)?),
+        _ => return array(py, tensor.convert(DType::F32)?),
     };
     // Memory that anything else holds may be a weight, a variable or the caller's input.
-    let share = tensor.shape().byte_size() >= SMALLEST_SHARED_BYTES && tensor.is_unique();
-    let data = if share { tensor.as_ptr().cast_mut() } else { ptr::null_mut() };
+    let shared =
+        (tensor.byte_size() >= SMALLEST_SHARED_BYTES).then(|| exclusive_address(&mut tensor)).flatten();
+    let (share, data) = (shared.is_some(), shared.unwrap_or_default());
     let flags = if share { NPY_ARRAY_WRITEABLE } else { 0 };
 
     // SAFETY: the type and the sizes describe the tensor, and NumPy only reads the sizes, which are below
@@ -56,8 +58,8 @@ pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyA
             py,
             npyffi::get_type_object(py, NpyTypes::PyArray_Type),
             PY_ARRAY_API.PyArray_DescrFromType(py, number as c_int),
-            tensor.rank() as c_int,
-            tensor.dims().as_ptr().cast::<npy_intp>().cast_mut(),
+            tensor.shape().len() as c_int,
+            tensor.shape().as_ptr().cast::<npy_intp>().cast_mut(),
             ptr::null_mut(),
             data.cast(),
             flags,
@@ -89,7 +91,7 @@ pub fn array(py: Python<'_>, tensor: tensorkiln::Tensor) -> Result<Bound<'_, PyA
 fn strings<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Bound<'py, PyAny>> {
     let item = |string: &ByteString| Ok(bytes(py, string)?.into_any().unbind());
     let items = tensor.as_slice::<ByteString>()?.iter().map(item).collect::<PyResult<Vec<_>>>()?;
-    Ok(PyArray1::from_vec(py, items).call_method1("reshape", (tensor.dims(),))?)
+    Ok(PyArray1::from_vec(py, items).call_method1("reshape", (tensor.shape(),))?)
 }
 
 /// Unlike `PyBytes::new`, it does not panic if Python has no memory left.

@@ -6,22 +6,22 @@ use std::iter::{repeat_n, zip};
 use std::ops::Range;
 
 use itertools::Itertools;
-use tensorkiln_error::Result;
-use tensorkiln_tensor::{ByteString, DType, Dims, Shape, Tensor};
+use tensorkiln::unstable::arrays::TensorExt;
+use tensorkiln::{Result, Tensor};
 
 use crate::call::Call;
 pub use trial::Trust;
 
 /// The length of the first axis that all inputs share, if the call can be part of a batch.
 pub fn rows(call: &Call) -> Option<usize> {
-    let rows = *call.inputs.iter().map(|input| input.dims().first()).all_equal_value().ok()??;
+    let rows = *call.inputs.iter().map(|input| input.shape().first()).all_equal_value().ok()??;
     (rows > 0 && call.function.signature().can_batch && !call.function.signature().trust.is_lost())
         .then_some(rows)
 }
 
 /// Whether two calls that have [`rows`] differ in nothing else.
 pub fn can_join(a: &Call, b: &Call) -> bool {
-    zip(&a.inputs, &b.inputs).all(|(a, b)| a.dims()[1..] == b.dims()[1..])
+    zip(&a.inputs, &b.inputs).all(|(a, b)| a.shape()[1..] == b.shape()[1..])
 }
 
 /// Each size is compiled, and only so many are kept. So unless the sizes are given, they have four significant bits.
@@ -51,7 +51,7 @@ impl<'a> Batch<'a> {
 
     /// The memory that joining takes: the inputs are gathered, and then copied into tensors. Strings share their text.
     pub fn input_bytes(&self) -> usize {
-        let row = self.calls[0].inputs.iter().map(|input| input.shape().byte_size() / input.dims()[0]);
+        let row = self.calls[0].inputs.iter().map(|input| input.byte_size() / input.shape()[0]);
         row.sum::<usize>().saturating_mul(self.size).saturating_mul(2)
     }
 
@@ -61,7 +61,7 @@ impl<'a> Batch<'a> {
         let joined = |input: usize| {
             let parts = self.calls.iter().map(|call| &call.inputs[input]);
             let first = self.calls[0].inputs[input].rows(0..1)?;
-            concatenate(self.shape_like(&first)?, parts.chain(repeat_n(&first, padding)))
+            self.concatenate(&first, parts.chain(repeat_n(&first, padding)))
         };
         (0..self.calls[0].inputs.len()).map(joined).collect()
     }
@@ -70,24 +70,14 @@ impl<'a> Batch<'a> {
     pub fn split(&self, outputs: &[Tensor]) -> Option<Vec<Vec<Tensor>>> {
         let part =
             |place: &Range<usize>| outputs.iter().map(|output| output.rows(place.clone()).ok()).collect();
-        let has_rows = outputs.iter().all(|output| output.dims().first() == Some(&self.size));
+        let has_rows = outputs.iter().all(|output| output.shape().first() == Some(&self.size));
         has_rows.then(|| self.places.iter().map(part).collect())?
     }
 
-    fn shape_like(&self, part: &Tensor) -> Result<Shape> {
-        let mut dims = Dims::from_slice(part.dims());
-        dims[0] = self.size;
-        Shape::new(part.dtype(), &dims)
+    /// An input of the batch, from parts that are like `first` but for their rows.
+    fn concatenate<'t>(&self, first: &Tensor, parts: impl Iterator<Item = &'t Tensor>) -> Result<Tensor> {
+        Tensor::joined(first.dtype(), &[&[self.size], &first.shape()[1..]].concat(), parts)
     }
-}
-
-fn concatenate<'a>(shape: Shape, parts: impl Iterator<Item = &'a Tensor>) -> Result<Tensor> {
-    if shape.dtype() == DType::String {
-        let strings: Vec<&[ByteString]> = parts.map(Tensor::as_slice).try_collect()?;
-        return Tensor::from_vec(shape.dims(), strings.concat());
-    }
-    let bytes: Vec<&[u8]> = parts.map(Tensor::as_bytes).try_collect()?;
-    Tensor::from_bytes(shape, &bytes.concat())
 }
 
 #[cfg(test)]

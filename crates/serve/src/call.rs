@@ -4,10 +4,10 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
-use tensorkiln_graph::TensorInfo;
-use tensorkiln_tensor::limits::Limits;
-use tensorkiln_tensor::{ByteString, DType, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, TensorExt};
+use tensorkiln::unstable::calls::Prepared;
+use tensorkiln::unstable::errors::invalid;
+use tensorkiln::{DType, Result, Tensor, TensorSpec};
 
 use crate::models::{Signature, Version};
 use crate::proto::ModelSpec;
@@ -17,10 +17,10 @@ pub const DEFAULT_SIGNATURE: &str = "serving_default";
 /// A signature, or the part of it that computes some of its outputs. It keeps its version loaded.
 #[derive(Clone)]
 pub struct Function {
+    /// First, so that it lets go of the model before the version does, and the keeper is the one to free that.
+    pub prepared: Prepared,
     pub version: Arc<Version>,
     signature: usize,
-    /// Positions among the signature's outputs, in increasing order.
-    outputs: Vec<usize>,
 }
 
 impl Function {
@@ -28,73 +28,52 @@ impl Function {
     pub fn new(version: Arc<Version>, name: &str) -> Result<Self> {
         let name = if name.is_empty() { DEFAULT_SIGNATURE } else { name };
         let signatures = &version.signatures;
-        let signature = signatures.iter().position(|signature| signature.name == name).ok_or_else(|| {
-            let known = signatures.iter().map(|signature| &signature.name).format(", ");
-            invalid!(
-                "Serving signature name: {name:?} not found in signature def; the signatures are: {known}"
-            )
-        })?;
-        Ok(Self { outputs: (0..signatures[signature].outputs.len()).collect(), signature, version })
+        let signature =
+            signatures.iter().position(|signature| signature.name() == name).ok_or_else(|| {
+                let known = signatures.iter().map(|signature| signature.name()).format(", ");
+                invalid!(
+                    "Serving signature name: {name:?} not found in signature def; the signatures are: {known}"
+                )
+            })?;
+        Ok(Self { prepared: Prepared::new(&signatures[signature]), signature, version })
     }
 
     /// Keeps only these outputs.
     pub fn filtered(self, names: &[impl AsRef<str>]) -> Result<Self> {
-        let all = &self.signature().outputs;
-        let positions = names.iter().map(|name| position(all, "output", name.as_ref().as_bytes()));
-        let mut outputs: Vec<_> = positions.try_collect()?;
-        outputs.sort_unstable();
-        if let Some(twice) = outputs.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(invalid!("duplicate output tensor alias: {}", all[twice[0]].name));
-        }
-        Ok(Self { outputs, ..self })
+        let all = self.signature().outputs();
+        let positions =
+            names.iter().map(|name| position(all, "output", name.as_ref().as_bytes())).try_collect()?;
+        Ok(Self { prepared: self.prepared.only(positions)?, ..self })
     }
 
     pub fn signature(&self) -> &Signature {
         &self.version.signatures[self.signature]
     }
 
-    pub fn output_positions(&self) -> &[usize] {
-        &self.outputs
-    }
-
     pub fn input_position(&self, name: &[u8]) -> Result<usize> {
-        position(&self.signature().inputs, "input", name)
+        position(self.signature().inputs(), "input", name)
     }
 
-    /// `given` has an entry for each of the signature's inputs. Their shapes are for the ops to check.
+    /// `given` has an entry for each of the signature's inputs.
     pub fn bind(self, given: Vec<Option<Tensor>>) -> Result<Call> {
-        let accept = |(input, given): (&TensorInfo, Option<Tensor>)| {
-            let tensor = match (given, &input.default) {
-                (Some(tensor), _) => tensor,
-                (None, Some(default)) => default.tensor()?,
-                (None, None) => return Err(invalid!("Missing named input: {input}")),
-            };
-            ensure!(input.dtype == tensor.dtype().into(), "input {input} cannot take {}", tensor.shape());
-            Ok(tensor)
-        };
-        let inputs = zip(&self.signature().inputs, given).map(accept).try_collect()?;
-        Ok(Call { function: self, inputs })
-    }
-
-    /// Runs on this thread.
-    pub fn run(&self, inputs: Vec<Tensor>, limits: &Limits) -> Result<Vec<Tensor>> {
-        limits.apply(|| self.version.callable(self.signature(), &self.outputs)?.call(inputs))
+        Ok(Call { inputs: self.prepared.bind(given)?, function: self })
     }
 
     /// What a response says that it came from.
     pub fn model_spec(&self) -> ModelSpec {
-        ModelSpec { signature_name: self.signature().name.clone(), ..self.version.model_spec() }
+        ModelSpec { signature_name: self.signature().name().to_owned(), ..self.version.model_spec() }
     }
 }
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.signature(), other.signature()) && self.outputs == other.outputs
+        std::ptr::eq(self.signature(), other.signature())
+            && self.prepared.output_positions() == other.prepared.output_positions()
     }
 }
 
-fn position(tensors: &[TensorInfo], side: &str, name: &[u8]) -> Result<usize> {
-    tensors.binary_search_by(|tensor| tensor.name.as_bytes().cmp(name)).map_err(|_| {
+fn position(tensors: &[TensorSpec], side: &str, name: &[u8]) -> Result<usize> {
+    tensors.binary_search_by(|tensor| tensor.name().as_bytes().cmp(name)).map_err(|_| {
         let (name, known) = (String::from_utf8_lossy(name), tensors.iter().format(", "));
         invalid!("{side} tensor alias not found in signature: {name}; its {side}s are: {known}")
     })
@@ -119,8 +98,7 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn named(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        let all = &self.function.signature().outputs;
-        zip(self.function.outputs.iter().map(|&position| all[position].name.as_str()), &self.tensors)
+        zip(self.function.prepared.outputs().map(TensorSpec::name), &self.tensors)
     }
 
     /// About how much memory they take together with their encoding, in which an element is some eight bytes.
@@ -135,7 +113,7 @@ impl Outputs {
     /// About how many bytes it takes to write them out.
     pub fn size(&self) -> usize {
         let size = |tensor: &Tensor| {
-            let places = tensor.dims().iter().map(|&size| size.max(1)).product::<usize>();
+            let places = tensor.shape().iter().map(|&size| size.max(1)).product::<usize>();
             places.saturating_mul(8).saturating_add(text_bytes(tensor))
         };
         self.tensors.iter().map(size).fold(0, usize::saturating_add)
@@ -143,7 +121,7 @@ impl Outputs {
 }
 
 fn held_bytes(tensor: &Tensor) -> usize {
-    tensor.shape().byte_size().saturating_add(text_bytes(tensor))
+    tensor.byte_size().saturating_add(text_bytes(tensor))
 }
 
 /// The length of all its strings, however much memory they share.

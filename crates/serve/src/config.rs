@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
-use tensorkiln_graph::read_error;
+use tensorkiln::Result;
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::unstable::files::read_error;
+use tensorkiln::unstable::protos::text_to_binary;
 
 use crate::Flags;
 use crate::proto::decode;
@@ -148,8 +150,7 @@ pub(crate) fn metrics_path(flags: &Flags) -> Result<Option<String>> {
 fn read<T>(file: &Path, message: &str, interpret: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
     let text = std::fs::read(file).map_err(|error| read_error(file, error))?;
     // A comment may be in any encoding.
-    let encoded =
-        tensorkiln_graph::text_to_binary(String::from_utf8_lossy(&text).as_bytes(), schema::of(message));
+    let encoded = text_to_binary(String::from_utf8_lossy(&text).as_bytes(), schema::of(message));
     encoded.and_then(interpret).map_err(|error| error.context(file.display()))
 }
 
@@ -158,7 +159,7 @@ mod tests {
     use super::*;
 
     fn parse<T>(text: &str, message: &str, interpret: fn(Bytes) -> Result<T>) -> Result<T> {
-        tensorkiln_graph::text_to_binary(text.as_bytes(), schema::of(message)).and_then(interpret)
+        text_to_binary(text.as_bytes(), schema::of(message)).and_then(interpret)
     }
 
     fn models(text: &str) -> Result<Vec<ModelConfig>> {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tensorkiln_error::{ensure, invalid};
-use tensorkiln_tensor::{ByteString, Element, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, TensorExt};
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::{Element, Tensor, TensorSpec};
 
 use crate::call::{Call, Function, Outputs};
 use crate::models::Version;
@@ -30,7 +31,7 @@ pub fn to_tensor(input: Input, max_bytes: usize, reserve: impl Fn(usize) -> Resu
     reserve(contexts)?;
     // Joined messages merge, and the later one wins where both have a feature.
     let joined = list.examples.iter().map(|example| ByteString::from([&list.context[..], example].concat()));
-    Ok(Tensor::vector(joined.collect()))
+    Ok(Tensor::new(&[list.examples.len()], joined.collect_vec())?)
 }
 
 impl Method {
@@ -52,34 +53,34 @@ impl Method {
         };
         let function = Function::new(version, signature)?;
         let signature = function.signature();
-        let outputs = signature.outputs.iter().map(|output| &output.name);
-        let read = known.iter().filter(|name| outputs.clone().any(|output| output == *name)).collect_vec();
+        let outputs = signature.outputs().iter().map(TensorSpec::name);
+        let read = known.iter().filter(|name| outputs.clone().any(|output| output == **name)).collect_vec();
         ensure!(
-            matches!(&signature.inputs[..], [only] if only.name == "inputs") && !read.is_empty(),
+            matches!(signature.inputs(), [only] if only.name() == "inputs") && !read.is_empty(),
             "to {verb}, a signature needs the one input \"inputs\" and {wanted}, but {:?} is ({}) -> ({})",
-            signature.name,
-            signature.inputs.iter().format(", "),
-            signature.outputs.iter().format(", ")
+            signature.name(),
+            signature.inputs().iter().format(", "),
+            signature.outputs().iter().format(", ")
         );
         Ok(function.filtered(&read)?.bind(vec![Some(examples)])?)
     }
 
     /// `count` is the number of examples.
-    pub fn results(self, outputs: &Outputs, count: usize) -> tensorkiln_error::Result<Inference> {
+    pub fn results(self, outputs: &Outputs, count: usize) -> tensorkiln::Result<Inference> {
         if self == Self::Regress {
             let values = &outputs.tensors[0];
             ensure!(
-                values.dims() == [count] || values.dims() == [count, 1],
+                values.shape() == [count] || values.shape() == [count, 1],
                 "output \"outputs\" is {}, but must have one value for each of the {count} examples",
-                values.shape()
+                values.label()
             );
             let regressions = elements(outputs, "outputs")?.unwrap_or_default().to_vec();
             return Ok(Inference::Values(RegressionResult { regressions }));
         }
-        let width = match outputs.tensors.iter().map(Tensor::dims).all_equal_value() {
+        let width = match outputs.tensors.iter().map(Tensor::shape).all_equal_value() {
             Ok(&[rows, width]) if rows == count => width,
             _ => {
-                let shapes = outputs.tensors.iter().map(Tensor::shape).format(" and ");
+                let shapes = outputs.tensors.iter().map(Tensor::label).format(" and ");
                 return Err(invalid!("the outputs are {shapes}, but must have the shape [{count}, classes]"));
             }
         };
@@ -94,7 +95,7 @@ impl Method {
     }
 }
 
-fn elements<'a, T: Element>(outputs: &'a Outputs, name: &str) -> tensorkiln_error::Result<Option<&'a [T]>> {
+fn elements<'a, T: Element>(outputs: &'a Outputs, name: &str) -> tensorkiln::Result<Option<&'a [T]>> {
     let found = outputs.named().find(|(known, _)| *known == name).map(|(_, tensor)| tensor.as_slice());
     found.transpose().map_err(|error| error.context(format_args!("output {name:?}")))
 }

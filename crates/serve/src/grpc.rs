@@ -10,7 +10,7 @@ use axum::routing::post;
 use bytes::Bytes;
 use itertools::Itertools;
 use prost::Message;
-use tensorkiln_error::ensure;
+use tensorkiln::unstable::errors::ensure;
 
 use crate::config::ModelConfig;
 use crate::examples::{self, Method};
@@ -195,7 +195,7 @@ impl Exchange<'_> {
         .await
     }
 
-    async fn examples(&self, input: proto::Input) -> Result<tensorkiln_tensor::Tensor> {
+    async fn examples(&self, input: proto::Input) -> Result<tensorkiln::Tensor> {
         let (limit, share) = (self.server.flags.max_request_bytes, self.request.share.clone());
         offload(self.message.len(), move || examples::to_tensor(input, limit, |bytes| share.grow(bytes)))
             .await

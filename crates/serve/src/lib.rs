@@ -24,4 +24,4 @@ mod server;
 mod status;
 
 pub use flags::Flags;
-pub use listen::serve;
+pub use listen::{BaseOptions, serve};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use tensorkiln_error::{Error, ErrorKind, Result, ensure};
+use tensorkiln::unstable::errors::ensure;
+use tensorkiln::{Error, ErrorKind, Result};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -25,8 +26,11 @@ use crate::{Flags, grpc, rest};
 /// As much as a main thread has, which is what the limits on a model's nesting assume.
 const STACK_BYTES: usize = 8 << 20;
 
+/// Gives the options to which the flags are added, once for each version that is loaded.
+pub type BaseOptions = dyn Fn() -> tensorkiln::Options + Send;
+
 /// Serves until SIGTERM or SIGINT, then answers the requests in flight and returns. The process should then end.
-pub fn serve(flags: &Flags) -> Result<()> {
+pub fn serve(flags: &Flags, options: Box<BaseOptions>) -> Result<()> {
     ensure!(flags.port != 0 || flags.rest_api_port != 0, "give --port or --rest_api_port");
     ensure!(flags.port != flags.rest_api_port, "--port and --rest_api_port are both {}", flags.port);
     let (models, metrics_path) = (ModelConfig::from_flags(flags)?, config::metrics_path(flags)?);
@@ -35,18 +39,18 @@ pub fn serve(flags: &Flags) -> Result<()> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(cores().div_ceil(2)).max_blocking_threads(cores()).thread_name("tensorkiln-io");
     let runtime = builder.enable_all().build().map_err(cannot("start threads"))?;
-    let outcome = runtime.block_on(run(start(flags, batching)?, models, metrics_path));
+    let outcome = runtime.block_on(run(start(flags, options, batching)?, models, metrics_path));
     runtime.shutdown_background();
     outcome
 }
 
-fn start(flags: &Flags, batching: Option<Batching>) -> Result<Arc<Server>> {
+fn start(flags: &Flags, options: Box<BaseOptions>, batching: Option<Batching>) -> Result<Arc<Server>> {
     let thread = |name: &str| std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
     let workers =
         flags.concurrent_calls().min(batching.as_ref().map_or(usize::MAX, |batching| batching.threads));
     let (catalog, budget) = (Arc::new(Catalog::default()), Budget::from_flags(flags)?);
     let backlog = Backlog::new(&budget);
-    let (keeper, reloads) = Keeper::new(flags.clone(), budget, catalog.clone());
+    let (keeper, reloads) = Keeper::new(flags.clone(), budget, options, catalog.clone());
     let scheduler = Scheduler::new(batching, flags, &budget, backlog.clone());
     let server = Arc::new(Server { flags: flags.clone(), catalog, backlog, scheduler, reloads });
     thread("tensorkiln-load").spawn(|| keeper.run()).map_err(cannot("start threads"))?;

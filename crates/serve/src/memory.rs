@@ -1,7 +1,8 @@
 //! How the server divides the memory that it may use.
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tensorkiln_error::{Error, ErrorKind, Result};
+use tensorkiln::unstable::calls::Scope;
+use tensorkiln::{Error, ErrorKind, Limits, Result};
 
 use crate::Flags;
 
@@ -19,6 +20,11 @@ impl Budget {
         let unknown =
             |error| Error::new(ErrorKind::Io, format!("cannot tell how much memory there is: {error}"));
         Ok(Self::within(usable_bytes().map_err(unknown)?, flags))
+    }
+
+    /// The bound on a set of calls together.
+    pub fn scope_of_all_calls(&self) -> Scope {
+        Scope::new(&self.all_calls.into_iter().fold(Limits::new(), Limits::max_memory))
     }
 
     fn within(memory: usize, flags: &Flags) -> Self {

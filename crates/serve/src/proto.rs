@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::encoding::{self, WireType};
 use prost::{Message, Oneof};
-use tensorkiln_error::{Result, invalid};
+use tensorkiln::Result;
+use tensorkiln::unstable::errors::invalid;
 
 use crate::status::Status;
 

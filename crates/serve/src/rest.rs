@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use tensorkiln_error::invalid;
+use tensorkiln::unstable::errors::invalid;
 
 use crate::backlog::Share;
 use crate::json::{Reader, Scalar};

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
-use tensorkiln_error::{ensure, internal};
-use tensorkiln_tensor::Tensor;
-use tensorkiln_tensor::limits::{Limits, SharedMemory};
+use tensorkiln::unstable::calls::Scope;
+use tensorkiln::unstable::errors::{ensure, internal};
+use tensorkiln::{Limits, Tensor};
 use tokio::sync::oneshot;
 
 use crate::backlog::{Backlog, Share};
@@ -32,7 +32,7 @@ pub struct Scheduler {
     max_queued: usize,
     max_call_memory: usize,
     /// The bound on all calls together.
-    memory: SharedMemory,
+    all_calls: Scope,
     backlog: Arc<Backlog>,
 }
 
@@ -69,14 +69,13 @@ impl Drop for Ticket<'_> {
 
 impl Scheduler {
     pub fn new(batching: Option<Batching>, flags: &Flags, budget: &Budget, backlog: Arc<Backlog>) -> Self {
-        let together = Limits { max_memory: budget.all_calls, ..Limits::default() };
         Self {
             queues: Mutex::default(),
             has_work: Condvar::new(),
             batching,
             max_queued: flags.max_queued_requests.get(),
             max_call_memory: budget.one_call,
-            memory: together.apply(SharedMemory::of_this_thread),
+            all_calls: budget.scope_of_all_calls(),
             backlog,
         }
     }
@@ -202,15 +201,17 @@ impl Scheduler {
         room.grow(batch.input_bytes()).ok()?;
         let parts = batch.split(&self.call(function, size, batch.join().ok()?, &limits).ok()?)?;
         batch
-            .passes_trial(&parts, |inputs| self.memory.apply(|| function.run(inputs, &limits)))
+            .passes_trial(&parts, |inputs| {
+                function.prepared.call(inputs, self.all_calls.clone().within(&limits))
+            })
             .then_some(parts)
     }
 
     /// A call runs for as long as any of its clients waits.
     fn limits<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> Limits {
         let clients = jobs.into_iter().map(|job| job.client.clone()).collect_vec();
-        let all_gone = Arc::new(move || clients.iter().all(|client| client.strong_count() == 0));
-        Limits { timeout: None, max_memory: Some(self.max_call_memory), is_interrupted: Some(all_gone) }
+        let all_gone = move || clients.iter().all(|client| client.strong_count() == 0);
+        Limits::new().max_memory(self.max_call_memory).interrupt_when(all_gone)
     }
 
     fn call(
@@ -219,9 +220,9 @@ impl Scheduler {
         rows: usize,
         inputs: Vec<Tensor>,
         limits: &Limits,
-    ) -> tensorkiln_error::Result<Vec<Tensor>> {
+    ) -> tensorkiln::Result<Vec<Tensor>> {
         let start = Instant::now();
-        let outputs = self.memory.apply(|| function.run(inputs, limits));
+        let outputs = function.prepared.call(inputs, self.all_calls.clone().within(limits));
         METRICS.call_ended(&function.version.name, rows, start.elapsed());
         outputs
     }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tensorkiln_tensor::Tensor;
+use tensorkiln::Tensor;
+use tensorkiln::unstable::arrays::TensorExt;
 
 use crate::Flags;
 use crate::backlog::{Backlog, Share};

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use axum::http::StatusCode;
-use tensorkiln_error::{Error, ErrorKind};
+use tensorkiln::{Error, ErrorKind};
 pub(crate) use tonic::Code;
 
 /// gRPC sends the message in a header, and its clients refuse large ones.

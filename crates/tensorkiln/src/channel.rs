@@ -2,10 +2,12 @@ use std::fmt;
 
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::HostChannel;
 
+use crate::Tensor;
 use crate::convert::convert;
-use crate::{Limits, Tensor};
+use crate::limits::applied;
 
 /// The host's end of one of a model's channels: a bounded queue that its send and receive ops also use.
 ///
@@ -16,16 +18,24 @@ pub struct Channel(pub(crate) HostChannel);
 impl Channel {
     /// Adds a value, and waits only if the channel is full. It is converted to the type that the model receives, as
     /// by [`Tensor::convert`].
-    pub fn send(&self, Tensor(value): Tensor) -> Result<()> {
+    pub fn send(&self, value: Tensor) -> Result<()> {
+        self.send_within(value, &applied())
+    }
+
+    pub(crate) fn send_within(&self, Tensor(value): Tensor, budget: &Budget) -> Result<()> {
         let dtype = self.0.dtype().unwrap_or(value.dtype());
         let value =
             convert(value, dtype).map_err(|error| error.context(format_args!("channel {:?}", self.0.name())));
-        self.0.send(value?, &Context::new(&Limits::new().start()))
+        self.0.send(value?, &Context::new(budget))
     }
 
     /// Waits for the oldest value.
     pub fn recv(&self) -> Result<Tensor> {
-        self.0.recv(&Context::new(&Limits::new().start())).map(Tensor)
+        self.recv_within(&applied())
+    }
+
+    pub(crate) fn recv_within(&self, budget: &Budget) -> Result<Tensor> {
+        self.0.recv(&Context::new(budget)).map(Tensor)
     }
 }
 

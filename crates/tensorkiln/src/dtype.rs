@@ -13,12 +13,14 @@ macro_rules! dtypes {
         }
 
         impl DType {
+            #[inline]
             pub(crate) fn from_internal(dtype: tensorkiln_tensor::DType) -> Self {
                 match dtype {
                     $(tensorkiln_tensor::DType::$variant => Self::$variant,)*
                 }
             }
 
+            #[inline]
             pub(crate) fn to_internal(self) -> tensorkiln_tensor::DType {
                 match self {
                     $(Self::$variant => tensorkiln_tensor::DType::$variant,)*

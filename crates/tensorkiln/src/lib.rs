@@ -18,7 +18,6 @@
 //! ```
 //!
 //! The first call with each set of input shapes compiles the model for them; later calls reuse that code.
-#![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
 mod channel;
@@ -26,8 +25,7 @@ mod convert;
 mod custom_ops;
 mod device;
 mod dtype;
-#[doc(hidden)]
-pub mod internal;
+mod hooks;
 mod limits;
 mod model;
 mod options;
@@ -35,6 +33,7 @@ mod session;
 mod signature;
 mod spec;
 mod tensor;
+pub mod unstable;
 
 pub use channel::Channel;
 pub use device::{DeviceTensor, devices, registered_ops};

@@ -28,7 +28,7 @@ thread_local! {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Limits(tensorkiln_limits::Limits);
+pub struct Limits(pub(crate) tensorkiln_limits::Limits);
 
 impl Limits {
     /// No limits.
@@ -67,13 +67,13 @@ impl Limits {
                 APPLIED.set(std::mem::take(&mut self.0));
             }
         }
-        let _outer = Restore(APPLIED.replace(self.start()));
+        let _outer = Restore(APPLIED.replace(applied().within(&self.0)));
         work()
     }
+}
 
-    /// The budget of a call that starts now.
-    #[inline]
-    pub(crate) fn start(&self) -> Budget {
-        APPLIED.with_borrow(Budget::clone).within(&self.0)
-    }
+/// The budget that [`Limits::apply`] has left for this thread.
+#[inline]
+pub(crate) fn applied() -> Budget {
+    APPLIED.with_borrow(Budget::clone)
 }

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use tensorkiln_device::DeviceName;
 use tensorkiln_error::{Error, Result, invalid};
 use tensorkiln_graph::{MetaGraph, TensorInfo};
-use tensorkiln_runtime::SessionOptions;
+use tensorkiln_limits::Budget;
 
+use crate::limits::applied;
 use crate::session::Session;
 use crate::{Channel, DeviceTensor, Options, Signature, Tensor, TensorSpec};
 
@@ -30,20 +31,16 @@ impl Model {
 
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        crate::internal::load(path.as_ref(), options, |_| {})
+        Self::start(MetaGraph::load(path.as_ref(), options.tags.as_deref())?, options, applied())
     }
 
     /// Loads a `GraphDef`, in binary or text form, from memory.
     pub fn from_graph_def(graph_def: impl Into<Vec<u8>>, options: &Options) -> Result<Self> {
-        Self::start(MetaGraph::from_graph_def(graph_def.into().into())?, options, |_| {})
+        Self::start(MetaGraph::from_graph_def(graph_def.into().into())?, options, applied())
     }
 
-    pub(crate) fn start(
-        model: MetaGraph,
-        options: &Options,
-        adjust: impl FnOnce(&mut SessionOptions),
-    ) -> Result<Self> {
-        let session = Arc::new(Session::start(&model, options, adjust)?);
+    pub(crate) fn start(model: MetaGraph, options: &Options, outer: Budget) -> Result<Self> {
+        let session = Arc::new(Session::start(&model, options, outer)?);
         let signatures =
             model.signatures.into_iter().map(|(name, def)| Signature::new(name, def, session.clone()));
         Ok(Self { signatures: signatures.collect(), session })
@@ -83,10 +80,20 @@ impl Model {
     ///
     /// Any tensor may be fed, and only what is then still needed runs. `name` is short for `name:0`.
     pub fn run(&self, fetches: &[&str], feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<Vec<Tensor>> {
+        self.run_within(fetches, feeds, targets, applied())
+    }
+
+    pub(crate) fn run_within(
+        &self,
+        fetches: &[&str],
+        feeds: &[(&str, Tensor)],
+        targets: &[&str],
+        outer: Budget,
+    ) -> Result<Vec<Tensor>> {
         let values =
             feeds.iter().map(|(name, tensor)| self.feed(name)?.accept(tensor.clone())).try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results = self.session.call(|context| {
+        let results = self.session.call(outer, |context| {
             self.session.runtime.prepare(&names, fetches, targets, context.budget)?.call(values, context)
         });
         Ok(results?.into_iter().map(Tensor).collect())
@@ -99,12 +106,22 @@ impl Model {
         feeds: &[(&str, DeviceTensor)],
         targets: &[&str],
     ) -> Result<Vec<DeviceTensor>> {
+        self.run_on_device_within(fetches, feeds, targets, applied())
+    }
+
+    pub(crate) fn run_on_device_within(
+        &self,
+        fetches: &[&str],
+        feeds: &[(&str, DeviceTensor)],
+        targets: &[&str],
+        outer: Budget,
+    ) -> Result<Vec<DeviceTensor>> {
         let values = feeds
             .iter()
             .map(|(name, tensor)| self.feed(name)?.accept_on_device(tensor.clone()))
             .try_collect()?;
         let names = feeds.iter().map(|(name, _)| *name).collect_vec();
-        let results = self.session.call(|context| {
+        let results = self.session.call(outer, |context| {
             self.session
                 .runtime
                 .prepare(&names, fetches, targets, context.budget)?
@@ -143,21 +160,19 @@ impl Model {
     ///
     /// An older checkpoint there is replaced all at once. Other threads may go on calling the model.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.session.save_checkpoint(prefix.as_ref())
+        self.session.save_checkpoint(prefix.as_ref(), applied())
     }
 
     /// What calls have changed since loading: variables, tables, and how far seeded random ops have come. The rest is
     /// left out, so a model that has only answered gives a few bytes.
     pub fn snapshot(&self) -> Result<Vec<u8>> {
-        let Session { runtime, graph, source, limits, .. } = &*self.session;
-        runtime.host().snapshot(graph, source, &limits.start())
+        self.session.snapshot(applied())
     }
 
     /// Makes a model that has just been loaded carry on from a [snapshot](Self::snapshot), of this release or an
     /// earlier one. It fails if what the snapshot left out is no longer what the files hold.
     pub fn resume(self, snapshot: &[u8]) -> Result<Self> {
-        let Session { runtime, graph, source, limits, .. } = &*self.session;
-        runtime.host().resume(graph, source, snapshot, &limits.start()).map(|()| self)
+        self.session.resume(snapshot, applied()).map(|()| self)
     }
 
     /// What the graph declares of a tensor that is fed by name.

@@ -12,6 +12,7 @@ use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_runtime::SessionOptions;
 
 use crate::custom_ops::CustomOps;
+use crate::hooks::Hooks;
 use crate::{Limits, Tensor};
 
 /// Where a model runs. It prints and parses as `cpu`, `interpreter` or `cuda`.
@@ -102,6 +103,7 @@ pub struct Options {
     pub(crate) tags: Option<Vec<String>>,
     pub(crate) allowed_folders: Vec<PathBuf>,
     pub(crate) preload: bool,
+    pub(crate) hooks: Hooks,
     custom_ops: CustomOps,
 }
 
@@ -203,7 +205,7 @@ impl Options {
     pub(crate) fn for_runtime(&self) -> Result<SessionOptions> {
         let (defaults, (host, accelerator)) = (SessionOptions::default(), self.devices()?);
         Ok(SessionOptions {
-            host,
+            host: self.hooks.wrap_host.iter().fold(host, |host, wrap| wrap(host)),
             accelerator,
             host_ops: self.custom_ops.registry(),
             follows_graph: self.placement == Placement::Graph,

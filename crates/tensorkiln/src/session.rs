@@ -12,14 +12,16 @@ use tensorkiln_limits::Budget;
 use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::{ByteString, Tensor};
 
+use crate::hooks::Hooks;
 use crate::{Limits, Options};
 
 pub(crate) struct Session {
     pub graph: Arc<Graph>,
     /// The contents of the graph's file.
-    pub source: Bytes,
+    source: Bytes,
     pub runtime: tensorkiln_runtime::Session,
-    pub limits: Limits,
+    limits: Limits,
+    hooks: Hooks,
     /// The tensors that the graph's saver takes and gives.
     saver: Option<(String, String)>,
     /// As in TensorFlow, a model loads without its checkpoint, since some calls may not need it.
@@ -27,20 +29,16 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn start(
-        model: &MetaGraph,
-        options: &Options,
-        adjust: impl FnOnce(&mut SessionOptions),
-    ) -> Result<Self> {
-        let budget = &options.limits.start();
+    pub fn start(model: &MetaGraph, options: &Options, outer: Budget) -> Result<Self> {
+        let budget = &outer.within(&options.limits.0);
         let files = Files::of_model(model, options.allowed_folders.clone(), options.preload, budget)?;
-        let mut runtime_options = SessionOptions { files, ..options.for_runtime()? };
-        adjust(&mut runtime_options);
+        let runtime_options = SessionOptions { files, ..options.for_runtime()? };
         let session = Self {
             graph: model.graph.clone(),
             source: model.source.clone(),
             runtime: tensorkiln_runtime::Session::new(model.graph.clone(), runtime_options),
             limits: options.limits.clone(),
+            hooks: options.hooks.clone(),
             saver: model
                 .saver
                 .as_ref()
@@ -82,18 +80,29 @@ impl Session {
         let as_tensor = |path: &Path| Tensor::scalar(ByteString::from(path.as_os_str().as_encoded_bytes()));
         let feeds = paths.iter().unique_by(|(name, _)| name).map(|&(name, path)| (name, as_tensor(path)));
         let (names, values): (Vec<_>, _) = feeds.unzip();
-        self.runtime.prepare_setup(&names, targets, budget)?.call(values, &Context::new(budget)).map(drop)
+        self.runtime
+            .prepare_setup(&names, targets, budget)?
+            .call(values, &self.hooks.context(budget))
+            .map(drop)
     }
 
-    /// Runs one call of the model, within its limits.
+    /// Runs one call of the model, within its own limits and the `outer` ones.
     #[inline]
-    pub fn call<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
-        work(&Context::new(&self.limits.start())).map_err(|error| self.explain(error))
+    pub fn call<T>(&self, outer: Budget, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        work(&self.hooks.context(&outer.within(&self.limits.0))).map_err(|error| self.explain(error))
     }
 
-    pub fn save_checkpoint(&self, prefix: &Path) -> Result<()> {
+    pub fn save_checkpoint(&self, prefix: &Path, outer: Budget) -> Result<()> {
         let saver = self.saver.as_ref().map(|(filename, saved)| (filename.as_str(), saved.as_str()));
-        self.call(|context| self.runtime.save_checkpoint(prefix, saver, context))
+        self.call(outer, |context| self.runtime.save_checkpoint(prefix, saver, context))
+    }
+
+    pub fn snapshot(&self, outer: Budget) -> Result<Vec<u8>> {
+        self.runtime.host().snapshot(&self.graph, &self.source, &outer.within(&self.limits.0))
+    }
+
+    pub fn resume(&self, snapshot: &[u8], outer: Budget) -> Result<()> {
+        self.runtime.host().resume(&self.graph, &self.source, snapshot, &outer.within(&self.limits.0))
     }
 
     /// Adds the likely cause of a failed call, where loading saw one coming.

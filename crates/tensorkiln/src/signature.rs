@@ -6,9 +6,10 @@ use itertools::Itertools;
 use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_graph::SignatureDef;
 use tensorkiln_hlo::Context;
-use tensorkiln_limits::Memo;
+use tensorkiln_limits::{Budget, Memo};
 use tensorkiln_runtime::Callable;
 
+use crate::limits::applied;
 use crate::session::Session;
 use crate::{DeviceTensor, Tensor, TensorSpec};
 
@@ -51,8 +52,16 @@ impl Signature {
     ///
     /// An input of another type is converted as by [`Tensor::convert`]. One that has a default may be left out.
     pub fn call(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>) -> Result<Outputs> {
+        self.call_within(inputs, applied())
+    }
+
+    pub(crate) fn call_within(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+        outer: Budget,
+    ) -> Result<Outputs> {
         let inputs = self.bind(inputs, TensorSpec::accept, Ok)?;
-        self.run(|callable, context| callable.call(inputs, context), Tensor)
+        self.run(outer, |callable, context| callable.call(inputs, context), Tensor)
     }
 
     /// As [`Self::call`], but the inputs are on a device, and each output stays on the one that computed it.
@@ -60,10 +69,18 @@ impl Signature {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, DeviceTensor)>,
     ) -> Result<Outputs<DeviceTensor>> {
+        self.call_on_device_within(inputs, applied())
+    }
+
+    pub(crate) fn call_on_device_within(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, DeviceTensor)>,
+        outer: Budget,
+    ) -> Result<Outputs<DeviceTensor>> {
         let device = self.0.session.runtime.devices().default_device();
         let upload = |default| tensorkiln_device::DeviceTensor::upload(device, &default);
         let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
-        self.run(|callable, context| callable.call_on_device(inputs, context), DeviceTensor)
+        self.run(outer, |callable, context| callable.call_on_device(inputs, context), DeviceTensor)
     }
 
     /// An argument for each of the signature's inputs, in order.
@@ -81,39 +98,44 @@ impl Signature {
             let accepted = accept(&self.0.inputs[index], tensor)?;
             ensure!(given[index].replace(accepted).is_none(), "input {name:?} is given twice");
         }
-        let complete = |(value, spec): (_, &TensorSpec)| match (value, &spec.0.default) {
-            (Some(value), _) => Ok(value),
-            (None, Some(default)) => of_default(default.tensor()?),
-            (None, None) => Err(self.input_error("needs input", spec.name())),
+        let complete = |(value, spec): (_, &TensorSpec)| match value {
+            Some(value) => Ok(value),
+            None => of_default(spec.default().ok_or_else(|| self.input_error("needs input", spec.name()))??),
         };
         given.into_iter().zip(&self.0.inputs).map(complete).collect()
     }
 
     fn run<R, T>(
         &self,
+        outer: Budget,
         call: impl FnOnce(&Callable, &Context) -> Result<Vec<R>>,
         wrap: impl Fn(R) -> T,
     ) -> Result<Outputs<T>> {
-        let results = self.0.session.call(|context| {
+        let results = self.0.session.call(outer, |context| {
             let results = self.callable(context).and_then(|callable| call(callable, context));
             results.map_err(|error| error.note("signature", self.name()))
         })?;
         Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(wrap).collect() })
     }
 
-    fn callable(&self, context: &Context) -> Result<&Callable> {
-        fn tensors(specs: &[TensorSpec]) -> Vec<&str> {
-            specs.iter().map(|spec| spec.0.tensor.as_str()).collect()
+    pub(crate) fn session(&self) -> &Session {
+        &self.0.session
+    }
+
+    /// The call that gives every output.
+    pub(crate) fn callable(&self, context: &Context) -> Result<&Arc<Callable>> {
+        self.0.callable.get_or_make(|| self.prepare(self.outputs(), context))
+    }
+
+    pub(crate) fn prepare<'a>(
+        &self,
+        outputs: impl IntoIterator<Item = &'a TensorSpec>,
+        context: &Context,
+    ) -> Result<Arc<Callable>> {
+        fn tensors<'a>(specs: impl IntoIterator<Item = &'a TensorSpec>) -> Vec<&'a str> {
+            specs.into_iter().map(|spec| spec.0.tensor.as_str()).collect()
         }
-        let prepare = || {
-            self.0.session.runtime.prepare(
-                &tensors(self.inputs()),
-                &tensors(self.outputs()),
-                &[],
-                context.budget,
-            )
-        };
-        self.0.callable.get_or_make(prepare).map(Arc::as_ref)
+        self.0.session.runtime.prepare(&tensors(self.inputs()), &tensors(outputs), &[], context.budget)
     }
 
     fn input_error(&self, problem: &str, input: &str) -> Error {

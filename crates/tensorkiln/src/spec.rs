@@ -1,7 +1,7 @@
 use std::fmt;
 
 use tensorkiln_error::{Result, ensure};
-use tensorkiln_graph::{DataType, PartialShape, TensorInfo};
+use tensorkiln_graph::{DataType, Literal, PartialShape, TensorInfo};
 
 use crate::convert::convert;
 use crate::{DType, DeviceTensor, Tensor};
@@ -24,6 +24,11 @@ impl TensorSpec {
     /// The size of each axis, `None` where any size will do; or `None` if any rank will do.
     pub fn shape(&self) -> Option<&[Option<usize>]> {
         self.0.shape.dims()
+    }
+
+    /// The value of an input that a call leaves out.
+    pub(crate) fn default(&self) -> Option<Result<tensorkiln_tensor::Tensor>> {
+        self.0.default.as_ref().map(Literal::tensor)
     }
 
     /// As [`Self::accept`]. Only an input that needs converting leaves its device for that.

@@ -43,11 +43,13 @@ impl Tensor {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         DType::from_internal(self.0.dtype())
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         self.0.dims()
     }
@@ -71,18 +73,6 @@ impl Tensor {
     /// narrower float, and any other change of a value is an error.
     pub fn convert(self, dtype: DType) -> Result<Self> {
         crate::convert::convert(self.0, dtype.to_internal()).map(Self)
-    }
-
-    /// For Tensorkiln's own front ends; not part of the stable interface.
-    #[doc(hidden)]
-    pub fn from_internal(tensor: tensorkiln_tensor::Tensor) -> Self {
-        Self(tensor)
-    }
-
-    /// For Tensorkiln's own front ends; not part of the stable interface.
-    #[doc(hidden)]
-    pub fn into_internal(self) -> tensorkiln_tensor::Tensor {
-        self.0
     }
 }
 

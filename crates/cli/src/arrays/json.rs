@@ -8,9 +8,9 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use tensorkiln::unstable::arrays::C128;
+use tensorkiln::unstable::errors::{ensure, invalid};
 use tensorkiln::{Result, Tensor};
-use tensorkiln_error::{ensure, invalid};
-use tensorkiln_tensor::C128;
 
 const MAX_NESTING: usize = 128;
 
@@ -67,9 +67,7 @@ impl Json {
         }
         match (&flags[..], &complex[..], &strings[..]) {
             ([_, ..], ..) => Tensor::new(&shape, flags),
-            (_, [_, ..], _) => {
-                tensorkiln_tensor::Tensor::from_vec(&shape, complex).map(Tensor::from_internal)
-            }
+            (_, [_, ..], _) => Tensor::new(&shape, complex),
             (.., [_, ..]) => Tensor::from_strings(&shape, strings),
             _ => number_tensor(&shape, &numbers),
         }

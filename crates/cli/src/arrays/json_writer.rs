@@ -4,18 +4,19 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tensorkiln::Result;
-use tensorkiln_tensor::{ByteString, C128, DType, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, C128, DTypeExt, TensorExt};
+use tensorkiln::unstable::files::write_whole;
+use tensorkiln::{DType, Result, Tensor};
 
 /// Writes the file whole or not at all.
-pub fn write_json(path: &Path, tensors: Vec<(&str, tensorkiln::Tensor)>) -> Result<()> {
+pub fn write_json(path: &Path, tensors: Vec<(&str, Tensor)>) -> Result<()> {
     let tensors = tensors.into_iter().map(|(name, tensor)| Ok((name, widened(tensor)?)));
     let tensors = tensors.collect::<Result<Vec<_>>>()?;
-    tensorkiln_graph::write_whole(path, |file| {
+    write_whole(path, |file| {
         file.write_all(b"{")?;
         for (position, (name, tensor)) in tensors.iter().enumerate() {
             write!(file, "{}\n  {}: ", if position > 0 { "," } else { "" }, serde_json::to_string(name)?)?;
-            match tensor.dims() {
+            match tensor.shape() {
                 // Lists cannot show the sizes after an empty axis.
                 dims @ [outer @ .., _] if outer.contains(&0) => write!(file, "{{\"empty\": {dims:?}}}")?,
                 dims => write_lists(file, tensor, dims, 0)?,
@@ -26,14 +27,12 @@ pub fn write_json(path: &Path, tensors: Vec<(&str, tensorkiln::Tensor)>) -> Resu
 }
 
 /// A reader takes each number as a double, so floats are written as those.
-fn widened(tensor: tensorkiln::Tensor) -> Result<Tensor> {
-    let dtype = tensor.clone().into_internal().dtype();
-    Ok(match dtype {
-        _ if dtype.is_complex() => tensor.convert(tensorkiln::DType::C128)?,
-        _ if dtype.is_float() => tensor.convert(tensorkiln::DType::F64)?,
-        _ => tensor,
+fn widened(tensor: Tensor) -> Result<Tensor> {
+    match tensor.dtype() {
+        dtype if dtype.is_complex() => tensor.convert(DType::C128),
+        dtype if dtype.is_float() => tensor.convert(DType::F64),
+        _ => Ok(tensor),
     }
-    .into_internal())
 }
 
 /// The part with these last `dims` that starts at the element `start`.

@@ -9,9 +9,9 @@ use std::fs;
 use std::path::Path;
 
 use json::Json;
+use tensorkiln::unstable::errors::invalid;
+use tensorkiln::unstable::files::read_error;
 use tensorkiln::{Result, Tensor};
-use tensorkiln_error::invalid;
-use tensorkiln_graph::read_error;
 
 /// Named tensors from a `.npz` file or a JSON object.
 pub fn read_named(path: &Path) -> Result<Vec<(String, Tensor)>> {

@@ -3,9 +3,9 @@
 use std::io::{self, Read, Write};
 
 use itertools::Itertools;
-use tensorkiln::Result;
-use tensorkiln_error::{Error, ensure, invalid, unsupported};
-use tensorkiln_tensor::{ByteString, DType, Shape, Tensor, element_count, row_major_strides, unravel};
+use tensorkiln::unstable::arrays::{ByteString, DTypeExt, element_count, row_major_strides, unravel};
+use tensorkiln::unstable::errors::{ensure, invalid, unsupported};
+use tensorkiln::{DType, Error, Result, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -126,7 +126,7 @@ fn read_bytes(file: &mut impl Read, count: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn read(mut file: impl Read) -> Result<tensorkiln::Tensor> {
+pub fn read(mut file: impl Read) -> Result<Tensor> {
     let Header { item, big_endian, fortran_order, dims } = Header::read(&mut file)?;
     let (size, part_size) = item.sizes();
     let mut bytes = read_bytes(&mut file, element_count(&dims)?.saturating_mul(size))?;
@@ -137,14 +137,13 @@ pub fn read(mut file: impl Read) -> Result<tensorkiln::Tensor> {
         bytes = to_row_major(&bytes, &dims, size);
     }
     let strings = |decode: fn(&[u8]) -> Result<ByteString>| {
-        Tensor::from_vec::<ByteString>(&dims, bytes.chunks_exact(size).map(decode).try_collect()?)
+        Tensor::new(&dims, bytes.chunks_exact(size).map(decode).collect::<Result<Vec<_>>>()?)
     };
-    let tensor = match item {
-        Item::Plain(dtype) => Tensor::from_bytes(Shape::new(dtype, &dims)?, &bytes),
+    match item {
+        Item::Plain(dtype) => Tensor::from_bytes(dtype, &dims, &bytes),
         Item::Bytes(_) => strings(|padded| Ok(without_padding(padded))),
         Item::Unicode(_) => strings(utf32_to_utf8),
-    };
-    tensor.map(tensorkiln::Tensor::from_internal)
+    }
 }
 
 fn to_row_major(bytes: &[u8], dims: &[usize], size: usize) -> Vec<u8> {
@@ -175,18 +174,17 @@ pub fn string_that_looks_padded(tensor: &Tensor) -> Option<usize> {
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     if let Ok(strings) = tensor.as_slice::<ByteString>() {
         let width = strings.iter().map(ByteString::len).fold(1, usize::max);
-        write_header(file, &format!("|S{width}"), tensor.dims())?;
+        write_header(file, &format!("|S{width}"), tensor.shape())?;
         let padding = vec![0; width];
         return strings
             .iter()
             .try_for_each(|string| file.write_all(string).and(file.write_all(&padding[string.len()..])));
     }
     let Some((code, _)) = TYPE_CODES.iter().find(|(_, dtype)| *dtype == tensor.dtype().storage()) else {
-        let widened = tensorkiln::Tensor::from_internal(tensor.clone()).convert(tensorkiln::DType::F32);
-        return write(file, &widened.map_err(io::Error::other)?.into_internal());
+        return write(file, &tensor.clone().convert(DType::F32).map_err(io::Error::other)?);
     };
     let order = if cfg!(target_endian = "big") { '>' } else { '<' };
-    write_header(file, &format!("{order}{code}"), tensor.dims())?;
+    write_header(file, &format!("{order}{code}"), tensor.shape())?;
     file.write_all(tensor.as_bytes().map_err(io::Error::other)?)
 }
 

@@ -3,8 +3,9 @@
 use std::io::{self, BufWriter, Cursor, Write};
 use std::path::Path;
 
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::unstable::files::write_whole;
 use tensorkiln::{Result, Tensor};
-use tensorkiln_error::invalid;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -24,7 +25,7 @@ pub fn read(contents: &[u8]) -> Result<Vec<(String, Tensor)>> {
         // The checksum is only compared at the end of the entry.
         let surplus = io::Read::read(&mut entry, &mut [0])
             .map_err(|error| invalid!("array {name:?} is damaged ({error})"))?;
-        tensorkiln_error::ensure!(surplus == 0, "array {name:?} is longer than its header says");
+        ensure!(surplus == 0, "array {name:?} is longer than its header says");
         Ok((name.to_owned(), tensor))
     };
     (0..count).map(read_entry).collect()
@@ -33,20 +34,20 @@ pub fn read(contents: &[u8]) -> Result<Vec<(String, Tensor)>> {
 /// Writes the file whole or not at all.
 pub fn write_npz(path: &Path, tensors: Vec<(&str, Tensor)>) -> Result<()> {
     for (name, tensor) in &tensors {
-        if let Some(position) = npy::string_that_looks_padded(&tensor.clone().into_internal()) {
+        if let Some(position) = npy::string_that_looks_padded(tensor) {
             return Err(invalid!(
                 "string {position} of {name:?} ends in a zero byte, which NumPy would drop; write a .json file instead"
             ));
         }
     }
-    tensorkiln_graph::write_whole(path, |file| {
+    write_whole(path, |file| {
         let mut archive = ZipWriter::new(file);
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         for (name, tensor) in tensors {
             archive.start_file(format!("{name}.npy"), options)?;
             let mut entry = BufWriter::new(&mut archive);
-            npy::write(&mut entry, &tensor.into_internal())?;
+            npy::write(&mut entry, &tensor)?;
             entry.flush()?;
         }
         archive.finish().map(drop).map_err(io::Error::from)

@@ -2,7 +2,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::Result;
+use tensorkiln::unstable::arrays::TensorExt;
+use tensorkiln::{Options, Result};
 
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;
@@ -41,8 +42,8 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 const MAX_CALLS: usize = 5_000_000;
 
 impl Bench {
-    pub fn execute(&self) -> Result<()> {
-        let (model, load) = timed(|| self.load.load())?;
+    pub fn execute(&self, options: Options) -> Result<()> {
+        let (model, load) = timed(|| self.load.load(options))?;
         let call = self.call.resolve(&model)?.or_on_zeros()?;
         let (_, first) = progress::during("compiling", || timed(|| call.run()))?;
 
@@ -54,10 +55,7 @@ impl Bench {
         times.sort_unstable();
         let (fastest, median, slow) = (times[0], times[times.len() / 2], times[times.len() * 99 / 100]);
 
-        let inputs = call
-            .inputs
-            .iter()
-            .map(|(name, tensor)| format!("{name} {}", tensor.clone().into_internal().shape()));
+        let inputs = call.inputs.iter().map(|(name, tensor)| format!("{name} {}", tensor.label()));
         print_lines([
             format!("inputs   {}", inputs.format(", ")),
             format!("load     {load:.2?}"),

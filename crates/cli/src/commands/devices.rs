@@ -3,9 +3,8 @@ use std::num::NonZero;
 use std::thread::available_parallelism;
 
 use clap::Args;
+use tensorkiln::unstable::machine;
 use tensorkiln::{Device, Result};
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_cuda::Gpu;
 
 use crate::print::print_lines;
 
@@ -16,17 +15,19 @@ pub struct Devices {}
 impl Devices {
     pub fn execute(&self) -> Result<()> {
         let cores = available_parallelism().map_or(1, NonZero::get);
-        let cpu = CpuBackend::from_environment(None)?;
-        let loops = if cpu.generates_code() { "generated code" } else { "no generated code" };
-        let gpu = Gpu::get().inspect_err(|error| eprintln!("note: {}", error.message()));
+        let cpu = machine::processor()?;
+        let loops = if cpu.generates_code { "generated code" } else { "no generated code" };
+        let gpu = machine::card().inspect_err(|error| eprintln!("note: {}", error.message()));
         let lines = [
-            format!("{:<12} /device:CPU:0  {ARCH}, {cores} cores, {}, {loops}", Device::Cpu, cpu.isa()),
+            format!(
+                "{:<12} /device:CPU:0  {ARCH}, {cores} cores, {}, {loops}",
+                Device::Cpu,
+                cpu.instruction_set
+            ),
             format!("{:<12} /device:CPU:0  the slow reference", Device::Interpreter),
         ];
         print_lines(
-            lines
-                .into_iter()
-                .chain(gpu.map(|gpu| format!("{:<12} /device:GPU:0  {}", Device::Cuda, gpu.card()))),
+            lines.into_iter().chain(gpu.map(|gpu| format!("{:<12} /device:GPU:0  {gpu}", Device::Cuda))),
         )
     }
 }

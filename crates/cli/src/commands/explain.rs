@@ -1,5 +1,4 @@
 mod charts;
-mod listing;
 mod page;
 
 use std::io::Write;
@@ -9,16 +8,16 @@ use std::time::Duration;
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::{Device, Result, internal};
-use tensorkiln_cpu::CpuBackend;
+use tensorkiln::unstable::files::write_whole;
+use tensorkiln::unstable::reports::{observed, overview};
+use tensorkiln::{Options, Result};
 
 use super::parse_seconds;
 use crate::arguments::LoadArguments;
 use crate::call::CallArguments;
-use crate::kernels::Recorder;
 use crate::print::print_lines;
 use crate::progress;
-use listing::ListingBackend;
+use crate::timing::Recorder;
 use page::Page;
 
 /// Write a page that shows how a call is compiled: clusters, cuts, kernels, memory and times
@@ -45,28 +44,21 @@ pub struct Explain {
     /// How long to keep calling, if inputs are given
     #[arg(long, default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
-
-    #[arg(skip)]
-    pub recorder: Recorder,
 }
 
 impl Explain {
-    pub fn execute(&self) -> Result<()> {
-        let cpu = CpuBackend::from_environment(self.load.threads())?;
-        let model = self.load.load_adjusted(|options| {
-            if self.load.device == Device::Cpu {
-                options.backend = Arc::new(ListingBackend::new(cpu, self.recorder.clone()));
-            }
-        })?;
+    pub fn execute(&self, options: Options) -> Result<()> {
+        let recorder = Arc::<Recorder>::default();
+        let model = self.load.load(observed(options, recorder.clone()))?;
         let call = self.call.resolve(&model)?;
         let has_inputs = !call.inputs.is_empty();
         let call = call.or_on_zeros()?;
         let outcome = progress::during("compiling", || call.run());
         let measurement = match &outcome {
-            Ok(_) if has_inputs => Some(self.recorder.measure(&call, self.seconds)?),
+            Ok(_) if has_inputs => Some(recorder.measure(&call, self.seconds)?),
             _ => None,
         };
-        let (units, outputs, failure) = match (internal::overview(&model), outcome) {
+        let (units, outputs, failure) = match (overview(&model), outcome) {
             (units, Ok(outputs)) => (units.unwrap_or_default(), outputs, None),
             // Zeros are not valid for every model, but the plan is of interest as far as it got.
             (Some(units), Err(error)) if !has_inputs => (units, Vec::new(), Some(error)),
@@ -83,7 +75,7 @@ impl Explain {
             measurement: measurement.as_ref(),
             units: &units,
         };
-        tensorkiln_graph::write_whole(&self.output, |file| file.write_all(page.render().0.as_bytes()))?;
+        write_whole(&self.output, |file| file.write_all(page.render().0.as_bytes()))?;
         let caveat = failure.map(|_| "; the call on zeros failed, so give inputs to see all of it");
         print_lines([format!("wrote {}{}", self.output.display(), caveat.unwrap_or_default())])
     }

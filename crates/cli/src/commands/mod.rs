@@ -14,9 +14,7 @@ mod verify;
 
 pub use bench::parse_seconds;
 use clap::Subcommand;
-use tensorkiln::Result;
-
-use crate::kernels::Recorder;
+use tensorkiln::{Options, Result};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,28 +32,20 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn execute(&self) -> Result<()> {
+    /// `options` gives those that each model starts from.
+    pub fn execute(&self, options: impl Fn() -> Options + Send + 'static) -> Result<()> {
         match self {
-            Self::Run(command) => command.execute(),
-            Self::Serve(command) => command.execute(),
+            Self::Run(command) => command.execute(options()),
+            Self::Serve(command) => command.execute(options),
             Self::Inspect(command) => command.execute(),
-            Self::Bench(command) => command.execute(),
-            Self::Profile(command) => command.execute(),
-            Self::Explain(command) => command.execute(),
-            Self::Verify(command) => command.execute(),
+            Self::Bench(command) => command.execute(options()),
+            Self::Profile(command) => command.execute(options()),
+            Self::Explain(command) => command.execute(options()),
+            Self::Verify(command) => command.execute(options()),
             Self::Check(command) => command.execute(),
             Self::Ops(command) => command.execute(),
             Self::Devices(command) => command.execute(),
             Self::Completions(command) => command.execute(),
-        }
-    }
-
-    /// What takes the kernels' events, if the command times them.
-    pub fn recorder(&self) -> Option<&Recorder> {
-        match self {
-            Self::Profile(command) => Some(&command.recorder),
-            Self::Explain(command) => Some(&command.recorder),
-            _ => None,
         }
     }
 }

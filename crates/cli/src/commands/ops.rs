@@ -1,8 +1,8 @@
 use clap::Args;
 use itertools::Itertools;
-use serde_json::{Map, Value};
-use tensorkiln::Result;
-use tensorkiln_runtime::{OpSet, OpSets, TypeConstraints};
+use serde_json::{Value, json};
+use tensorkiln::unstable::machine::BackEnd;
+use tensorkiln::{Device, Result};
 
 use crate::print::print_lines;
 
@@ -12,7 +12,7 @@ use crate::print::print_lines;
   tensorkiln ops --device XLA_GPU_JIT --json")]
 pub struct Ops {
     /// XLA_CPU_JIT or XLA_GPU_JIT; neither needs its hardware
-    #[arg(long, default_value = OpSet::CPU.name)]
+    #[arg(long, default_value = BackEnd::of(Device::Cpu).name())]
     device: String,
 
     /// Print an object that gives, for each op, the types that each of its attrs allows
@@ -22,18 +22,11 @@ pub struct Ops {
 
 impl Ops {
     pub fn execute(&self) -> Result<()> {
-        let ops = OpSets::standard().get(&self.device)?.ops();
+        let ops = BackEnd::named(&self.device)?.ops();
         if !self.json {
             return print_lines(ops.map(|(op, _)| op));
         }
-        let entries = ops.map(|(op, constraints)| format!("  {}: {}", Value::from(op), to_json(constraints)));
+        let entries = ops.map(|(op, constraints)| format!("  {}: {}", Value::from(op), json!(constraints)));
         print_lines([format!("{{\n{}\n}}", entries.format(",\n"))])
     }
-}
-
-fn to_json(constraints: TypeConstraints) -> Value {
-    let entries = constraints
-        .into_iter()
-        .map(|(attr, types)| (attr, types.iter().map(|ty| ty.long_name()).sorted().collect()));
-    entries.collect::<Map<_, _>>().into()
 }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use itertools::Itertools;
-use tensorkiln::Result;
-use tensorkiln_tensor::Tensor;
+use tensorkiln::unstable::arrays::TensorExt;
+use tensorkiln::{Options, Result, Tensor};
 
 use crate::arguments::LoadArguments;
 use crate::arrays;
@@ -36,14 +36,14 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn execute(&self) -> Result<()> {
-        let model = self.load.load()?;
+    pub fn execute(&self, options: Options) -> Result<()> {
+        let model = self.load.load(options)?;
         let call = self.call.resolve(&model)?;
         let outputs = zip(call.output_names.iter().copied(), progress::during("running", || call.run())?);
         self.save_checkpoint.iter().try_for_each(|prefix| model.save_checkpoint(prefix))?;
         match &self.output {
             Some(path) => arrays::write_named(path, outputs.collect()),
-            None => print_lines(outputs.flat_map(|(name, tensor)| describe(name, &tensor.into_internal()))),
+            None => print_lines(outputs.flat_map(|(name, tensor)| describe(name, &tensor))),
         }
     }
 }
@@ -53,9 +53,9 @@ const SHOWN_COLUMNS: usize = 10;
 
 /// A heading, then the first elements of the first rows.
 fn describe(name: &str, tensor: &Tensor) -> Vec<String> {
-    let mut lines = vec![format!("{name}: {}", tensor.shape())];
-    let width = tensor.dims().last().copied().unwrap_or(1);
-    if tensor.rank() < 2 || tensor.is_empty() {
+    let mut lines = vec![format!("{name}: {}", tensor.label())];
+    let width = tensor.shape().last().copied().unwrap_or(1);
+    if tensor.shape().len() < 2 || tensor.is_empty() {
         lines.push(format!("  {}", tensor.summary(SHOWN_COLUMNS)));
     } else {
         for start in (0..tensor.len()).step_by(width).take(SHOWN_ROWS) {

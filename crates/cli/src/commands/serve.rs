@@ -1,5 +1,5 @@
 use clap::Args;
-use tensorkiln::Result;
+use tensorkiln::{Options, Result};
 
 /// Serve models over REST and gRPC, in place of TensorFlow Serving
 #[derive(Args)]
@@ -12,7 +12,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn execute(&self) -> Result<()> {
-        tensorkiln_serve::serve(&self.flags)
+    pub fn execute(&self, options: impl Fn() -> Options + Send + 'static) -> Result<()> {
+        tensorkiln_serve::serve(&self.flags, Box::new(options))
     }
 }

@@ -6,10 +6,10 @@
 use std::iter::{repeat_n, zip};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use tensorkiln_error::Result;
-use tensorkiln_tensor::Tensor;
+use tensorkiln::unstable::arrays::{DTypeExt, TensorExt};
+use tensorkiln::{Result, Tensor};
 
-use super::{Batch, concatenate};
+use super::Batch;
 
 /// How many batches each output must pass.
 const TRIALS: usize = 8;
@@ -43,7 +43,7 @@ impl Batch<'_> {
     ) -> bool {
         let function = &self.calls[0].function;
         let trust = &function.signature().trust;
-        let passed = function.output_positions().iter().map(|&position| &trust.passed[position]);
+        let passed = function.prepared.output_positions().iter().map(|&position| &trust.passed[position]);
         if passed.clone().all(|passed| passed.load(Relaxed) >= TRIALS) {
             return !trust.is_lost();
         }
@@ -51,7 +51,7 @@ impl Batch<'_> {
             Ok(true) => passed.for_each(|passed| _ = passed.fetch_add(1, Relaxed)),
             Ok(false) if !trust.is_lost.swap(true, Relaxed) => tracing::warn!(
                 "signature {} of model {} is no longer batched: a row's outputs depend on more than its inputs",
-                function.signature().name,
+                function.signature().name(),
                 function.version.name
             ),
             Ok(false) => {}
@@ -67,7 +67,7 @@ impl Batch<'_> {
     ) -> Result<bool> {
         // An output may have as many rows as the batch by chance.
         let alone = run(self.calls[0].inputs.clone())?;
-        if zip(&alone, &parts[0]).any(|(alone, part)| alone.dims() != part.dims()) {
+        if zip(&alone, &parts[0]).any(|(alone, part)| alone.shape() != part.shape()) {
             return Ok(false);
         }
         // The first and the last between them see what flows either way along the axis.
@@ -76,7 +76,7 @@ impl Batch<'_> {
             let outputs = match copies == self.join()? {
                 false => run(copies)?,
                 // All rows are alike, as in a load test. Zeros differ from them, but need not be valid.
-                true => match run(self.among(call, |row| Tensor::zeros(row.shape().clone()))?) {
+                true => match run(self.among(call, |row| Tensor::zeros(row.dtype(), row.shape()))?) {
                     Ok(outputs) => outputs,
                     Err(_) => continue,
                 },
@@ -95,7 +95,7 @@ impl Batch<'_> {
         let surrounded = |input: &Tensor| {
             let filler = filler(&input.rows(0..1)?)?;
             let (before, after) = (repeat_n(&filler, place.start), repeat_n(&filler, self.size - place.end));
-            concatenate(self.shape_like(input)?, before.chain([input]).chain(after))
+            self.concatenate(input, before.chain([input]).chain(after))
         };
         self.calls[call].inputs.iter().map(surrounded).collect()
     }
@@ -110,5 +110,8 @@ fn agree(a: &Tensor, b: &Tensor) -> bool {
                 .all(|(a, b)| a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= TOLERANCE * largest),
         )
     };
-    a == b || (a.shape() == b.shape() && a.dtype().is_float() && are_close() == Some(true))
+    a == b
+        || ((a.dtype(), a.shape()) == (b.dtype(), b.shape())
+            && a.dtype().is_float()
+            && are_close() == Some(true))
 }

@@ -1,5 +1,6 @@
-use tensorkiln_error::{Result, ensure, invalid, unsupported};
-use tensorkiln_tensor::{ByteString, DType, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, DTypeExt, TensorExt};
+use tensorkiln::unstable::errors::{ensure, invalid, unsupported};
+use tensorkiln::{DType, Result, Tensor};
 
 use super::{Reader, Scalar};
 
@@ -30,7 +31,7 @@ impl Column {
             DType::String => Elements::String(Vec::new()),
             _ if dtype.is_float() => Elements::OtherFloat(Vec::new()),
             _ if dtype.is_integer() => Elements::OtherInteger(Vec::new()),
-            _ => return Err(unsupported!("JSON cannot hold {} values; use gRPC", dtype.long_name())),
+            _ => return Err(unsupported!("JSON cannot hold {dtype} values; use gRPC")),
         };
         Ok(Self { dtype, elements, dims: Vec::new(), rank: None })
     }
@@ -49,12 +50,12 @@ impl Column {
     pub fn finish(self, rows: Option<usize>) -> Result<Tensor> {
         let dims: Vec<_> = rows.into_iter().chain(self.dims.into_iter().flatten()).collect();
         match self.elements {
-            Elements::Bool(elements) => Tensor::from_vec(&dims, elements),
-            Elements::F32(elements) => Tensor::from_vec(&dims, elements),
+            Elements::Bool(elements) => Tensor::new(&dims, elements),
+            Elements::F32(elements) => Tensor::new(&dims, elements),
             Elements::OtherFloat(elements) => Tensor::from_f64s(self.dtype, &dims, &elements),
-            Elements::U64(elements) => Tensor::from_vec(&dims, elements),
+            Elements::U64(elements) => Tensor::new(&dims, elements),
             Elements::OtherInteger(elements) => Tensor::from_i64s(self.dtype, &dims, &elements),
-            Elements::String(elements) => Tensor::from_vec(&dims, elements),
+            Elements::String(elements) => Tensor::new(&dims, elements),
         }
     }
 
@@ -105,9 +106,7 @@ impl Column {
             }
             _ => None,
         };
-        pushed.ok_or_else(|| {
-            invalid!("JSON Value: {} is not of expected type: {}", start.excerpt(), dtype.long_name())
-        })
+        pushed.ok_or_else(|| invalid!("JSON Value: {} is not of expected type: {dtype}", start.excerpt()))
     }
 }
 
@@ -146,7 +145,7 @@ mod tests {
             (DType::I32, "[[],[]]", &[2, 0]),
         ] {
             let tensor = read(dtype, json).unwrap();
-            assert_eq!((tensor.dtype(), tensor.dims()), (dtype, dims));
+            assert_eq!((tensor.dtype(), tensor.shape()), (dtype, dims));
             let mut written = Vec::new();
             write::tensor(&mut written, &tensor, false).unwrap();
             assert_eq!(String::from_utf8(written).unwrap(), json);
@@ -156,7 +155,7 @@ mod tests {
     #[test]
     fn any_number_is_a_float() {
         let floats = read(DType::F32, "[1435774380, 1E+300, -1e-300, Inf]").unwrap();
-        assert_eq!(floats, Tensor::vector(vec![1435774380f32, f32::INFINITY, -0.0, f32::INFINITY]));
+        assert_eq!(floats, Tensor::new(&[4], [1435774380f32, f32::INFINITY, -0.0, f32::INFINITY]).unwrap());
     }
 
     #[test]

@@ -2,7 +2,8 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use tensorkiln_error::{Error, Result, ensure, invalid};
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::{Error, Result};
 
 const MAX_NESTING: usize = 128;
 

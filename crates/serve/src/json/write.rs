@@ -3,16 +3,17 @@
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tensorkiln_error::{Error, ErrorKind, Result, invalid};
-use tensorkiln_tensor::{ByteString, DType, Tensor};
+use tensorkiln::unstable::arrays::{ByteString, DTypeExt, TensorExt};
+use tensorkiln::unstable::errors::invalid;
+use tensorkiln::{DType, Error, ErrorKind, Result, Tensor};
 
 /// A tensor with no elements takes no memory, but may stand for any number of empty lists.
 const MAX_EMPTY_LISTS: usize = 1 << 24;
 
 pub fn check_size(tensor: &Tensor) -> Result<()> {
-    let lists = || tensor.dims().iter().take_while(|&&size| size > 0).product::<usize>();
+    let lists = || tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>();
     if tensor.is_empty() && lists() > MAX_EMPTY_LISTS {
-        let message = format!("{} is too many empty lists to write as JSON", tensor.shape());
+        let message = format!("{} is too many empty lists to write as JSON", tensor.label());
         return Err(Error::new(ErrorKind::ResourceExhausted, message));
     }
     Ok(())
@@ -21,7 +22,7 @@ pub fn check_size(tensor: &Tensor) -> Result<()> {
 /// As nested lists. Strings are written as `{"b64": "..."}` if `are_bytes`.
 pub fn tensor(out: &mut Vec<u8>, tensor: &Tensor, are_bytes: bool) -> Result<()> {
     check_size(tensor)?;
-    let dims = tensor.dims();
+    let dims = tensor.shape();
     match tensor.dtype() {
         DType::F32 => nested(out, dims, tensor.as_slice()?, |out, &value: &f32| float(out, value)),
         DType::F64 => nested(out, dims, tensor.as_slice()?, |out, &value: &f64| float(out, value)),
@@ -35,7 +36,7 @@ pub fn tensor(out: &mut Vec<u8>, tensor: &Tensor, are_bytes: bool) -> Result<()>
         }),
         DType::String => nested(out, dims, tensor.as_slice::<ByteString>()?, |out, text| string(out, text)),
         dtype if dtype.is_integer() => nested(out, dims, &tensor.to_i64s()?, display),
-        dtype => return Err(invalid!("JSON cannot hold {} values; use gRPC", dtype.long_name())),
+        dtype => return Err(invalid!("JSON cannot hold {dtype} values; use gRPC")),
     }
     Ok(())
 }

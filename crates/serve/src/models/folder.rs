@@ -5,8 +5,8 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tensorkiln_error::Result;
-use tensorkiln_graph::read_error;
+use tensorkiln::Result;
+use tensorkiln::unstable::files::read_error;
 use walkdir::WalkDir;
 
 pub const GRAPHS: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];

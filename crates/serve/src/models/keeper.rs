@@ -8,19 +8,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use tensorkiln::unstable::stored::StoredModel;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::catalog::{State, Versions};
 use super::export::Export;
 use super::folder::{self, Stamp};
+use super::version::read_graph;
 use super::watch::Watch;
 use super::{Catalog, Version, heap, warmup};
-use crate::Flags;
 use crate::config::{ModelConfig, Policy};
 use crate::memory::Budget;
 use crate::metrics::METRICS;
 use crate::status::{Code, Result, Status, status};
+use crate::{BaseOptions, Flags};
 
 /// How often the thread looks whether anything is due.
 const TICK: Duration = Duration::from_millis(50);
@@ -45,6 +47,7 @@ impl Reloads {
 pub struct Keeper {
     flags: Flags,
     budget: Budget,
+    options: Box<BaseOptions>,
     catalog: Arc<Catalog>,
     reloads: mpsc::Receiver<Reload>,
     /// Absent until the first is applied.
@@ -67,13 +70,19 @@ struct Failure {
 }
 
 impl Keeper {
-    pub fn new(flags: Flags, budget: Budget, catalog: Arc<Catalog>) -> (Self, Reloads) {
+    pub fn new(
+        flags: Flags,
+        budget: Budget,
+        options: Box<BaseOptions>,
+        catalog: Arc<Catalog>,
+    ) -> (Self, Reloads) {
         let (sender, reloads) = mpsc::channel();
         let (loaded, exports, watches, failures, warnings) = Default::default();
         (
             Self {
                 flags,
                 budget,
+                options,
                 catalog,
                 reloads,
                 config: None,
@@ -213,6 +222,7 @@ impl Keeper {
         let new = watch.replacement(old, files, &self.flags)?.clone();
         // Loading would lose what calls have done to its variables.
         if new.is_same_model(old) {
+            drop(watch.take_graph(&new.files));
             *old = new;
             return None;
         }
@@ -248,7 +258,8 @@ impl Keeper {
         }
         self.catalog.set_state(name, number, State::Loading, None);
         let start = Instant::now();
-        let outcome = self.load_and_warm(name, number, path, &files);
+        let graph = self.watches.get_mut(&key).and_then(|watch| watch.take_graph(&files));
+        let outcome = self.load_and_warm(name, number, path, &files, graph);
         heap::release_free_pages();
         METRICS.load_ended(name, outcome.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
         match outcome {
@@ -278,9 +289,11 @@ impl Keeper {
         number: i64,
         path: &Path,
         files: &Stamp,
+        graph: Option<StoredModel>,
     ) -> Result<(Arc<Version>, Export)> {
         let attempt = || {
-            let version = Arc::new(Version::load(name, number, path, &self.flags)?);
+            let graph = graph.map_or_else(|| read_graph(path, &self.flags), Ok)?;
+            let version = Arc::new(Version::load(name, number, path, graph, (self.options)(), &self.flags)?);
             if self.flags.enable_model_warmup {
                 warmup::run(&version, &self.flags, &self.budget)?;
             }

@@ -1,79 +1,42 @@
 //! A signature, and what the server may do with it beyond what clients ask.
 
-use std::sync::Arc;
+use std::ops::Deref;
 
-use tensorkiln_error::Result;
-use tensorkiln_graph::{Graph, OpDef, SignatureDef, TensorInfo};
-use tensorkiln_runtime::{Callable, OpSet, Survey};
+use tensorkiln::unstable::calls::{Prepared, Scope};
+use tensorkiln::{Error, TensorSpec};
 
 use crate::batch::Trust;
 
 pub struct Signature {
-    pub name: String,
-    /// Sorted by name, as are the outputs.
-    pub inputs: Vec<TensorInfo>,
-    pub outputs: Vec<TensorInfo>,
+    signature: tensorkiln::Signature,
     /// Whether a call may change what later calls give. It then runs exactly once for each request.
     pub has_effects: bool,
     pub can_batch: bool,
     pub trust: Trust,
-    /// The call that gives every output, or why there is none.
-    pub(super) whole: Result<Arc<Callable>>,
+    /// Why no call can give every output.
+    pub(super) fault: Option<Error>,
 }
 
 impl Signature {
-    pub(super) fn new(
-        name: String,
-        def: SignatureDef,
-        graph: &Arc<Graph>,
-        whole: Result<Arc<Callable>>,
-    ) -> Self {
-        let SignatureDef { inputs, outputs, .. } = def;
-        let mut survey = Survey::new(graph.clone(), &OpSet::CPU);
-        let has_effects = survey.add_call(&tensor_names(&inputs), &tensor_names(&outputs)).is_err()
-            || survey.findings.values().flat_map(|ops| ops.keys()).any(|op| has_effect(op));
-        let has_rows = |tensor: &TensorInfo| matches!(tensor.shape.dims(), None | Some([None, ..]));
-        let can_batch = !has_effects && inputs.iter().chain(&outputs).all(has_rows);
-        Self { trust: Trust::new(outputs.len()), name, inputs, outputs, has_effects, can_batch, whole }
+    pub(super) fn new(signature: &tensorkiln::Signature, scope: Scope) -> Self {
+        let holds_state = Prepared::new(signature).holds_state(scope);
+        // Some of its outputs may still be asked for, and nothing is known of those.
+        let has_effects = holds_state != Ok(false);
+        let has_rows = |tensor: &TensorSpec| matches!(tensor.shape(), None | Some([None, ..]));
+        Self {
+            signature: signature.clone(),
+            has_effects,
+            can_batch: !has_effects && signature.inputs().iter().chain(signature.outputs()).all(has_rows),
+            trust: Trust::new(signature.outputs().len()),
+            fault: holds_state.err(),
+        }
     }
 }
 
-pub(super) fn tensor_names<'a>(tensors: impl IntoIterator<Item = &'a TensorInfo>) -> Vec<&'a str> {
-    tensors.into_iter().map(|tensor| tensor.tensor.as_str()).collect()
-}
+impl Deref for Signature {
+    type Target = tensorkiln::Signature;
 
-/// TensorFlow calls an op stateful even if it only reads, so those that write are told by their names.
-fn has_effect(op: &str) -> bool {
-    const WRITING: [&str; 13] = [
-        "Assign",
-        "Apply",
-        "Scatter",
-        "CountUpTo",
-        "Rng",
-        "Stateful",
-        "Insert",
-        "Remove",
-        "Import",
-        "Send",
-        "Recv",
-        "Save",
-        "Write",
-    ];
-    let holds_state = |def: Arc<OpDef>| def.is_stateful || def.inputs.iter().any(|input| input.is_ref);
-    WRITING.iter().any(|part| op.contains(part))
-        && !op.starts_with("TensorArray")
-        && op != "StatefulPartitionedCall"
-        && OpDef::lookup(op).is_none_or(holds_state)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn writes_are_told_from_reads() {
-        let writes = "AssignAddVariableOp Assign ScatterAdd ResourceApplyAdam LookupTableInsertV2 RngReadAndSkip XlaRecv";
-        let reads =
-            "ReadVariableOp ResourceGather LookupTableFindV2 ScatterNd TensorScatterAdd TensorArrayWriteV3";
-        assert!(writes.split(' ').all(super::has_effect));
-        assert!(!reads.split(' ').any(super::has_effect));
+    fn deref(&self) -> &Self::Target {
+        &self.signature
     }
 }

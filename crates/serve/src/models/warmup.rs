@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tensorkiln_error::{ErrorKind, bad_model, ensure};
-use tensorkiln_graph::{TensorInfo, checksum, read_error};
-use tensorkiln_tensor::limits::Limits;
-use tensorkiln_tensor::{Shape, Tensor};
+use tensorkiln::unstable::arrays::{DTypeExt, TensorExt, TensorSpecExt, element_count};
+use tensorkiln::unstable::calls::Scope;
+use tensorkiln::unstable::errors::{bad_model, ensure};
+use tensorkiln::unstable::files::read_error;
+use tensorkiln::unstable::protos::checksum;
+use tensorkiln::{ErrorKind, Limits, Tensor, TensorSpec};
 
 use super::Version;
 use crate::Flags;
@@ -30,49 +32,46 @@ const GUESS_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn run(version: &Arc<Version>, flags: &Flags, budget: &Budget) -> Result<()> {
     // The flag that bounds a call does not apply, so that it need not leave room for the weights that are packed here.
-    Limits { max_memory: budget.all_calls, ..Limits::default() }.apply(|| warm(version, flags))
-}
-
-fn warm(version: &Arc<Version>, flags: &Flags) -> Result<()> {
+    let scope = &budget.scope_of_all_calls();
     let file = version.path.join(FILE);
     if file.is_file() {
-        let replayed = replay(version, &file, flags.max_request_bytes);
+        let replayed = replay(version, &file, flags.max_request_bytes, scope);
         return replayed.map_err(|error| Status::new(error.code, format!("{FILE}: {error}")));
     }
     for signature in version.signatures.iter().filter(|signature| !signature.has_effects) {
         let attempt = || {
-            let inputs = signature.inputs.iter().map(|input| guess(input, flags.max_request_bytes));
-            let inputs = inputs.collect::<tensorkiln_error::Result<_>>()?;
-            call(Function::new(version.clone(), &signature.name)?.bind(inputs)?, GUESS_LIMIT)
+            let inputs = signature.inputs().iter().map(|input| guess(input, flags.max_request_bytes));
+            let inputs = inputs.collect::<tensorkiln::Result<_>>()?;
+            call(Function::new(version.clone(), signature.name())?.bind(inputs)?, scope, GUESS_LIMIT)
         };
         match attempt() {
             Err(error) if error.kind() == ErrorKind::BadModel => return Err(error.into()),
             // Zeros need not be valid inputs.
-            Err(error) => tracing::debug!("signature {} is not warmed: {error}", signature.name),
+            Err(error) => tracing::debug!("signature {} is not warmed: {error}", signature.name()),
             Ok(()) => {}
         }
     }
     Ok(())
 }
 
-fn call(Call { function, inputs }: Call, limit: Duration) -> tensorkiln_error::Result<()> {
-    function.run(inputs, &Limits { timeout: Some(limit), ..Limits::default() }).map(drop)
+fn call(Call { function, inputs }: Call, scope: &Scope, limit: Duration) -> tensorkiln::Result<()> {
+    function.prepared.call(inputs, scope.clone().within(&Limits::new().timeout(limit))).map(drop)
 }
 
 /// Zeros, with 1 for each size that is left open; or nothing, if the input has a default.
-fn guess(input: &TensorInfo, max_bytes: usize) -> tensorkiln_error::Result<Option<Tensor>> {
-    let dims: Vec<_> = input.shape.dims().unwrap_or(&[None]).iter().map(|size| size.unwrap_or(1)).collect();
-    let shape = Shape::new(input.dtype.dtype()?, &dims)?;
-    ensure!(shape.byte_size() <= max_bytes, "input {input} is too large");
-    input.default.is_none().then(|| Tensor::zeros(shape)).transpose()
+fn guess(input: &TensorSpec, max_bytes: usize) -> tensorkiln::Result<Option<Tensor>> {
+    let dims: Vec<_> = input.shape().unwrap_or(&[None]).iter().map(|size| size.unwrap_or(1)).collect();
+    let dtype = input.element_type()?;
+    ensure!(element_count(&dims)?.saturating_mul(dtype.size()) <= max_bytes, "input {input} is too large");
+    (!input.has_default()).then(|| Tensor::zeros(dtype, &dims)).transpose()
 }
 
-fn replay(version: &Arc<Version>, file: &Path, max_bytes: usize) -> Result<()> {
+fn replay(version: &Arc<Version>, file: &Path, max_bytes: usize, scope: &Scope) -> Result<()> {
     let mut rest = Bytes::from(std::fs::read(file).map_err(|error| read_error(file, error))?);
     for _ in 0..MAX_RECORDS {
         if !rest.is_empty() {
             let calls = calls(version, decode(next_record(&mut rest)?)?, max_bytes)?;
-            calls.into_iter().try_for_each(|logged| call(logged, REQUEST_LIMIT))?;
+            calls.into_iter().try_for_each(|logged| call(logged, scope, REQUEST_LIMIT))?;
         }
     }
     ensure!(rest.is_empty(), "it has more than {MAX_RECORDS} requests");
@@ -80,7 +79,7 @@ fn replay(version: &Arc<Version>, file: &Path, max_bytes: usize) -> Result<()> {
 }
 
 /// A TFRecord is a length and then the data, each with its checksum.
-fn next_record(rest: &mut Bytes) -> tensorkiln_error::Result<Bytes> {
+fn next_record(rest: &mut Bytes) -> tensorkiln::Result<Bytes> {
     let mut checked = |length: u64| {
         let data = rest.split_to(usize::try_from(length).ok().filter(|&length| length <= rest.len())?);
         (rest.try_get_u32_le().ok()? == checksum(&[&data])).then_some(data)

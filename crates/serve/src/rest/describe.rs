@@ -2,6 +2,7 @@
 
 use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::{Map, json, value};
+use tensorkiln::unstable::protos::message_type;
 
 use crate::models::{Catalog, Version};
 use crate::proto::ModelSpec;
@@ -26,7 +27,7 @@ pub fn metadata(version: &Version) -> Result<Vec<u8>> {
     for (name, encoded) in &version.encoded_signatures {
         let damaged =
             |error: &dyn std::error::Error| status!(Internal, "signature {name:?} is damaged: {error}");
-        let def = DynamicMessage::decode(tensorkiln_graph::message_type("SignatureDef"), encoded.clone());
+        let def = DynamicMessage::decode(message_type("SignatureDef"), encoded.clone());
         let def = def.map_err(|error| damaged(&error))?.serialize_with_options(value::Serializer, &options);
         signatures.insert(name.clone(), def.map_err(|error| damaged(&error))?);
     }

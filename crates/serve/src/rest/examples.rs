@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln::Result;
+use tensorkiln::unstable::errors::{ensure, invalid};
 
 use crate::backlog::Share;
 use crate::examples::{self, Method};

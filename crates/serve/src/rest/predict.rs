@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
-use tensorkiln_tensor::Tensor;
+use tensorkiln::unstable::arrays::{TensorExt, TensorSpecExt};
+use tensorkiln::unstable::errors::{ensure, invalid};
+use tensorkiln::{Result, Tensor};
 
 use crate::backlog::Share;
 use crate::call::{Call, Function, Outputs};
@@ -37,7 +38,7 @@ fn read(catalog: &Catalog, spec: ModelSpec, body: &[u8], share: &Share) -> statu
     let [signature, instances, inputs] = Reader::members(body, ["signature_name", "instances", "inputs"])?;
     let spec = super::with_signature(spec, signature)?;
     let function = Function::new(catalog.find(&spec)?, &spec.signature_name)?;
-    let dtypes = function.signature().inputs.iter().filter_map(|input| input.dtype.dtype().ok());
+    let dtypes = function.signature().inputs().iter().filter_map(|input| input.element_type().ok());
     let widest = dtypes.map(Column::element_bytes).max().unwrap_or(0);
     share.lend(super::count(body, b',').saturating_mul(widest), || read_call(function, instances, inputs))
 }
@@ -71,7 +72,7 @@ struct Columns<'a> {
 
 impl<'a> Columns<'a> {
     fn new(function: &'a Function) -> Self {
-        Self { function, columns: function.signature().inputs.iter().map(|_| None).collect() }
+        Self { function, columns: function.signature().inputs().iter().map(|_| None).collect() }
     }
 
     fn read_rows(&mut self, json: &mut Reader) -> Result<usize> {
@@ -95,7 +96,7 @@ impl<'a> Columns<'a> {
     /// Reads an object of named values, or the value of the only input.
     fn read(&mut self, json: &mut Reader, row: usize, form: Form) -> Result<()> {
         if !json.is_object() {
-            let inputs = &self.function.signature().inputs;
+            let inputs = self.function.signature().inputs();
             ensure!(inputs.len() == 1, "expected an object with the inputs: {}", inputs.iter().format(", "));
             return self.read_input(json, 0, row);
         }
@@ -108,23 +109,23 @@ impl<'a> Columns<'a> {
         let lacking =
             self.columns.iter().position(|column| column.as_ref().is_some_and(|(_, count)| *count <= row));
         lacking.map_or(Ok(()), |position| {
-            Err(invalid!("Missing named input: {}", self.function.signature().inputs[position]))
+            Err(invalid!("Missing named input: {}", self.function.signature().inputs()[position]))
         })
     }
 
     fn read_input(&mut self, json: &mut Reader, position: usize, row: usize) -> Result<()> {
-        let input = &self.function.signature().inputs[position];
+        let input = &self.function.signature().inputs()[position];
         let mut read = || {
             let (column, count) = match &mut self.columns[position] {
                 Some(begun) => begun,
-                absent => absent.insert((Column::new(input.dtype.dtype()?)?, 0)),
+                absent => absent.insert((Column::new(input.element_type()?)?, 0)),
             };
             ensure!(*count >= row, "the instances before this one lack it");
             ensure!(*count == row, "it is given twice");
             *count += 1;
             column.read(json)
         };
-        read().map_err(|error| error.context(format_args!("input {:?}", input.name)))
+        read().map_err(|error| error.context(format_args!("input {:?}", input.name())))
     }
 
     fn finish(self, rows: Option<usize>) -> Result<Vec<Option<Tensor>>> {
@@ -161,13 +162,13 @@ fn write_response(outputs: &Outputs, form: Form) -> Result<Vec<u8>> {
 }
 
 fn row_count(outputs: &Outputs) -> Result<usize> {
-    match outputs.tensors.iter().map(|tensor| tensor.dims().first()).all_equal_value() {
+    match outputs.tensors.iter().map(|tensor| tensor.shape().first()).all_equal_value() {
         Ok(Some(&rows)) => outputs.tensors.iter().try_for_each(write::check_size).map(|()| rows),
         _ => Err(invalid!(
             "'instances' needs outputs of one batch size, but they are: {}; send 'inputs' instead",
             outputs
                 .named()
-                .format_with(", ", |(name, tensor), f| f(&format_args!("{name} {}", tensor.shape())))
+                .format_with(", ", |(name, tensor), f| f(&format_args!("{name} {}", tensor.label())))
         )),
     }
 }

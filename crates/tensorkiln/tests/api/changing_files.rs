@@ -63,7 +63,9 @@ impl Stored {
         let variable = format!("op: 'VariableV2' attr {{ key: 'shape' value {{ shape {{ {shape} }} }} }}");
         let [path, data] = ["m.meta", "m.data-00000-of-00001"].map(|name| folder.path().join(name));
         fs::write(&path, format!("graph_def {{ {} }}", graph(&variable))).unwrap();
-        let tensors = BTreeMap::from([("w".to_owned(), numbers(&[SIZE, SIZE], version).into_internal())]);
+        let values = numbers(&[SIZE, SIZE], version).as_slice::<f32>().unwrap().to_vec();
+        let weight = tensorkiln_tensor::Tensor::from_vec(&[SIZE, SIZE], values).unwrap();
+        let tensors = BTreeMap::from([("w".to_owned(), weight)]);
         write_checkpoint(&folder.path().join("m"), &tensors).unwrap();
         Self { _folder: folder, path, data }
     }

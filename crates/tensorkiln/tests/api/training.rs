@@ -106,7 +106,10 @@ fn a_graph_without_a_saver_saves_its_variables_by_name() {
     let folder = tempfile::tempdir().unwrap();
     let prefix = folder.path().join("saved");
     counter().save_checkpoint(&prefix).unwrap();
-    assert_eq!(Checkpoint::open(&prefix).unwrap().read("v").unwrap(), pair(0.0, 0.0).into_internal());
+    assert_eq!(
+        Checkpoint::open(&prefix).unwrap().read("v").unwrap(),
+        tensorkiln_tensor::Tensor::vector(vec![0.0f32; 2])
+    );
     assert_fails(load("frozen.pb").save_checkpoint(&prefix), "no variable");
     assert_fails(counter().save_checkpoint(prefix.with_extension("index").join("below")), "cannot write");
 }

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use maud::{Markup, html};
+use tensorkiln::unstable::reports::{Listing, Row};
 
-use super::listing::{Listing, Row};
 use crate::print::{byte_count, counted, scaled};
 
 /// The class that gives a kind of step its colour.
 pub fn colour(row: &Row) -> &'static str {
-    match row.kind.as_str() {
+    match row.step.kind {
         "conv" | "matmul" => "product",
         "pipeline" => "pipeline",
         "loop" | "bands" => "fused",
@@ -24,13 +24,13 @@ pub fn work(listing: &Listing, anchor: &str, times: Option<&[Duration]>) -> Mark
         Some(times) => ("Time", times.iter().map(Duration::as_secs_f64).collect(), |seconds| {
             format!("{:.1?}", Duration::from_secs_f64(seconds))
         }),
-        None => ("Arithmetic", listing.rows.iter().map(|row| row.flops as f64).collect(), |flops| {
+        None => ("Arithmetic", listing.rows.iter().map(|row| row.step.flops as f64).collect(), |flops| {
             scaled(flops as usize, "FLOP")
         }),
     };
     let most = amounts.iter().copied().fold(0.0, f64::max);
     let bars = amounts.iter().enumerate().filter(|&(_, &amount)| amount > 0.0).map(|(step, &amount)| {
-        let note = format!("{} {}: {}", listing.rows[step].kind, step + 1, label(amount));
+        let note = format!("{} {}: {}", listing.rows[step].step.kind, step + 1, label(amount));
         block(listing, anchor, step..step + 1, 0.0..amount / most, &note)
     });
     chart(listing, "work", &format!("{title} of each kernel"), &label(most), bars)

@@ -1,17 +1,18 @@
 //! The page. It has no script and fetches nothing, and `html!` escapes every name.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use tensorkiln::unstable::arrays::TensorExt;
+use tensorkiln::unstable::reports::{Cut, Listing, Row, Section, StepReport, Unit, Version};
 use tensorkiln::{Device, Error, Tensor};
-use tensorkiln_runtime::{Cut, Section, Unit, Version};
 
 use super::charts;
-use super::listing::{Listing, Row};
-use crate::kernels::{Measurement, Timing};
 use crate::print::{byte_count, counted, scaled};
+use crate::timing::{Measurement, Timing};
 
 /// More steps on the host than this, in a row, start out folded away.
 const SHOWN_ON_HOST: usize = 4;
@@ -31,12 +32,12 @@ impl Page<'_> {
     pub fn render(&self) -> Markup {
         let totals = Totals::of(self.units);
         let timings =
-            self.measurement.iter().flat_map(|it| &it.kernels).map(|it| (it.kernel.id, it)).collect();
+            self.measurement.iter().flat_map(|it| &it.steps).map(|it| (Arc::as_ptr(&it.step), it)).collect();
         let mut plan =
             Plan { timings, call: self.measurement.map(|it| it.call), totals: &totals, clusters: 0 };
         let tensors = |tensors: &[(String, Tensor)]| {
             html! {
-                @for (name, tensor) in tensors { span { (name) " " code { (tensor.clone().into_internal().shape()) } } }
+                @for (name, tensor) in tensors { span { (name) " " code { (tensor.label()) } } }
             }
         };
         let figure = |value: String, label: &str| html! { li { b { (value) } " " (label) } };
@@ -66,7 +67,7 @@ impl Page<'_> {
                             (figure(totals.kernels.to_string(), if totals.kernels == 1 { "kernel" } else { "kernels" }))
                             (figure(byte_count(totals.arena_bytes), "arena"))
                             @if let Some(it) = self.measurement {
-                                @let in_kernels: Duration = it.kernels.iter().map(Timing::total).sum();
+                                @let in_kernels: Duration = it.kernels().map(Timing::total).sum();
                                 (figure(format!("{:.1?}", it.call), &format!("a call, {in_kernels:.1?} in kernels")))
                             }
                         }
@@ -102,14 +103,14 @@ impl Totals {
         while let Some(unit) = pending.pop() {
             match unit {
                 Unit::Cluster { nodes, versions, .. } => {
-                    let listings = || versions.iter().filter_map(Listing::of);
+                    let listings = || versions.iter().filter_map(|version| version.listing.as_deref());
                     totals.nodes += nodes.len();
                     totals.clusters += 1;
-                    totals.kernels += listings().map(|it| it.kernels().count()).max().unwrap_or(0);
+                    totals.kernels += listings().map(kernel_count).max().unwrap_or(0);
                     totals.arena_bytes =
                         listings().map(|it| it.arena_bytes).fold(totals.arena_bytes, usize::max);
                 }
-                Unit::OnHost(_) | Unit::Control(..) => {
+                Unit::OnHost(..) | Unit::Control(..) => {
                     (totals.nodes, totals.on_host) = (totals.nodes + 1, totals.on_host + 1)
                 }
                 Unit::Placed(_) => {}
@@ -124,7 +125,7 @@ impl Totals {
 
 /// Renders units in the order in which they run.
 struct Plan<'a> {
-    timings: HashMap<u64, &'a Timing>,
+    timings: HashMap<*const StepReport, &'a Timing>,
     call: Option<Duration>,
     totals: &'a Totals,
     /// How many have been rendered.
@@ -133,12 +134,12 @@ struct Plan<'a> {
 
 impl Plan<'_> {
     fn units(&mut self, units: &[Unit]) -> Markup {
-        let groups = units.chunk_by(|a, b| matches!((a, b), (Unit::OnHost(_), Unit::OnHost(_))));
+        let groups = units.chunk_by(|a, b| matches!((a, b), (Unit::OnHost(..), Unit::OnHost(..))));
         html! {
             @for group in groups {
                 @match &group[0] {
                     Unit::Cluster { nodes, cuts, versions } => (self.cluster(nodes, cuts, versions)),
-                    Unit::OnHost(_) => (on_host(group)),
+                    Unit::OnHost(..) => (self.on_host(group)),
                     Unit::Control(cut, sections) => details.unit.host open {
                         summary { h2 { "On the executor" } (reason(cut)) }
                         (self.sections(sections))
@@ -156,21 +157,25 @@ impl Plan<'_> {
     fn cluster(&mut self, nodes: &[String], cuts: &[Cut], versions: &[Version]) -> Markup {
         self.clusters += 1;
         let anchor = format!("c{}", self.clusters);
-        let time_of = |version| {
-            Listing::of(version).map(|it| it.rows.iter().map(|row| self.time(row)).sum::<Duration>())
+        let time_of = |version: &Version| {
+            version.listing.as_ref().map(|it| it.rows.iter().map(|row| self.time(row)).sum::<Duration>())
         };
         let time: Duration = versions.iter().filter_map(time_of).sum();
         let shown = versions.iter().rev().max_by_key(|version| time_of(version));
-        let listing = shown.and_then(Listing::of);
-        let kernels = listing.map_or(0, |it| it.kernels().count());
+        let listing = shown.and_then(|version| version.listing.as_deref());
+        let kernels = listing.map_or(0, kernel_count);
         let is_major = match self.call {
             _ if self.totals.clusters == 1 => true,
             Some(call) => time > call / 5,
             None => kernels > self.totals.kernels / 5,
         };
-        let in_kernels: HashSet<_> =
-            listing.iter().flat_map(|it| &it.rows).flat_map(|row| &row.nodes).collect();
-        let others = nodes.iter().filter(|node| !in_kernels.contains(node)).cloned().collect_vec();
+        let in_kernels: HashSet<_> = listing
+            .iter()
+            .flat_map(|it| &it.rows)
+            .flat_map(|row| &row.step.nodes)
+            .map(|node| &**node)
+            .collect();
+        let others = nodes.iter().filter(|node| !in_kernels.contains(node.as_str())).cloned().collect_vec();
         html! {
             details.unit open[is_major] {
                 summary {
@@ -179,7 +184,7 @@ impl Plan<'_> {
                         (counted(nodes.len(), "node"))
                         @match (shown, listing) {
                             (_, Some(_)) => { " in " (counted(kernels, "kernel")) }
-                            (Some(version), _) if version.has_code() => ", not compiled for the CPU",
+                            (Some(version), _) if version.has_code => ", not compiled for the CPU",
                             (Some(_), _) => ", no code needed",
                             (None, _) => ", not reached",
                         }
@@ -187,7 +192,7 @@ impl Plan<'_> {
                     }
                     @for cut in cuts { (reason(cut)) }
                 }
-                @if let Some(inputs) = shown.map(Version::inputs).filter(|inputs| !inputs.is_empty()) {
+                @if let Some(inputs) = shown.map(|version| &version.inputs).filter(|inputs| !inputs.is_empty()) {
                     p.takes {
                         "Takes " @for input in inputs { code { (input) } " " }
                         @if versions.len() > 1 { "in this one of its " (versions.len()) " versions" }
@@ -221,13 +226,13 @@ impl Plan<'_> {
                 } }
                 tbody {
                     @for (number, row) in (1..).zip(&listing.rows) {
-                        @let continues = number > 1 && listing.rows[number - 2].nodes == row.nodes;
+                        @let continues = number > 1 && listing.rows[number - 2].step.nodes == row.step.nodes;
                         tr #{ (anchor) "-" (number) } .continued[continues] {
                             td.number.faint { (number) }
-                            td.kind { span.faint { ("│ ".repeat(row.depth)) } i.(charts::colour(row)) {} (row.kind) }
-                            td { @for stage in &row.stages { code.stage { (stage) } } }
-                            td { @if !continues { (fused_nodes(&row.nodes)) } }
-                            (amount(row.flops, "FLOP")) (amount(row.bytes, "B"))
+                            td.kind { span.faint { ("│ ".repeat(row.depth)) } i.(charts::colour(row)) {} (row.step.kind) }
+                            td { @for stage in &row.step.stages { code.stage { (stage) } } }
+                            td { @if !continues { (fused_nodes(&row.step.nodes)) } }
+                            (amount(row.step.flops, "FLOP")) (amount(row.step.bytes, "B"))
                             @if let Some(call) = self.call { (self.time_cells(row, call)) }
                         }
                     }
@@ -248,22 +253,38 @@ impl Plan<'_> {
     }
 
     fn timing(&self, row: &Row) -> Option<&Timing> {
-        self.timings.get(&row.kernel?).copied()
+        self.timings.get(&Arc::as_ptr(&row.step)).copied()
     }
 
     fn time(&self, row: &Row) -> Duration {
         self.timing(row).map(Timing::total).unwrap_or_default()
     }
-}
 
-fn on_host(units: &[Unit]) -> Markup {
-    let cuts = || units.iter().filter_map(|unit| if let Unit::OnHost(cut) = unit { Some(cut) } else { None });
-    html! {
-        details.unit.host open[units.len() <= SHOWN_ON_HOST] {
-            summary { h2 { "On the host" } span.facts { (ops(cuts().map(|cut| &cut.node))) } }
-            @for cut in cuts() { (reason(cut)) }
+    fn on_host(&self, units: &[Unit]) -> Markup {
+        let steps = units.iter().filter_map(|unit| match unit {
+            Unit::OnHost(cut, report) => Some((cut, report)),
+            _ => None,
+        });
+        let timings =
+            steps.clone().filter_map(|(_, report)| self.timings.get(&Arc::as_ptr(report.as_ref()?)));
+        let time: Duration = timings.map(|timing| timing.total()).sum();
+        html! {
+            details.unit.host open[units.len() <= SHOWN_ON_HOST] {
+                summary {
+                    h2 { "On the host" }
+                    span.facts {
+                        (ops(steps.clone().map(|(cut, _)| cut.node.as_str())))
+                        @if !time.is_zero() { ", " (format!("{time:.1?}")) }
+                    }
+                }
+                @for (cut, _) in steps { (reason(cut)) }
+            }
         }
     }
+}
+
+fn kernel_count(listing: &Listing) -> usize {
+    listing.rows.iter().filter(|row| row.is_kernel).count()
 }
 
 fn reason(Cut { node, reason }: &Cut) -> Markup {
@@ -271,20 +292,20 @@ fn reason(Cut { node, reason }: &Cut) -> Markup {
 }
 
 /// The nodes' ops and the first one's name, which open to all the names.
-fn fused_nodes(nodes: &[String]) -> Markup {
+fn fused_nodes(nodes: &[Arc<str>]) -> Markup {
     html! {
         @if let Some(first) = nodes.first() {
-            details { summary { (ops(nodes)) span.first { @for part in name_and_op(first).0.split_inclusive('/') { (part) wbr; } } } (names(nodes)) }
+            details { summary { (ops(nodes.iter().map(|node| &**node))) span.first { @for part in name_and_op(first).0.split_inclusive('/') { (part) wbr; } } } (names(nodes)) }
         }
     }
 }
 
-fn names(nodes: &[String]) -> Markup {
-    html! { ul.names { @for node in nodes { li { (node) } } } }
+fn names(nodes: &[impl AsRef<str>]) -> Markup {
+    html! { ul.names { @for node in nodes { li { (node.as_ref()) } } } }
 }
 
 /// Such as `Conv2D ×2, Relu`.
-fn ops<'a>(nodes: impl IntoIterator<Item = &'a String>) -> String {
+fn ops<'a>(nodes: impl IntoIterator<Item = &'a str>) -> String {
     let ops = nodes.into_iter().map(|node| name_and_op(node).1).collect_vec();
     let counts = ops.iter().counts();
     ops.iter()

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use tensorkiln::{ErrorKind, Result};
+use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_hlo::{Computation, Op};
 use tensorkiln_tensor::{DType, Shape, Tensor, unravel};
 

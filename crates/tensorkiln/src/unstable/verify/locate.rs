@@ -3,16 +3,18 @@
 //! Each trial compiles the nodes up to some point and returns only what later nodes need. So the code stays fused
 //! as it was, which it would not if every node's value were returned.
 
-use tensorkiln::{Error, ErrorKind, Result};
-use tensorkiln_device::{Backend, Program};
-use tensorkiln_hlo::{Builder, Computation, Environment, Op, Origin, Value, interpret};
+use std::sync::Arc;
+
+use tensorkiln_device::{Device, Executable};
+use tensorkiln_error::{Error, ErrorKind, Result};
+use tensorkiln_hlo::{Builder, Computation, Context, Op, Origin, Value, interpret};
 use tensorkiln_tensor::Tensor;
 
 use super::compare::{Comparison, Difference, compare};
 
 pub struct Suspect<'a> {
-    pub backend: &'a dyn Backend,
-    pub environment: &'a dyn Environment,
+    pub device: &'a Arc<dyn Device>,
+    pub context: &'a Context<'a>,
     pub tolerance: f64,
 }
 
@@ -40,7 +42,7 @@ impl Suspect<'_> {
         arguments: &[Tensor],
         results: Result<Vec<Tensor>>,
     ) -> Result<Comparison> {
-        compare(interpret(computation, arguments, self.environment), results, self.tolerance)
+        compare(interpret(computation, arguments, self.context), results, self.tolerance)
     }
 
     /// Takes a computation that was seen to have `difference`.
@@ -87,7 +89,7 @@ impl Suspect<'_> {
     ) -> Result<Option<Finding>> {
         let instruction = &whole.instructions()[position];
         let operands =
-            || interpret(&prefix(whole, position, &instruction.operands)?, arguments, self.environment);
+            || interpret(&prefix(whole, position, &instruction.operands)?, arguments, self.context);
         match &instruction.op {
             Op::Case { branches } => {
                 let mut operands = operands()?;
@@ -97,10 +99,10 @@ impl Suspect<'_> {
             }
             Op::While { condition, body } => {
                 let (mut state, mut iteration) = (operands()?, 0);
-                let compiled = self.backend.compile(program(body))?;
-                while interpret(condition, &state, self.environment)?[0].to_scalar()? {
-                    let expected = interpret(body, &state, self.environment);
-                    let actual = compiled.run(&mut state.clone(), self.environment);
+                let compiled = self.compile(body)?;
+                while interpret(condition, &state, self.context)?[0].to_scalar()? {
+                    let expected = interpret(body, &state, self.context);
+                    let actual = self.run(&*compiled, &state);
                     if let Comparison::Differs(difference) =
                         compare(expected.clone(), actual, self.tolerance)?
                     {
@@ -111,7 +113,7 @@ impl Suspect<'_> {
                     }
                     let Ok(next) = expected else { break };
                     (state, iteration) = (next, iteration + 1);
-                    self.environment.poll()?;
+                    self.context.poll()?;
                 }
                 Ok(None)
             }
@@ -120,17 +122,20 @@ impl Suspect<'_> {
     }
 
     fn try_alone(&self, computation: &Computation, arguments: &[Tensor]) -> Result<Option<Difference>> {
-        let results =
-            self.backend.compile(program(computation))?.run(&mut arguments.to_vec(), self.environment);
+        let results = self.run(&*self.compile(computation)?, arguments);
         Ok(match self.judge(computation, arguments, results)? {
             Comparison::Agrees { .. } => None,
             Comparison::Differs(difference) => Some(difference),
         })
     }
-}
 
-fn program(computation: &Computation) -> Program {
-    Program { computation: computation.clone(), updated: Vec::new() }
+    fn compile(&self, computation: &Computation) -> Result<Box<dyn Executable>> {
+        self.device.clone().compile(computation.clone().into(), self.context)
+    }
+
+    fn run(&self, executable: &dyn Executable, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        executable.run(&mut arguments.iter().cloned().collect(), self.context)?.to_host()
+    }
 }
 
 /// What the instructions before `end` compute for the later ones and for the results, the latest first.

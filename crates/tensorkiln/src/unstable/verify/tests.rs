@@ -1,16 +1,16 @@
 //! Against a back end that is wrong on purpose.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use clap::Parser;
-use tensorkiln::Result;
-use tensorkiln_cpu::CpuBackend;
-use tensorkiln_device::{Backend, Executable, Program};
-use tensorkiln_hlo::{BinaryOp, Builder, Computation, Isolated, Op, text};
+use tensorkiln_cpu::{CpuDevice, Isa};
+use tensorkiln_device::{Device, DeviceName, Executable};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::{Alias, BinaryOp, Builder, Computation, Context, Op, Program, text};
 use tensorkiln_tensor::Tensor;
 
+use super::Verifier;
 use super::compare::{Comparison, compare};
-use super::{Checking, Verify};
+use crate::{Model, Options};
 
 /// Adds `error` to the floats that one op gives, in the nodes whose names contain `node`.
 struct Wrong {
@@ -39,29 +39,33 @@ impl Wrong {
     }
 }
 
-impl Backend for Wrong {
-    fn compile(&self, Program { computation, updated }: Program) -> Result<Box<dyn Executable>> {
-        CpuBackend::new(Some(1)).compile(Program { computation: self.spoil(&computation)?, updated })
+impl Device for Wrong {
+    fn name(&self) -> &DeviceName {
+        static NAME: LazyLock<DeviceName> = LazyLock::new(DeviceName::cpu);
+        &NAME
+    }
+
+    fn compile(self: Arc<Self>, program: Program, context: &Context) -> Result<Box<dyn Executable>> {
+        let spoiled = Program { computation: self.spoil(&program.computation)?, ..program };
+        CpuDevice::new(Some(1), Isa::detect()).compile(spoiled, context)
     }
 }
 
-#[derive(Parser)]
-struct Line {
-    #[command(flatten)]
-    verify: Verify,
-}
-
-fn verify_digits(wrong: Wrong, more: &[&str]) -> Result<f64> {
-    let line =
-        ["verify", "../../examples/digits/model", "--input", "images=../../examples/digits/images.npy"];
-    let tally = Line::parse_from(line.iter().chain(more)).verify.check(|_| Arc::new(wrong))?;
-    assert_eq!(tally.runs, 1);
-    Ok(tally.largest_error)
+fn verify_digits(wrong: Wrong, tolerance: Option<f64>) -> Result<f64> {
+    let (verifier, mut options) = (Verifier::new(tolerance), Options::new());
+    let device = verifier.checking(Arc::new(wrong));
+    options.hooks.wrap_host = Some(Arc::new(move |_| device.clone()));
+    let model = Model::load_with("../../examples/digits/model", &options)?;
+    let file = std::fs::read("../../examples/digits/images.npy").unwrap();
+    let images = crate::Tensor::from_bytes(crate::DType::F32, &[5, 8, 8], &file[file.len() - 5 * 64 * 4..])?;
+    model.default_signature()?.call([("images", images)])?;
+    assert_eq!(verifier.tally().runs, 1);
+    Ok(verifier.tally().largest_error)
 }
 
 #[test]
 fn the_first_wrong_node_of_a_model_is_named() {
-    let blamed = |op, node| verify_digits(Wrong { op, node, error: 3.0 }, &[]).unwrap_err().to_string();
+    let blamed = |op, node| verify_digits(Wrong { op, node, error: 3.0 }, None).unwrap_err().to_string();
     assert!(blamed("conv", "").contains("sequential/conv2d/convolution (Conv2D)"));
     assert!(blamed("dot", "").contains("sequential/dense/MatMul (MatMul)"));
     assert!(blamed("exp", "").contains("(Softmax)"));
@@ -70,15 +74,16 @@ fn the_first_wrong_node_of_a_model_is_named() {
 #[test]
 fn a_small_error_passes_unless_the_tolerance_is_smaller() {
     let slightly = || Wrong { op: "conv", node: "", error: 1e-5 };
-    assert!((1e-6..1e-3).contains(&verify_digits(slightly(), &[]).unwrap()));
-    assert!(verify_digits(slightly(), &["--tolerance", "1e-6"]).is_err());
+    assert!((1e-6..1e-3).contains(&verify_digits(slightly(), None).unwrap()));
+    assert!(verify_digits(slightly(), Some(1e-6)).is_err());
 }
 
-fn failure(wrong: Wrong, program: &str, updated: &[usize]) -> String {
-    let checking = Checking { backend: Arc::new(wrong), tolerance: None, tally: Arc::default() };
-    let program = Program { computation: text::parse(program, &[]).unwrap(), updated: updated.into() };
-    let mut arguments = [Tensor::vector(vec![1.0f32, 2.0])];
-    checking.compile(program).unwrap().run(&mut arguments, &Isolated).unwrap_err().to_string()
+fn failure(wrong: Wrong, program: &str, aliases: &[Alias]) -> String {
+    let program = Program { computation: text::parse(program, &[]).unwrap(), aliases: aliases.into() };
+    let executable =
+        Verifier::new(None).checking(Arc::new(wrong)).compile(program, Context::ISOLATED).unwrap();
+    let mut arguments = [Tensor::vector(vec![1.0f32, 2.0])].into_iter().collect();
+    executable.run(&mut arguments, Context::ISOLATED).err().unwrap().to_string()
 }
 
 #[test]
@@ -86,8 +91,8 @@ fn each_node_of_a_chain_can_be_the_one() {
     let chain =
         r#"fn(x: f32[2]) { a = neg x @"a"; b = neg a @"b"; c = neg b @"c"; d = neg c @"d"; return d }"#;
     for node in ["a", "b", "c", "d"] {
-        for updated in [&[][..], &[0]] {
-            let message = failure(Wrong { op: "neg", node, error: 1.0 }, chain, updated);
+        for aliases in [&[][..], &[Alias { result: 0, argument: 0 }]] {
+            let message = failure(Wrong { op: "neg", node, error: 1.0 }, chain, aliases);
             assert!(message.lines().any(|line| line.split_whitespace().eq(["node:", node])), "{message}");
         }
     }
