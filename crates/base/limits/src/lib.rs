@@ -122,6 +122,12 @@ impl Budget {
         self.0.as_ref().is_some_and(|state| state.end.get().is_some())
     }
 
+    /// The error with which the calling thread has found that the call must end, if it has. Any thread may ask.
+    #[inline]
+    pub fn outcome(&self) -> Result<()> {
+        self.0.as_ref().and_then(|state| state.end.get().cloned()).map_or(Ok(()), Err)
+    }
+
     /// Counts a poll, and says whether it can do without the clock.
     #[inline]
     pub fn may_skip(&self) -> bool {
@@ -135,7 +141,7 @@ impl Budget {
     #[cold]
     fn read_clock(&self, is_at_rest: bool) -> Result<()> {
         let Some(State { watch, outer, end, .. }) = self.0.as_deref() else { return Ok(()) };
-        end.get().cloned().map_or(Ok(()), Err)?;
+        self.outcome()?;
         let own = || watch.as_ref().map_or(Ok(()), |watch| watch.read(is_at_rest));
         outer.read_clock(is_at_rest).and_then(|()| own()).map_err(|error| end.get_or_init(|| error).clone())
     }

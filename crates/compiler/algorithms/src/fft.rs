@@ -9,7 +9,7 @@ use rustfft::{FftDirection, FftNum, FftPlanner};
 use tensorkiln_error::{Result, internal};
 use tensorkiln_tensor::{DType, Element, Tensor};
 
-use crate::FftKind;
+use crate::{FftKind, Poll};
 
 /// Planners keep every plan, so they are replaced after this many lengths.
 const MAX_PLANNED_LENGTHS: usize = 64;
@@ -42,12 +42,12 @@ fn plan<T: FftNum, P>(
     make(&mut planners)
 }
 
-pub fn transform(x: &Tensor, kind: FftKind, length: usize, result: &mut Tensor) -> Result<()> {
+pub fn transform(x: &Tensor, kind: FftKind, length: usize, result: &mut Tensor, poll: Poll) -> Result<()> {
     static SINGLE: LazyLock<Mutex<Planners<f32>>> = LazyLock::new(Mutex::default);
     static DOUBLE: LazyLock<Mutex<Planners<f64>>> = LazyLock::new(Mutex::default);
     match x.dtype().real() {
-        DType::F32 => transform_rows(&SINGLE, x, kind, length, result),
-        _ => transform_rows(&DOUBLE, x, kind, length, result),
+        DType::F32 => transform_rows(&SINGLE, x, kind, length, result, poll),
+        _ => transform_rows(&DOUBLE, x, kind, length, result, poll),
     }
 }
 
@@ -57,6 +57,7 @@ fn transform_rows<T: FftNum + Element>(
     kind: FftKind,
     length: usize,
     result: &mut Tensor,
+    poll: Poll,
 ) -> Result<()>
 where
     Complex<T>: Element,
@@ -71,6 +72,7 @@ where
             let fft = plan(planners, length, |planners| planners.complex.plan_fft(length, direction));
             let mut scratch = vec![Complex::default(); fft.get_inplace_scratch_len()];
             for (source, row) in zip(x.as_slice()?.chunks(from), result.as_mut_slice()?.chunks_mut(to)) {
+                poll()?;
                 row.copy_from_slice(source);
                 fft.process_with_scratch(row, &mut scratch);
                 if kind == FftKind::Inverse {
@@ -82,6 +84,7 @@ where
             let fft = plan(planners, length, |planners| planners.real.plan_fft_forward(length));
             let (mut points, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
             for (source, row) in zip(x.as_slice()?.chunks(from), result.as_mut_slice()?.chunks_mut(to)) {
+                poll()?;
                 points.copy_from_slice(source);
                 fft.process_with_scratch(&mut points, row, &mut scratch).map_err(failed)?;
             }
@@ -91,6 +94,7 @@ where
             let (mut spectrum, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
             let sources = x.as_slice::<Complex<T>>()?.chunks(from);
             for (source, row) in zip(sources, result.as_mut_slice()?.chunks_mut(to)) {
+                poll()?;
                 zip(&mut spectrum, source).for_each(|(slot, frequency)| *slot = frequency.scale(scale));
                 spectrum[0].im = T::zero();
                 if length.is_multiple_of(2) {

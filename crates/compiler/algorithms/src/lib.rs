@@ -19,13 +19,16 @@ pub use simd::vectorized;
 use tensorkiln_error::Result;
 use tensorkiln_tensor::Tensor;
 
+/// Asked between the rows, panels or sweeps of a long algorithm, which ends with its error.
+pub type Poll<'a> = &'a dyn Fn() -> Result<()>;
+
 impl Algorithm {
     /// Computes the op's results.
-    pub fn evaluate(&self, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub fn evaluate(&self, operands: &[Tensor], poll: Poll) -> Result<Vec<Tensor>> {
         let shapes = self.result_shapes(&operands.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         let mut results = shapes.into_iter().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
         if !results.iter().all(Tensor::is_empty) {
-            self.fill(operands, &mut results)?;
+            self.fill(operands, &mut results, poll)?;
         }
         Ok(results)
     }
@@ -46,18 +49,18 @@ impl Algorithm {
     }
 
     /// The shapes are known to fit, and `results` hold zeros, at least one in all.
-    fn fill(&self, operands: &[Tensor], results: &mut [Tensor]) -> Result<()> {
+    fn fill(&self, operands: &[Tensor], results: &mut [Tensor], poll: Poll) -> Result<()> {
         let x = &operands[0];
         match *self {
             Self::ArgReduce { direction, axis } => order::arg_reduce(x, direction, axis, &mut results[0]),
             Self::Scan(spec) => scan::scan(x, spec, &mut results[0]),
-            Self::Sort { ref keys } => order::sort(operands, keys, results),
-            Self::TopK { direction, .. } => order::top_k(x, direction, results),
+            Self::Sort { ref keys } => order::sort(operands, keys, results, poll),
+            Self::TopK { direction, .. } => order::top_k(x, direction, results, poll),
             Self::SearchSorted { after_equal } => {
                 order::search(x, &operands[1], after_equal, &mut results[0])
             }
-            Self::Fft { kind, length } => fft::transform(x, kind, length, &mut results[0]),
-            Self::Matrix(op) => linalg::evaluate(op, operands, results),
+            Self::Fft { kind, length } => fft::transform(x, kind, length, &mut results[0], poll),
+            Self::Matrix(op) => linalg::evaluate(op, operands, results, poll),
             Self::Special(function) => {
                 special::evaluate(function, operands).map(|result| results[0] = result)
             }

@@ -16,11 +16,11 @@ use std::iter::zip;
 use tensorkiln_error::Result;
 use tensorkiln_tensor::{C64, C128, DType, Element, Tensor};
 
-use crate::MatrixOp;
+use crate::{MatrixOp, Poll};
 use matrix::{Matrix, View, ViewMut};
 use scalar::Scalar;
 
-pub fn evaluate(op: MatrixOp, operands: &[Tensor], results: &mut [Tensor]) -> Result<()> {
+pub fn evaluate(op: MatrixOp, operands: &[Tensor], results: &mut [Tensor], poll: Poll) -> Result<()> {
     let (batch, _) = operands[0].dims().split_at(operands[0].rank() - 2);
     let entry_at = match operands[0].dtype() {
         DType::F32 => evaluate_entry::<f32>,
@@ -29,7 +29,7 @@ pub fn evaluate(op: MatrixOp, operands: &[Tensor], results: &mut [Tensor]) -> Re
         _ => evaluate_entry::<C128>,
     };
     (0..batch.iter().product())
-        .try_for_each(|index| entry_at(op, Entry { index, batch_rank: batch.len() }, operands, results))
+        .try_for_each(|index| entry_at(op, Entry { index, batch_rank: batch.len() }, operands, results, poll))
 }
 
 /// One position along the batch axes.
@@ -69,6 +69,7 @@ fn evaluate_entry<T: Scalar>(
     at: Entry,
     operands: &[Tensor],
     results: &mut [Tensor],
+    poll: Poll,
 ) -> Result<()> {
     let a = at.matrix::<T>(&operands[0])?;
     let (first, rest) = results.split_at_mut(1);
@@ -81,33 +82,35 @@ fn evaluate_entry<T: Scalar>(
         })
     };
     match op {
-        MatrixOp::Cholesky => at.matrix_mut(first)?.assign(elimination::cholesky(a).view().transposed()),
+        MatrixOp::Cholesky => {
+            at.matrix_mut(first)?.assign(elimination::cholesky(a, poll)?.view().transposed())
+        }
         MatrixOp::TriangularSolve { lower, unit_diagonal } => {
             let mut x = at.matrix_mut(first)?;
             x.assign(at.matrix(&operands[1])?);
-            elimination::solve_triangular(a, x, lower, unit_diagonal);
+            elimination::solve_triangular(a, x, lower, unit_diagonal, poll)?;
         }
         MatrixOp::Lu => {
             let mut factors = at.matrix_mut(first)?;
             factors.assign(a);
-            let pivots = elimination::lu(factors);
+            let pivots = elimination::lu(factors, poll)?;
             zip(at.elements_mut::<i32>(&mut rest[0])?, &pivots).for_each(|(slot, &row)| *slot = row as i32);
             let permutation = at.elements_mut::<i32>(&mut rest[1])?;
             zip(&mut *permutation, 0..).for_each(|(slot, row)| *slot = row);
             pivots.iter().enumerate().for_each(|(step, &row)| permutation.swap(step, row));
         }
         MatrixOp::Qr => {
-            let reflectors = householder::qr(Matrix::copy_of(a.transposed()));
+            let reflectors = householder::qr(Matrix::copy_of(a.transposed()), poll)?;
             at.matrix_mut(first)?.assign(reflectors.packed.view().transposed());
             at.elements_mut(&mut rest[0])?.copy_from_slice(&reflectors.scales);
         }
         MatrixOp::HouseholderProduct { columns } => {
             let (packed, scales) = (Matrix::copy_of(a.transposed()), at.elements(&operands[1])?.to_vec());
-            let q = householder::Reflectors { packed, scales }.first_columns(columns);
+            let q = householder::Reflectors { packed, scales }.first_columns(columns, poll)?;
             at.matrix_mut(first)?.assign(q.view().transposed());
         }
-        MatrixOp::Eigh { vectors } => return write_spectrum(spectral::eigh(a, vectors), first),
-        MatrixOp::Svd { vectors } => return write_spectrum(spectral::svd(a, vectors), first),
+        MatrixOp::Eigh { vectors } => return write_spectrum(spectral::eigh(a, vectors, poll)?, first),
+        MatrixOp::Svd { vectors } => return write_spectrum(spectral::svd(a, vectors, poll)?, first),
         MatrixOp::TridiagonalSolve { pivoting } => {
             let mut x = at.matrix_mut(first)?;
             x.assign(at.matrix(&operands[1])?);

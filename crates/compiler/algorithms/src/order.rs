@@ -5,7 +5,7 @@ use std::iter::zip;
 use tensorkiln_error::{Result, internal};
 use tensorkiln_tensor::{Element, Tensor, bf16, f16, match_dtype, with_element};
 
-use crate::Direction;
+use crate::{Direction, Poll};
 
 trait Ordered: Element + Copy + PartialOrd {
     const LOWEST: Self;
@@ -119,7 +119,7 @@ fn first_best<T: Copy>(
     }
 }
 
-pub fn sort(operands: &[Tensor], keys: &[Direction], results: &mut [Tensor]) -> Result<()> {
+pub fn sort(operands: &[Tensor], keys: &[Direction], results: &mut [Tensor], poll: Poll) -> Result<()> {
     let size = row_size(&operands[0]);
     let (mut entries, mut order, mut next_order) = (Vec::new(), Vec::new(), Vec::new());
     for start in (0..operands[0].len()).step_by(size) {
@@ -133,7 +133,7 @@ pub fn sort(operands: &[Tensor], keys: &[Direction], results: &mut [Tensor]) -> 
                 let key = key.as_slice::<T>()?;
                 entries.extend(order.iter().enumerate().map(|(i, &at)| Entry::new(key[at].rank() ^ mask, i)));
             });
-            entries.sort_unstable();
+            sort_entries(&mut entries, poll)?;
             next_order.clear();
             next_order.extend(entries.iter().map(|entry| order[entry.index()]));
             std::mem::swap(&mut order, &mut next_order);
@@ -147,11 +147,24 @@ pub fn sort(operands: &[Tensor], keys: &[Direction], results: &mut [Tensor]) -> 
     Ok(())
 }
 
+/// A long row is first split at its median, and so on, so that the sort can end between the parts.
+fn sort_entries(entries: &mut [Entry], poll: Poll) -> Result<()> {
+    const MAX_PART: usize = 1 << 21;
+    poll()?;
+    if entries.len() <= MAX_PART {
+        entries.sort_unstable();
+        return Ok(());
+    }
+    let (lower, _, upper) = entries.select_nth_unstable(entries.len() / 2);
+    sort_entries(lower, poll)?;
+    sort_entries(upper, poll)
+}
+
 fn pick<T: Clone>(source: &[T], order: &[usize], target: &mut [T]) {
     zip(target, order).for_each(|(slot, &at)| slot.clone_from(&source[at]));
 }
 
-pub fn top_k(x: &Tensor, direction: Direction, results: &mut [Tensor]) -> Result<()> {
+pub fn top_k(x: &Tensor, direction: Direction, results: &mut [Tensor], poll: Poll) -> Result<()> {
     let [values, indices] = results else { return Err(internal!("top-k has two results")) };
     let (size, k, indices) = (row_size(x), row_size(values), indices.as_mut_slice::<i64>()?);
     let mut entries = Vec::new();
@@ -159,6 +172,7 @@ pub fn top_k(x: &Tensor, direction: Direction, results: &mut [Tensor]) -> Result
         let rows = zip(values.as_mut_slice::<T>()?.chunks_mut(k), indices.chunks_mut(k));
         for (row, (values, indices)) in zip(x.as_slice::<T>()?.chunks(size), rows) {
             select_first(row, k, direction.mask(), &mut entries);
+            sort_entries(&mut entries, poll)?;
             for (entry, (value, index)) in zip(&entries, zip(values, indices)) {
                 (*value, *index) = (row[entry.index()], entry.index() as i64);
             }
@@ -167,7 +181,7 @@ pub fn top_k(x: &Tensor, direction: Direction, results: &mut [Tensor]) -> Result
     Ok(())
 }
 
-/// Leaves the first `k` of `row` in `entries`, in order. Candidates pile up and are thinned now and then, which
+/// Leaves the first `k` of `row` in `entries`, in any order. Candidates pile up and are thinned now and then, which
 /// takes linear time in all, and raises the bar that later elements must pass.
 fn select_first<T: Ordered>(row: &[T], k: usize, mask: u64, entries: &mut Vec<Entry>) {
     const BLOCK: usize = 16;
@@ -192,7 +206,6 @@ fn select_first<T: Ordered>(row: &[T], k: usize, mask: u64, entries: &mut Vec<En
         }
     }
     thin(entries, k);
-    entries.sort_unstable();
 }
 
 /// Keeps the first `k` entries in any order, and returns the last of them.

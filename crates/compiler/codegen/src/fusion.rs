@@ -42,13 +42,29 @@ pub(crate) fn role(computation: &Computation, instruction: &Instruction) -> Role
         | Op::Transpose { .. }
         | Op::Slice { .. }
         | Op::Reverse { .. } => Role::View,
-        op if op.is_elementwise() => Role::Pointwise,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_) => Role::Pointwise,
         Op::Bitcast(to) if to.size() == dtype().size() => Role::Pointwise,
         Op::Reduce { .. } => unrolled(UNROLLED_REDUCTION),
         Op::ReduceWindow { .. } => unrolled(UNROLLED_WINDOW),
         Op::Concat { .. } | Op::Pad(_) => Role::Root,
         Op::Dot | Op::Conv(_) if dtype() == DType::F32 => Role::Contraction,
-        _ => Role::Opaque,
+        Op::Dot
+        | Op::Conv(_)
+        | Op::Bitcast(_)
+        | Op::Parameter { .. }
+        | Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::DynamicSlice { .. }
+        | Op::DynamicUpdateSlice
+        | Op::Gather { .. }
+        | Op::Scatter { .. }
+        | Op::ScatterToWindowMax { .. }
+        | Op::Algorithm(_)
+        | Op::While { .. }
+        | Op::Case { .. }
+        | Op::Check(_)
+        | Op::Send { .. }
+        | Op::Recv { .. } => Role::Opaque,
     }
 }
 

@@ -11,7 +11,7 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::Algorithm;
 use tensorkiln_tensor::Shape;
 
-use crate::opaque::Placed;
+use crate::placed::Placed;
 use crate::setup::Setup;
 use crate::workspace::{Address, Kernel, Workspace};
 
@@ -63,7 +63,7 @@ impl Batched {
             unsafe { Placed { address: start(first), shape }.borrow(workspace) }
         };
         let operands = self.operands.iter().map(borrow).collect::<Result<Vec<_>>>()?;
-        for (value, first) in zip(self.algorithm.evaluate(&operands)?, &self.results) {
+        for (value, first) in zip(self.algorithm.evaluate(&operands, &|| workspace.poll())?, &self.results) {
             let bytes = value.as_bytes()?;
             assert_eq!(bytes.len(), entries.len() * first.shape.byte_size());
             // SAFETY: these entries take exactly that many bytes.

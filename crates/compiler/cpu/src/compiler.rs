@@ -94,9 +94,11 @@ fn work(action: &Action) -> usize {
     /// The ops that do more than copy can take far longer than their sizes tell.
     const ALGORITHM_FACTOR: usize = 1 << 10;
     match action {
-        Action::Op { op: Op::Algorithm(_) | Op::Dot | Op::Conv(_), operands, .. } => {
-            (operands[0].shape.byte_size() + action.bytes()).saturating_mul(ALGORITHM_FACTOR)
-        }
+        Action::Op {
+            op: Op::Algorithm(_) | Op::Dot | Op::Conv(_) | Op::ScatterToWindowMax { .. },
+            operands,
+            ..
+        } => (operands[0].shape.byte_size() + action.bytes()).saturating_mul(ALGORITHM_FACTOR),
         _ => action.flops().saturating_add(action.bytes()),
     }
 }

@@ -7,14 +7,13 @@
 //! |---|---|
 //! | The device, and what it compiles to | `device`, `executable`, `compiler` |
 //! | Kernels | `loops`, `products`, `pipeline`, `indexing`, `batched`, `opaque`, `control` |
-//! | What a kernel sees when it is made, and when it runs | `setup`, `workspace` |
-//! | Threads and memory | `pool`, `balance`, `arenas`, `outputs`, `memory`, `stored` |
+//! | What a kernel sees when it is made, and when it runs | `setup`, `stored`, `placed`, `workspace` |
+//! | Threads and memory | `pool`, `arenas`, `outputs`, `memory` |
 //!
 //! Each layer uses only those below it. Kernels work through raw pointers. They are sound because the schedule keeps
 //! every access inside its buffer, and because the executable checks the arguments' shapes.
 
 mod arenas;
-mod balance;
 mod batched;
 mod compiler;
 mod control;
@@ -28,6 +27,7 @@ mod opaque;
 mod outputs;
 mod peaks;
 mod pipeline;
+mod placed;
 mod pool;
 mod products;
 mod setup;

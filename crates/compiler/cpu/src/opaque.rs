@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::iter::zip;
-use std::slice;
 use std::sync::Arc;
 
 use tensorkiln_codegen::Array;
@@ -12,8 +11,9 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Shape, Tensor};
 
 use crate::batched::Batched;
+use crate::placed::Placed;
 use crate::setup::Setup;
-use crate::workspace::{Address, Kernel, Workspace};
+use crate::workspace::{Kernel, Workspace};
 
 pub(crate) fn kernel(
     setup: &mut Setup,
@@ -42,28 +42,6 @@ pub(crate) fn kernel(
             origin: origin.clone(),
             may_fail: setup.may_fail,
         }),
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Placed {
-    pub address: Address,
-    pub shape: Shape,
-}
-
-impl Placed {
-    /// # Safety
-    /// The array has been written, and the bytes are not used beyond the step.
-    unsafe fn bytes<'a>(&self, workspace: &Workspace) -> &'a [u8] {
-        // SAFETY: the caller's promise.
-        unsafe { slice::from_raw_parts(workspace.at(self.address), self.shape.byte_size()) }
-    }
-
-    /// # Safety
-    /// As for [`Self::bytes`].
-    pub unsafe fn borrow(&self, workspace: &Workspace) -> Result<Tensor> {
-        // SAFETY: the caller's promise.
-        unsafe { Tensor::from_borrowed(self.shape.clone(), self.bytes(workspace), Box::new(())) }
     }
 }
 

@@ -5,6 +5,8 @@
 //! joined: one that is asleep, descheduled or lost in a `fork` delays nobody.
 #![allow(unsafe_code)]
 
+mod balance;
+
 use std::cell::UnsafeCell;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -16,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use tensorkiln_codegen::part;
 
-use crate::balance::Balance;
+use self::balance::Balance;
 use crate::float_mode::FlushToZero;
 use crate::weak_cache::WeakCache;
 

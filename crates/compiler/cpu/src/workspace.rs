@@ -65,6 +65,16 @@ impl Workspace<'_> {
         self.may_stop && if self.is_caller { budget.check().is_err() } else { budget.has_ended() }
     }
 
+    /// As [`Self::should_stop`], for code that asks often, and ends with an error.
+    #[inline]
+    pub fn poll(&self) -> Result<()> {
+        match (self.may_stop, self.is_caller) {
+            (false, _) => Ok(()),
+            (true, true) => self.context.budget.poll(),
+            (true, false) => self.context.budget.outcome(),
+        }
+    }
+
     /// Runs tasks on the pool. Each gets the workspace of its own thread.
     #[inline]
     pub fn parallel(&self, tasks: usize, task: impl Fn(&Workspace, usize) + Sync) {

@@ -174,7 +174,7 @@ impl Call<'_> {
         }
     }
 
-    fn run_on_host(&self, HostOp { op, operands, results }: &HostOp) -> Result<()> {
+    fn run_on_host(&self, HostOp { op, operands, results, may_fail }: &HostOp) -> Result<()> {
         self.settle()?;
         let operands: Vec<_> = operands.iter().map(|operand| self.read(operand)).try_collect()?;
         let shapes = results.iter().map(|result| result.shape.clone()).collect_vec();
@@ -183,7 +183,10 @@ impl Call<'_> {
         let values = match op {
             Op::Send { channel } => self.context.send(channel, operands[0].clone()).map(|()| Vec::new())?,
             Op::Recv { channel, shape } => vec![self.context.recv(channel, shape)?],
-            _ => tensorkiln_hlo::evaluate_within(op, operands, &shapes, self.context.budget)?,
+            _ => {
+                let budget = if *may_fail { self.context.budget } else { Context::ISOLATED.budget };
+                tensorkiln_hlo::evaluate_within(op, operands, &shapes, budget)?
+            }
         };
         if !values.iter().map(Tensor::shape).eq(&shapes) {
             return Err(internal!("{} gave {values:?}, not {shapes:?}", op.name()));

@@ -85,6 +85,8 @@ pub(crate) struct HostOp {
     pub op: Op,
     pub operands: Vec<Dense>,
     pub results: Vec<Dense>,
+    /// Whether the call's limits may end it. Otherwise that could leave an update half done.
+    pub may_fail: bool,
 }
 
 impl Plan {

@@ -1,6 +1,6 @@
 //! Rough measures of what instructions do, for deciding what to evaluate early, interpret or keep apart.
 
-use crate::{BinaryOp, Computation, Instruction, Op, UnaryOp, Value};
+use crate::{BinaryOp, Computation, Family, Instruction, Op, UnaryOp, Value};
 
 /// With more work than this, an instruction is quicker to compile and run than to interpret while building.
 const COSTLY_WORK: usize = 1 << 18;
@@ -27,7 +27,7 @@ impl Computation {
             || instruction.op.regions().any(|region| holds_costly(region))
     }
 
-    fn own_work(&self, instruction: &Instruction) -> usize {
+    pub(crate) fn own_work(&self, instruction: &Instruction) -> usize {
         let operand = |position: usize| self.shape(instruction.operands[position]);
         let produced: usize = instruction.results().map(|result| self.shape(result).len()).sum();
         match &instruction.op {
@@ -43,7 +43,27 @@ impl Computation {
             }
             // Whole runs are copied at once.
             Op::Gather { .. } => operand(1).len() + produced / 8,
-            _ => produced,
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Convert(_)
+            | Op::Iota { .. }
+            | Op::Bitcast(_)
+            | Op::Broadcast { .. }
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Reverse { .. }
+            | Op::Concat { .. }
+            | Op::Pad(_)
+            | Op::DynamicSlice { .. }
+            | Op::DynamicUpdateSlice
+            | Op::Scatter { .. }
+            | Op::While { .. }
+            | Op::Case { .. }
+            | Op::Check(_)
+            | Op::Send { .. }
+            | Op::Recv { .. } => produced,
         }
     }
 
@@ -83,20 +103,10 @@ impl Computation {
 }
 
 fn only_moves(op: &Op) -> bool {
-    op.is_view()
-        || op.has_effect()
-        || matches!(
-            op,
-            Op::Parameter { .. }
-                | Op::Constant(_)
-                | Op::Assigned { .. }
-                | Op::Select
-                | Op::Bitcast(_)
-                | Op::Concat { .. }
-                | Op::Pad(_)
-                | Op::DynamicSlice { .. }
-                | Op::DynamicUpdateSlice
-                | Op::Gather { .. }
-                | Op::Scatter { combine: None }
-        )
+    match op.family() {
+        Family::View | Family::Movement | Family::Effect => true,
+        Family::Source => !matches!(op, Op::Iota { .. }),
+        Family::Elementwise => *op == Op::Select,
+        Family::Combining | Family::Control => false,
+    }
 }

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::{Error, Result, ensure, invalid};
 use tensorkiln_tensor::{DType, Dims, Shape};
 
 use crate::{Check, Computation, Convolution, Op, Piece, Window};
@@ -13,8 +13,9 @@ pub(crate) type Shapes = SmallVec<[Shape; 1]>;
 
 /// The shapes of `op`'s results.
 pub(crate) fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
-    match (op, operands) {
-        (Op::While { condition, body }, state) => {
+    match op {
+        Op::While { condition, body } => {
+            let state = operands;
             let verdict = call(condition, state)?;
             ensure!(
                 verdict[..] == [Shape::scalar(DType::Bool)],
@@ -24,24 +25,38 @@ pub(crate) fn result_shapes(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
             ensure!(next.iter().eq(state.iter().copied()), "a loop's body turns {state:?} into {next:?}");
             Ok(next)
         }
-        (Op::Case { branches }, [index, arguments @ ..]) => {
-            ensure!(**index == Shape::scalar(DType::I32), "a branch index must be i32[], not {index}");
+        Op::Case { branches } => {
+            let ([index], arguments) = at_least(operands)?;
+            ensure!(*index == Shape::scalar(DType::I32), "a branch index must be i32[], not {index}");
             let results: Vec<_> = branches.iter().map(|branch| call(branch, arguments)).try_collect()?;
             ensure!(results.iter().all_equal(), "branches give different shapes: {results:?}");
             results.into_iter().next().ok_or_else(|| invalid!("a case needs a branch"))
         }
-        (Op::Check(spec), [condition, shown @ ..]) => check(spec, condition, shown).map(|()| smallvec![]),
-        (Op::Algorithm(algorithm), _) => Ok(algorithm.result_shapes(operands)?.into()),
-        (Op::Send { .. }, [_]) => Ok(smallvec![]),
+        Op::Check(spec) => {
+            let ([condition], shown) = at_least(operands)?;
+            check(spec, condition, shown).map(|()| smallvec![])
+        }
+        Op::Algorithm(algorithm) => Ok(algorithm.result_shapes(operands)?.into()),
+        Op::Send { .. } => {
+            let [_] = exactly(operands)?;
+            Ok(smallvec![])
+        }
         _ => Ok(smallvec![result_shape(op, operands)?]),
     }
 }
 
 fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
-    match (op, operands) {
-        (Op::Parameter { shape, .. } | Op::Recv { shape, .. }, []) => Ok(shape.clone()),
-        (Op::Constant(tensor), []) => Ok(tensor.shape().clone()),
-        (Op::Iota { shape, axis }, []) => {
+    match op {
+        Op::Parameter { shape, .. } | Op::Recv { shape, .. } => {
+            let [] = exactly(operands)?;
+            Ok(shape.clone())
+        }
+        Op::Constant(tensor) => {
+            let [] = exactly(operands)?;
+            Ok(tensor.shape().clone())
+        }
+        Op::Iota { shape, axis } => {
+            let [] = exactly(operands)?;
             ensure!(
                 *axis < shape.rank() && shape.dtype().is_number(),
                 "cannot count along axis {axis} of {shape}"
@@ -49,39 +64,58 @@ fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
             Ok(shape.clone())
         }
 
-        (Op::Unary(op), [x]) => typed(op.name(), x, op.result(x.dtype())),
-        (Op::Binary(op), [x, y]) => typed(op.name(), same(x, y)?, op.result(x.dtype())),
-        (Op::Compare(op), [x, y]) => {
+        Op::Unary(op) => {
+            let [x] = exactly(operands)?;
+            typed(op.name(), x, op.result(x.dtype()))
+        }
+        Op::Binary(op) => {
+            let [x, y] = exactly(operands)?;
+            typed(op.name(), same(x, y)?, op.result(x.dtype()))
+        }
+        Op::Compare(op) => {
+            let [x, y] = exactly(operands)?;
             typed(op.name(), same(x, y)?, op.accepts(x.dtype()).then_some(DType::Bool))
         }
-        (Op::Select, [condition, x, y]) => {
+        Op::Select => {
+            let [condition, x, y] = exactly(operands)?;
             same(condition, &x.with_dtype(DType::Bool))?;
             same(x, y).cloned()
         }
-        (Op::Convert(to), [x]) => {
+        Op::Convert(to) => {
+            let [x] = exactly(operands)?;
             ensure!((x.dtype() == DType::String) == (*to == DType::String), "cannot convert {x} to {to}");
             Ok(x.with_dtype(*to))
         }
-        (Op::Bitcast(to), [x]) => bitcast(x, *to),
+        Op::Bitcast(to) => {
+            let [x] = exactly(operands)?;
+            bitcast(x, *to)
+        }
 
-        (Op::Broadcast { dims, axes }, [x]) => {
+        Op::Broadcast { dims, axes } => {
+            let [x] = exactly(operands)?;
             ascending_axes(axes, dims.len())?;
             let fits = zip(axes, x.dims()).all(|(&axis, &size)| size == 1 || size == dims[axis]);
             ensure!(fits && axes.len() == x.rank(), "cannot broadcast {x} to {dims:?} along axes {axes:?}");
             Shape::new(x.dtype(), dims)
         }
-        (Op::Assigned { .. }, [x]) => Ok((*x).clone()),
-        (Op::Reshape { dims }, [x]) => {
+        Op::Assigned { .. } => {
+            let [x] = exactly(operands)?;
+            Ok(x.clone())
+        }
+        Op::Reshape { dims } => {
+            let [x] = exactly(operands)?;
             let shape = Shape::new(x.dtype(), dims)?;
             ensure!(shape.len() == x.len(), "cannot reshape {x} to {dims:?}");
             Ok(shape)
         }
-        (Op::Transpose { permutation }, [x]) => {
+        Op::Transpose { permutation } => {
+            let [x] = exactly(operands)?;
             let valid = permutation.iter().copied().sorted().eq(0..x.rank());
             ensure!(valid, "{permutation:?} is not a permutation of the axes of {x}");
             resized(x, permutation.iter().map(|&axis| x.dims()[axis]))
         }
-        (Op::Slice { starts, strides, dims }, [x]) => {
+        Op::Slice { starts, strides, dims } => {
+            let [x] = exactly(operands)?;
             let fits = |axis: usize| match dims[axis].checked_sub(1) {
                 Some(last) => {
                     last.saturating_mul(strides[axis]).saturating_add(starts[axis]) < x.dims()[axis]
@@ -93,21 +127,31 @@ fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
             ensure!(valid, "{x} has no slice of size {dims:?} from {starts:?} with strides {strides:?}");
             Shape::new(x.dtype(), dims)
         }
-        (Op::Reverse { axes }, [x]) => ascending_axes(axes, x.rank()).map(|()| (*x).clone()),
-        (Op::Concat { axis }, [first, rest @ ..]) => concat(*axis, first, rest),
-        (Op::Pad(padding), [x, fill]) => {
+        Op::Reverse { axes } => {
+            let [x] = exactly(operands)?;
+            ascending_axes(axes, x.rank()).map(|()| x.clone())
+        }
+        Op::Concat { axis } => {
+            let ([first], rest) = at_least(operands)?;
+            concat(*axis, first, rest)
+        }
+        Op::Pad(padding) => {
+            let [x, fill] = exactly(operands)?;
             same(fill, &Shape::scalar(x.dtype()))?;
             ensure!(padding.len() == x.rank(), "cannot pad {} axes of {x}", padding.len());
             resized(x, zip(padding, x.dims()).map(|(padding, &size)| padding.padded(size)))
         }
-        (Op::DynamicSlice { dims }, [x, starts @ ..]) => {
+        Op::DynamicSlice { dims } => {
+            let ([x], starts) = at_least(operands)?;
             let slice = Shape::new(x.dtype(), dims)?;
             dynamic_block(x, &slice, starts).map(|()| slice)
         }
-        (Op::DynamicUpdateSlice, [x, update, starts @ ..]) => {
-            dynamic_block(x, update, starts).map(|()| (*x).clone())
+        Op::DynamicUpdateSlice => {
+            let ([x, update], starts) = at_least(operands)?;
+            dynamic_block(x, update, starts).map(|()| x.clone())
         }
-        (&Op::Gather { axis, batch }, [x, indices]) => {
+        &Op::Gather { axis, batch } => {
+            let [x, indices] = exactly(operands)?;
             let (points, depth) = index_points(indices)?;
             let valid = batch <= axis
                 && axis.saturating_add(depth) <= x.rank()
@@ -115,23 +159,27 @@ fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
             ensure!(valid, "cannot gather from axis {axis} of {x} at {indices} with {batch} batch axes");
             Shape::new(x.dtype(), &[&x.dims()[..axis], &points[batch..], &x.dims()[axis + depth..]].concat())
         }
-        (Op::Scatter { combine }, [x, indices, updates]) => {
+        Op::Scatter { combine } => {
+            let [x, indices, updates] = exactly(operands)?;
             let (points, depth) = index_points(indices)?;
             ensure!(depth <= x.rank(), "{indices} indexes more axes than {x} has");
             same(updates, &Shape::new(x.dtype(), &[points, &x.dims()[depth..]].concat())?)?;
             typed("scatter", x, combine.is_none_or(|combine| combine.accepts(x.dtype())).then_some(x.dtype()))
         }
 
-        (Op::Reduce { reduction, axes }, [x]) => {
+        Op::Reduce { reduction, axes } => {
+            let [x] = exactly(operands)?;
             ensure!(reduction.accepts(x.dtype()), "{} is not defined for {x}", reduction.name());
             ascending_axes(axes, x.rank())?;
             resized(x, (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.dims()[axis]))
         }
-        (Op::ReduceWindow { reduction, windows }, [x]) => {
+        Op::ReduceWindow { reduction, windows } => {
+            let [x] = exactly(operands)?;
             ensure!(reduction.accepts(x.dtype()), "{} is not defined for {x}", reduction.name());
             Shape::new(x.dtype(), &window_positions(windows, x.dims())?)
         }
-        (Op::ScatterToWindowMax { windows }, [x, source]) => {
+        Op::ScatterToWindowMax { windows } => {
+            let [x, source] = exactly(operands)?;
             same(source, &Shape::new(x.dtype(), &window_positions(windows, x.dims())?)?)?;
             typed(
                 "a window's maximum",
@@ -139,18 +187,40 @@ fn result_shape(op: &Op, operands: &[&Shape]) -> Result<Shape> {
                 (x.dtype().is_integer() || x.dtype().is_float()).then_some(x.dtype()),
             )
         }
-        (Op::Dot, [x, y]) => match (x.dims(), y.dims()) {
-            ([batch @ .., m, k], [other_batch @ .., other_k, n])
-                if (batch, k, x.dtype()) == (other_batch, other_k, y.dtype()) && x.dtype().is_number() =>
-            {
-                Shape::new(x.dtype(), &[batch, &[*m, *n]].concat())
+        Op::Dot => {
+            let [x, y] = exactly(operands)?;
+            match (x.dims(), y.dims()) {
+                ([batch @ .., m, k], [other_batch @ .., other_k, n])
+                    if (batch, k, x.dtype()) == (other_batch, other_k, y.dtype())
+                        && x.dtype().is_number() =>
+                {
+                    Shape::new(x.dtype(), &[batch, &[*m, *n]].concat())
+                }
+                _ => Err(invalid!("cannot multiply matrices {x} and {y}")),
             }
-            _ => Err(invalid!("cannot multiply matrices {x} and {y}")),
-        },
-        (Op::Conv(spec), [input, filter]) => conv(spec, input, filter),
+        }
+        Op::Conv(spec) => {
+            let [input, filter] = exactly(operands)?;
+            conv(spec, input, filter)
+        }
 
-        _ => Err(invalid!("an op cannot take the {} operands {operands:?}", operands.len())),
+        Op::While { .. } | Op::Case { .. } | Op::Check(_) | Op::Algorithm(_) | Op::Send { .. } => {
+            unreachable!("they have any number of results")
+        }
     }
+}
+
+/// The first `N` operands, and the others.
+fn at_least<'a, 'b, const N: usize>(operands: &'b [&'a Shape]) -> Result<([&'a Shape; N], &'b [&'a Shape])> {
+    operands.split_first_chunk().map(|(first, rest)| (*first, rest)).ok_or_else(|| miscounted(operands))
+}
+
+fn exactly<'a, const N: usize>(operands: &[&'a Shape]) -> Result<[&'a Shape; N]> {
+    operands.try_into().map_err(|_| miscounted(operands))
+}
+
+fn miscounted(operands: &[&Shape]) -> Error {
+    invalid!("an op cannot take the {} operands {operands:?}", operands.len())
 }
 
 fn same<'a>(x: &'a Shape, y: &Shape) -> Result<&'a Shape> {

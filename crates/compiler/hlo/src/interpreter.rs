@@ -23,28 +23,28 @@ pub fn interpret(computation: &Computation, arguments: &[Tensor], context: &Cont
     let expected = computation.shapes(computation.parameters());
     let given = arguments.iter().map(Tensor::shape).collect_vec();
     ensure!(expected.iter().eq(given.iter().copied()), "a computation takes {expected:?}, not {given:?}");
-    Schedule::new(computation).run(arguments.to_vec(), &Run::new(context, usize::MAX))
+    Schedule::new(computation).run(arguments.to_vec(), &Run::new(context, None))
 }
 
 /// One use of the interpreter.
 pub(crate) struct Run<'a> {
     context: &'a Context<'a>,
-    /// How often loops may still go round, all together.
-    trips_left: Cell<usize>,
+    /// How much more loops and branches may do, all together, if that is bounded.
+    work_left: Cell<Option<usize>>,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(context: &'a Context, max_trips: usize) -> Self {
-        Self { context, trips_left: max_trips.into() }
+    pub fn new(context: &'a Context, max_work: Option<usize>) -> Self {
+        Self { context, work_left: max_work.into() }
     }
 
-    pub fn has_no_trips_left(&self) -> bool {
-        self.trips_left.get() == 0
+    pub fn is_exhausted(&self) -> bool {
+        self.work_left.get() == Some(0)
     }
 
-    fn end_trip(&self) -> Result<()> {
-        ensure!(!self.has_no_trips_left(), "a loop runs too long");
-        self.trips_left.update(|left| left - 1);
+    fn spend(&self, work: usize) -> Result<()> {
+        self.work_left.update(|left| left.map(|left| left.saturating_sub(work)));
+        ensure!(!self.is_exhausted(), "a loop runs too long");
         self.context.poll()
     }
 }
@@ -67,7 +67,7 @@ pub fn evaluate_within(
         budget.admit(results.iter().map(Shape::byte_size).fold(0, usize::saturating_add))?;
     }
     let mut values = match (op, results) {
-        (Op::Algorithm(algorithm), _) => algorithm.evaluate(&operands)?,
+        (Op::Algorithm(algorithm), _) => algorithm.evaluate(&operands, &|| budget.poll())?,
         (_, [shape]) if shape.is_empty() => vec![Tensor::zeros(shape.clone())?],
         (_, [shape]) => vec![single_result(op, operands, shape, budget)?],
         _ => return Err(internal!("cannot evaluate {op:?} alone")),
@@ -76,47 +76,56 @@ pub fn evaluate_within(
     Ok(values)
 }
 
-/// The result is not empty, though operands may be.
+/// The operands are those that the op takes. The result is not empty, though they may be.
 fn single_result(op: &Op, mut operands: Vec<Tensor>, shape: &Shape, budget: &Budget) -> Result<Tensor> {
-    match (op, &mut operands[..]) {
-        (Op::Constant(tensor), []) => Ok(tensor.clone()),
-        (&Op::Iota { axis, .. }, []) => movement::iota(shape, axis),
+    let x = || &operands[0];
+    match op {
+        Op::Constant(tensor) => Ok(tensor.clone()),
+        &Op::Iota { axis, .. } => movement::iota(shape, axis),
 
-        (Op::Binary(BinaryOp::Add), [x, y]) if shape.dtype() == DType::String => {
-            elementwise::joined(x, y, budget)
+        Op::Binary(BinaryOp::Add) if shape.dtype() == DType::String => {
+            elementwise::joined(x(), &operands[1], budget)
         }
-        (Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_), operands) => {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_) => {
             let mut result = Tensor::zeros(shape.clone())?;
             elementwise::apply(op, &operands.iter().collect::<SmallVec<[_; 3]>>(), &mut result, shape.len())?;
             Ok(result)
         }
-        (Op::Assigned { .. }, [x]) => Ok(x.clone()),
-        (Op::Bitcast(_) | Op::Reshape { .. }, [x]) => x.reinterpreted(shape.clone()),
+        Op::Assigned { .. } => Ok(x().clone()),
+        Op::Bitcast(_) | Op::Reshape { .. } => x().reinterpreted(shape.clone()),
 
-        (Op::Broadcast { axes, .. }, [x]) => movement::broadcast(x, shape, axes),
-        (Op::Transpose { permutation }, [x]) => movement::transpose(x, permutation),
-        (Op::Slice { starts, strides, .. }, [x]) => movement::slice(x, starts, strides, shape),
-        (Op::Reverse { axes }, [x]) => movement::reverse(x, axes),
-        (&Op::Concat { axis }, parts) => movement::concat(parts, axis, shape),
-        (Op::Pad(padding), [x, fill]) => movement::pad(x, fill, padding, shape),
-        (Op::DynamicSlice { .. }, [x, starts @ ..]) => indexing::dynamic_slice(x, starts, shape),
-        (Op::DynamicUpdateSlice, [x, update, starts @ ..]) => {
-            indexing::dynamic_update_slice(x, update, starts).map(|()| x.clone())
+        Op::Broadcast { axes, .. } => movement::broadcast(x(), shape, axes),
+        Op::Transpose { permutation } => movement::transpose(x(), permutation),
+        Op::Slice { starts, strides, .. } => movement::slice(x(), starts, strides, shape),
+        Op::Reverse { axes } => movement::reverse(x(), axes),
+        &Op::Concat { axis } => movement::concat(&operands, axis, shape),
+        Op::Pad(padding) => movement::pad(x(), &operands[1], padding, shape),
+        Op::DynamicSlice { .. } => indexing::dynamic_slice(x(), &operands[1..], shape),
+        Op::DynamicUpdateSlice => {
+            let mut target = operands.remove(0);
+            indexing::dynamic_update_slice(&mut target, &operands[0], &operands[1..]).map(|()| target)
         }
-        (&Op::Gather { axis, batch }, [x, indices]) => indexing::gather(x, indices, axis, batch, shape),
-        (&Op::Scatter { combine }, [x, indices, updates]) => {
-            indexing::scatter(x, indices, updates, combine).map(|()| x.clone())
+        &Op::Gather { axis, batch } => indexing::gather(x(), &operands[1], axis, batch, shape),
+        &Op::Scatter { combine } => {
+            let mut target = operands.remove(0);
+            indexing::scatter(&mut target, &operands[0], &operands[1], combine).map(|()| target)
         }
 
-        (Op::Reduce { reduction, axes }, [x]) => reduce::reduce(*reduction, x, axes, shape),
-        (Op::ReduceWindow { reduction, windows }, [x]) => {
-            reduce::reduce_window(*reduction, x, windows, shape)
+        Op::Reduce { reduction, axes } => reduce::reduce(*reduction, x(), axes, shape, budget),
+        Op::ReduceWindow { reduction, windows } => {
+            reduce::reduce_window(*reduction, x(), windows, shape, budget)
         }
-        (Op::ScatterToWindowMax { windows }, [x, source]) => window::scatter_to_max(x, source, windows),
-        (Op::Dot, [x, y]) => product::dot(x, y, shape, budget),
-        (Op::Conv(spec), [input, filter]) => product::conv(spec, input, filter, shape, budget),
+        Op::ScatterToWindowMax { windows } => window::scatter_to_max(x(), &operands[1], windows, budget),
+        Op::Dot => product::dot(x(), &operands[1], shape, budget),
+        Op::Conv(spec) => product::conv(spec, x(), &operands[1], shape, budget),
 
-        _ => Err(internal!("cannot evaluate {op:?} alone, on {} operands", operands.len())),
+        Op::Parameter { .. }
+        | Op::Algorithm(_)
+        | Op::While { .. }
+        | Op::Case { .. }
+        | Op::Check(_)
+        | Op::Send { .. }
+        | Op::Recv { .. } => Err(internal!("cannot evaluate {op:?} alone")),
     }
 }
 
@@ -132,7 +141,6 @@ pub(crate) fn execute(
             let (condition, body) = (Schedule::new(condition), Schedule::new(body));
             while condition.run(operands.clone(), run)?[0].to_scalar()? {
                 operands = body.run(operands, run)?;
-                run.end_trip()?;
             }
             Ok(operands)
         }
@@ -154,11 +162,16 @@ pub(crate) fn execute(
     }
 }
 
+/// What starting a region costs, in elements.
+const WORK_PER_RUN: usize = 64;
+
 /// A computation, and when each of its values can be freed.
 struct Schedule<'a> {
     computation: &'a Computation,
     /// For each value, the position of the last instruction that needs it.
     last_use: Vec<usize>,
+    /// Of one run, without its regions.
+    work: usize,
 }
 
 impl<'a> Schedule<'a> {
@@ -168,10 +181,12 @@ impl<'a> Schedule<'a> {
             instruction.operands.iter().for_each(|operand| last_use[operand.index()] = position);
         }
         computation.results().iter().for_each(|result| last_use[result.index()] = usize::MAX);
-        Self { computation, last_use }
+        let work = computation.instructions().iter().map(|it| computation.own_work(it));
+        Self { computation, last_use, work: work.fold(WORK_PER_RUN, usize::saturating_add) }
     }
 
     fn run(&self, arguments: Vec<Tensor>, run: &Run) -> Result<Vec<Tensor>> {
+        run.spend(self.work)?;
         let mut live: Vec<Option<Tensor>> = vec![None; self.last_use.len()];
         let read = |live: &[Option<Tensor>], values: &[Value]| -> Vec<Tensor> {
             values

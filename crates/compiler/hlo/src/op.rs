@@ -130,28 +130,68 @@ pub enum Op {
     },
 }
 
+/// The kinds of op that passes treat alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// It has no operand and no effect.
+    Source,
+    /// Each result element depends only on the operands' elements at the same index.
+    Elementwise,
+    /// It only picks and arranges the elements of its one operand, by a fixed stride along each axis.
+    View,
+    /// It moves elements in any other way, and computes nothing.
+    Movement,
+    /// Each result element is computed from many.
+    Combining,
+    /// It has regions.
+    Control,
+    Effect,
+}
+
 impl Op {
+    #[inline]
+    pub fn family(&self) -> Family {
+        match self {
+            Op::Parameter { .. } | Op::Constant(_) | Op::Iota { .. } => Family::Source,
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_) => {
+                Family::Elementwise
+            }
+            Op::Broadcast { .. }
+            | Op::Reshape { .. }
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Reverse { .. } => Family::View,
+            Op::Bitcast(_)
+            | Op::Concat { .. }
+            | Op::Pad(_)
+            | Op::DynamicSlice { .. }
+            | Op::DynamicUpdateSlice
+            | Op::Gather { .. }
+            | Op::Scatter { combine: None }
+            | Op::Assigned { .. } => Family::Movement,
+            Op::Scatter { combine: Some(_) }
+            | Op::Reduce { .. }
+            | Op::ReduceWindow { .. }
+            | Op::ScatterToWindowMax { .. }
+            | Op::Dot
+            | Op::Conv(_)
+            | Op::Algorithm(_) => Family::Combining,
+            Op::While { .. } | Op::Case { .. } => Family::Control,
+            Op::Check(_) | Op::Send { .. } | Op::Recv { .. } => Family::Effect,
+        }
+    }
+
     /// Whether the op must run, in its place in the order, even if nothing uses its results.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Op::Check(_) | Op::Send { .. } | Op::Recv { .. })
-            || self.regions().any(|body| body.has_effect())
+        self.family() == Family::Effect || self.regions().any(|body| body.has_effect())
     }
 
-    /// Whether each result element depends only on the operands' elements at the same index.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_))
+        self.family() == Family::Elementwise
     }
 
-    /// Whether the op only picks and arranges the elements of its one operand, by a fixed stride along each axis.
     pub fn is_view(&self) -> bool {
-        matches!(
-            self,
-            Op::Broadcast { .. }
-                | Op::Reshape { .. }
-                | Op::Transpose { .. }
-                | Op::Slice { .. }
-                | Op::Reverse { .. }
-        )
+        self.family() == Family::View
     }
 
     /// The computations nested in this op.
@@ -290,7 +330,8 @@ impl UnaryOp {
             PopCount | LeadingZeros => operand.is_integer(),
             Real | Imag => operand.is_complex(),
             Floor | Ceil | Round | Cbrt | Erf | Erfc | Lgamma => operand.is_float(),
-            _ => operand.is_float() || operand.is_complex(),
+            Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Logistic | Sin | Cos | Tan | Asin | Acos | Atan
+            | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => operand.is_float() || operand.is_complex(),
         };
         defined.then(|| if matches!(self, Abs | Real | Imag) { operand.real() } else { operand })
     }

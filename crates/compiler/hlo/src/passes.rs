@@ -10,25 +10,41 @@ mod rules;
 
 use tensorkiln_error::Result;
 
-pub use dead_code::remove_dead_code;
-
 use crate::{Computation, Context, verify};
+use dead_code::remove_dead_code;
 use rewriter::Rewriter;
 
 /// What one sweep learns inside a region only reaches the code around it in the next one.
 const SWEEPS_WITH_REGIONS: usize = 3;
 
+/// A rewrite of a whole computation, which is right by itself.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub name: &'static str,
+    pub run: fn(Computation) -> Result<Computation>,
+}
+
+impl Pass {
+    pub const DEAD_CODE: Self = Self { name: "dead-code", run: |it| Ok(remove_dead_code(it)) };
+    pub const SIMPLIFY: Self = Self { name: "simplify", run: |it| simplify(&it) };
+
+    /// Every pass, in the order of one sweep.
+    pub const ALL: &[Self] = &[Self::SIMPLIFY, Self::DEAD_CODE];
+
+    fn apply(&self, computation: Computation, context: &Context) -> Result<Computation> {
+        let computation = (self.run)(computation)?;
+        context.end_stage(self.name, &computation)?;
+        Ok(computation)
+    }
+}
+
 /// Runs all the passes.
 pub fn optimize(computation: Computation, context: &Context) -> Result<Computation> {
-    let mut computation = remove_dead_code(computation);
-    context.end_stage("dead-code", &computation)?;
+    let mut computation = Pass::DEAD_CODE.apply(computation, context)?;
     for _ in 0..SWEEPS_WITH_REGIONS {
         let has_regions =
             computation.instructions().iter().any(|instruction| instruction.op.regions().next().is_some());
-        computation = simplify(&computation)?;
-        context.end_stage("simplify", &computation)?;
-        computation = remove_dead_code(computation);
-        context.end_stage("dead-code", &computation)?;
+        computation = Pass::ALL.iter().try_fold(computation, |it, pass| pass.apply(it, context))?;
         if cfg!(debug_assertions) {
             verify(&computation)?;
         }
@@ -40,7 +56,7 @@ pub fn optimize(computation: Computation, context: &Context) -> Result<Computati
 }
 
 /// One sweep that applies the rules, folds constants and merges equal instructions. It leaves dead code behind.
-pub fn simplify(computation: &Computation) -> Result<Computation> {
+fn simplify(computation: &Computation) -> Result<Computation> {
     let mut rewriter = Rewriter::default();
     let shapes = computation.shapes(computation.parameters());
     let parameters: Vec<_> = shapes.into_iter().map(|shape| rewriter.parameter(shape, None)).collect();

@@ -8,6 +8,7 @@ mod arithmetic;
 mod control;
 mod data;
 mod doubt;
+mod files;
 mod layers;
 mod scope;
 mod structure;
@@ -21,6 +22,7 @@ use tensorkiln_tensor::Tensor;
 
 pub use data::sample_tensor;
 pub use doubt::Tolerance;
+pub use files::{assert_same_results, check_file, check_rewrites};
 pub use sums::{RandomSum, random_sum};
 
 use crate::{Computation, Context, interpret};

@@ -6,10 +6,13 @@
 
 use std::iter::zip;
 
+use tensorkiln_error::Result;
+
 use super::householder::{Reflectors, make_reflector};
 use super::iteration::Bands;
 use super::vector::{add_scaled, inner_product};
 use super::{Matrix, Scalar, View};
+use crate::Poll;
 use crate::simd::vectorized;
 
 const LANES: usize = 8;
@@ -55,7 +58,7 @@ fn extract_reflector<T: Scalar>(column: &mut [T], start: usize, end: usize, vect
 
 /// For a Hermitian matrix of which row `i` of `upper` has column `i`, from the diagonal on. The reflectors skip the
 /// first coordinate.
-pub fn tridiagonalize<T: Scalar>(upper: View<T>) -> (Bands, Reflectors<T>) {
+pub fn tridiagonalize<T: Scalar>(upper: View<T>, poll: Poll) -> Result<(Bands, Reflectors<T>)> {
     let (n, mut columns) = (upper.rows, padded(upper));
     // The groups on the diagonal are kept whole.
     for i in 0..n {
@@ -66,6 +69,7 @@ pub fn tridiagonalize<T: Scalar>(upper: View<T>) -> (Bands, Reflectors<T>) {
     let [mut v, mut w, mut u, mut product] = [(); 4].map(|()| vec![T::zero(); columns.columns]);
     let mut scales = Vec::new();
     for step in 0..n {
+        poll()?;
         let column = &mut columns.row_mut(step)[step..];
         add_scaled(column, -w[step].conjugate(), &v[step..]);
         add_scaled(column, -v[step].conjugate(), &w[step..]);
@@ -85,7 +89,7 @@ pub fn tridiagonalize<T: Scalar>(upper: View<T>) -> (Bands, Reflectors<T>) {
     }
     let band = |offset: usize| (offset..n).map(|i| columns[(i - offset, i)].real().into()).collect();
     let packed = Matrix::copy_of(columns.view().block(0..scales.len(), 1..n));
-    (Bands { main: band(0), side: band(1) }, Reflectors { packed, scales })
+    Ok((Bands { main: band(0), side: band(1) }, Reflectors { packed, scales }))
 }
 
 /// Updates column `i`, and adds to `product` what it and its mirror image contribute.
@@ -110,7 +114,10 @@ fn update_and_multiply<T: Scalar>(column: &mut [T], i: usize, [v, w, u]: [&[T]; 
 
 /// Gives the bands, and the reflectors of the left side and of the right side, which skip the first coordinate. The
 /// single pass is that of Howell, Demmel, Fulton, Hammarling and Marmol, "Cache efficient bidiagonalization".
-pub fn bidiagonalize<T: Scalar>(transposed: View<T>) -> (Bands, Reflectors<T>, Reflectors<T>) {
+pub fn bidiagonalize<T: Scalar>(
+    transposed: View<T>,
+    poll: Poll,
+) -> Result<(Bands, Reflectors<T>, Reflectors<T>)> {
     let (m, n, mut columns) = (transposed.columns, transposed.rows, padded(transposed));
     let mut rows = Matrix::filled(n.saturating_sub(1), n.saturating_sub(1), T::zero());
     let (mut left_scales, mut right_scales, mut side) = (Vec::new(), Vec::new(), Vec::new());
@@ -118,6 +125,7 @@ pub fn bidiagonalize<T: Scalar>(transposed: View<T>) -> (Bands, Reflectors<T>, R
     let [mut v, mut image, mut next_image] = [(); 3].map(|()| vec![T::zero(); columns.columns]);
     let mut debts = vec![T::zero(); n];
     for step in 0..n {
+        poll()?;
         add_scaled(columns.row_mut(step), debts[step], &image);
         let scale = extract_reflector(columns.row_mut(step), step, m, &mut v);
         left_scales.push(scale);
@@ -147,7 +155,7 @@ pub fn bidiagonalize<T: Scalar>(transposed: View<T>) -> (Bands, Reflectors<T>, R
     }
     let main = (0..n).map(|i| columns[(i, i)].real().into()).collect();
     let left = Reflectors { packed: Matrix::copy_of(columns.view().block(0..n, 0..m)), scales: left_scales };
-    (Bands { main, side }, left, Reflectors { packed: rows, scales: right_scales })
+    Ok((Bands { main, side }, left, Reflectors { packed: rows, scales: right_scales }))
 }
 
 /// `column += debt * image`, and then its inner product with `v`.

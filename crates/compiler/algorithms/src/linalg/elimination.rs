@@ -1,16 +1,25 @@
 //! Gaussian elimination: triangular systems, and the Cholesky and LU factors.
 
 use num_traits::{Float, Zero};
+use tensorkiln_error::Result;
 
 use super::matrix::panels;
 use super::vector::divide;
 use super::{Matrix, Scalar, View, ViewMut};
+use crate::Poll;
 
 const PANEL: usize = 32;
 
 /// Replaces `b` with the `x` of `a x = b`.
-pub fn solve_triangular<T: Scalar>(a: View<T>, mut b: ViewMut<T>, lower: bool, unit_diagonal: bool) {
+pub fn solve_triangular<T: Scalar>(
+    a: View<T>,
+    mut b: ViewMut<T>,
+    lower: bool,
+    unit_diagonal: bool,
+    poll: Poll,
+) -> Result<()> {
     const SMALL: usize = 16;
+    const PRODUCT_ROWS: usize = 512;
     let n = a.rows;
     if n <= SMALL {
         for i in (0..n).map(|step| if lower { step } else { n - 1 - step }) {
@@ -20,7 +29,7 @@ pub fn solve_triangular<T: Scalar>(a: View<T>, mut b: ViewMut<T>, lower: bool, u
                 divide(b.row_mut(i), a.at(i, i));
             }
         }
-        return;
+        return poll();
     }
     let middle = (n / 2).next_multiple_of(SMALL);
     let (top, bottom) = b.split_rows(middle);
@@ -30,17 +39,22 @@ pub fn solve_triangular<T: Scalar>(a: View<T>, mut b: ViewMut<T>, lower: bool, u
         halves => halves,
     };
     let all = known.block(0..first.len(), 0..known.columns);
-    solve_triangular(a.block(first.clone(), first.clone()), all, lower, unit_diagonal);
-    open.add_product(-T::one(), a.block(second.clone(), first), known.view());
-    solve_triangular(a.block(second.clone(), second), open, lower, unit_diagonal);
+    solve_triangular(a.block(first.clone(), first.clone()), all, lower, unit_diagonal, poll)?;
+    for rows in panels(second.len(), PRODUCT_ROWS) {
+        let weights = a.block(second.start + rows.start..second.start + rows.end, first.clone());
+        open.block(rows, 0..known.columns).add_product(-T::one(), weights, known.view());
+        poll()?;
+    }
+    solve_triangular(a.block(second.clone(), second), open, lower, unit_diagonal, poll)
 }
 
 /// The transpose of the lower factor.
-pub fn cholesky<T: Scalar>(a: View<T>) -> Matrix<T> {
+pub fn cholesky<T: Scalar>(a: View<T>, poll: Poll) -> Result<Matrix<T>> {
     let n = a.rows;
     let mut factor = Matrix::copy_of(a.transposed());
     let mut whole = factor.view_mut();
     for panel in panels(n, PANEL) {
+        poll()?;
         let (start, width) = (panel.start, panel.len());
         let (done, mut rest) = whole.split_rows(start);
         let mut rows = rest.block(0..width, start..n);
@@ -51,21 +65,22 @@ pub fn cholesky<T: Scalar>(a: View<T>) -> Matrix<T> {
             let row = &mut rows.row_mut(i)[i..];
             let square = row[0].real();
             if square <= T::Real::zero() {
-                return Matrix::filled(n, n, T::NAN).upper_triangle();
+                return Ok(Matrix::filled(n, n, T::NAN).upper_triangle());
             }
             let pivot = T::from_real(square.sqrt());
             row[0] = pivot;
             divide(&mut row[1..], pivot);
         }
     }
-    factor.upper_triangle()
+    Ok(factor.upper_triangle())
 }
 
 /// Factors `a` in place, and returns the row that each step swapped in.
-pub fn lu<T: Scalar>(mut a: ViewMut<T>) -> Vec<usize> {
+pub fn lu<T: Scalar>(mut a: ViewMut<T>, poll: Poll) -> Result<Vec<usize>> {
     let (m, n) = (a.rows, a.columns);
     let mut pivots = Vec::with_capacity(m.min(n));
     for panel in panels(m.min(n), PANEL) {
+        poll()?;
         let (start, end, width) = (panel.start, panel.end, panel.len());
         let mut columns = Matrix::copy_of(a.view().block(start..m, panel.clone()).transposed());
         for step in 0..width {
@@ -77,12 +92,18 @@ pub fn lu<T: Scalar>(mut a: ViewMut<T>) -> Vec<usize> {
         a.block(start..m, panel).assign(lower);
         if end < n {
             let mut right = a.block(start..m, end..n);
-            solve_triangular(lower.block(0..width, 0..width), right.block(0..width, 0..n - end), true, true);
+            solve_triangular(
+                lower.block(0..width, 0..width),
+                right.block(0..width, 0..n - end),
+                true,
+                true,
+                poll,
+            )?;
             let (upper, mut trailing) = right.split_rows(width);
             trailing.add_product(-T::one(), lower.block(width..m - start, 0..width), upper.view());
         }
     }
-    pivots
+    Ok(pivots)
 }
 
 /// One step on a panel whose columns are the rows of `columns`. Returns the pivot's position.

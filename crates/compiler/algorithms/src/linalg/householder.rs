@@ -2,10 +2,12 @@
 //! every matrix here is the transpose of the one in the textbook.
 
 use num_traits::{Float, Zero};
+use tensorkiln_error::Result;
 
 use super::matrix::panels;
 use super::vector::{add_scaled, divide, inner_product};
 use super::{Matrix, Scalar, View, ViewMut};
+use crate::Poll;
 
 const PANEL: usize = 32;
 
@@ -51,39 +53,47 @@ pub struct Reflectors<T> {
 }
 
 /// Factors the matrix whose columns are the rows of `packed`; the transpose of `R` is left up to the diagonal.
-pub fn qr<T: Scalar>(mut packed: Matrix<T>) -> Reflectors<T> {
+pub fn qr<T: Scalar>(mut packed: Matrix<T>, poll: Poll) -> Result<Reflectors<T>> {
     let (count, size) = (packed.rows, packed.columns);
     let mut scales = Vec::with_capacity(count.min(size));
     let mut whole = packed.view_mut();
     for panel in panels(count.min(size), PANEL) {
+        poll()?;
         let mut open = whole.block(panel.start..count, panel.start..size);
         let (mut vectors, later) = open.split_rows(panel.len());
         scales.extend((0..panel.len()).map(|step| reflect_away(&mut vectors, step)));
         apply_panel(vectors.view(), &scales[panel], later, true);
     }
-    Reflectors { packed, scales }
+    Ok(Reflectors { packed, scales })
 }
 
 impl<T: Scalar> Reflectors<T> {
     /// Multiplies each row of `targets`, as a column vector, by `Q`.
-    pub fn apply(&self, targets: ViewMut<T>) {
-        self.apply_from(targets, |_| 0);
+    pub fn apply(&self, targets: ViewMut<T>, poll: Poll) -> Result<()> {
+        self.apply_from(targets, |_| 0, poll)
     }
 
-    pub fn first_columns(&self, count: usize) -> Matrix<T> {
+    pub fn first_columns(&self, count: usize, poll: Poll) -> Result<Matrix<T>> {
         let mut columns = Matrix::identity(count, self.packed.columns);
         // Reflectors from `start` on leave the earlier unit vectors as they are.
-        self.apply_from(columns.view_mut(), |start| start);
-        columns
+        self.apply_from(columns.view_mut(), |start| start, poll)?;
+        Ok(columns)
     }
 
-    fn apply_from(&self, mut targets: ViewMut<T>, first_target: fn(usize) -> usize) {
+    fn apply_from(
+        &self,
+        mut targets: ViewMut<T>,
+        first_target: fn(usize) -> usize,
+        poll: Poll,
+    ) -> Result<()> {
         let (count, size) = (targets.rows, targets.columns);
         for panel in panels(self.scales.len(), PANEL).rev() {
+            poll()?;
             let vectors = self.packed.view().block(panel.clone(), panel.start..size);
             let affected = targets.block(first_target(panel.start)..count, panel.start..size);
             apply_panel(vectors, &self.scales[panel], affected, false);
         }
+        Ok(())
     }
 }
 

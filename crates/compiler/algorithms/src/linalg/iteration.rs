@@ -4,8 +4,10 @@
 use std::iter::zip;
 
 use num_traits::Float;
+use tensorkiln_error::Result;
 
 use super::{Matrix, Scalar};
+use crate::Poll;
 use crate::simd::vectorized;
 
 const MAX_SWEEPS_PER_VALUE: usize = 60;
@@ -119,7 +121,12 @@ pub struct Bands {
 impl Bands {
     /// Calls `sweep` with the first and last index of the lowest block that is not diagonal yet, until there is
     /// none. Returns whether that happened.
-    fn iterate(&mut self, epsilon: f64, mut sweep: impl FnMut(&mut Self, usize, usize)) -> bool {
+    fn iterate(
+        &mut self,
+        epsilon: f64,
+        poll: Poll,
+        mut sweep: impl FnMut(&mut Self, usize, usize),
+    ) -> Result<bool> {
         let mut last = self.side.len();
         for _ in 0..=MAX_SWEEPS_PER_VALUE * self.main.len() {
             let negligible = |i: usize| {
@@ -130,7 +137,7 @@ impl Bands {
                 last -= 1;
             }
             if last == 0 {
-                return true;
+                return Ok(true);
             }
             let first = (0..last).rfind(|&i| negligible(i)).map_or(0, |i| i + 1);
             if first > 0 {
@@ -138,13 +145,18 @@ impl Bands {
             }
             self.side[last..].iter_mut().take(1).for_each(|beyond| *beyond = 0.0);
             sweep(self, first, last);
+            poll()?;
         }
-        false
+        Ok(false)
     }
 
     /// Leaves the eigenvalues of a symmetric tridiagonal matrix on its diagonal. Returns whether it converged.
-    pub fn diagonalize_symmetric<R: Scalar + Float + Into<f64>>(&mut self, basis: &mut Basis<R>) -> bool {
-        self.iterate(R::epsilon().into(), |Self { main, side }, first, last| {
+    pub fn diagonalize_symmetric<R: Scalar + Float + Into<f64>>(
+        &mut self,
+        basis: &mut Basis<R>,
+        poll: Poll,
+    ) -> Result<bool> {
+        self.iterate(R::epsilon().into(), poll, |Self { main, side }, first, last| {
             let shift = wilkinson_shift(main[last - 1], side[last - 1], main[last]);
             let (mut lead, mut bulge) = (main[first] - shift, side[first]);
             for i in first..last {
@@ -171,9 +183,10 @@ impl Bands {
         &mut self,
         left: &mut Basis<R>,
         right: &mut Basis<R>,
-    ) -> bool {
+        poll: Poll,
+    ) -> Result<bool> {
         let epsilon: f64 = R::epsilon().into();
-        self.iterate(epsilon, |bands, first, last| {
+        self.iterate(epsilon, poll, |bands, first, last| {
             let tiny = |i: usize| {
                 let beside = bands.side[i.max(first + 1) - 1].abs() + bands.side[i.min(last - 1)].abs();
                 bands.main[i].abs() <= 0.5 * epsilon * beside

@@ -1,13 +1,14 @@
 //! Eigenvalues of Hermitian matrices, and singular values: reflect to a real band, then iterate on that.
 
 use num_traits::{Float, One, Zero};
+use tensorkiln_error::Result;
 
 use super::banding::{bidiagonalize, tridiagonalize};
 use super::householder::qr;
 use super::iteration::Basis;
 use super::vector::divide;
 use super::{Matrix, Scalar, View};
-use crate::SingularVectors;
+use crate::{Poll, SingularVectors};
 
 pub struct Spectrum<T> {
     pub values: Vec<f64>,
@@ -39,62 +40,65 @@ fn ascending_order(values: &[f64]) -> Vec<usize> {
     order
 }
 
-pub fn eigh<T: Scalar>(a: View<T>, with_vectors: bool) -> Spectrum<T> {
+pub fn eigh<T: Scalar>(a: View<T>, with_vectors: bool, poll: Poll) -> Result<Spectrum<T>> {
     let n = a.rows;
     let undefined = || Spectrum::undefined(n, &[(n, n)][..usize::from(with_vectors)]);
     if n == 1 {
-        return Spectrum { values: vec![a.at(0, 0).real().into()], vectors: vec![Matrix::identity(1, 1)] };
+        return Ok(Spectrum {
+            values: vec![a.at(0, 0).real().into()],
+            vectors: vec![Matrix::identity(1, 1)],
+        });
     }
     let mut columns = Matrix::copy_of(a.transposed()).upper_triangle();
-    let Some(scale) = normalize(&mut columns) else { return undefined() };
-    let (mut bands, reflectors) = tridiagonalize(columns.view());
+    let Some(scale) = normalize(&mut columns) else { return Ok(undefined()) };
+    let (mut bands, reflectors) = tridiagonalize(columns.view(), poll)?;
     let mut basis = Basis::<T::Real>::new(if with_vectors { n } else { 0 });
-    if !bands.diagonalize_symmetric(&mut basis) {
-        return undefined();
+    if !bands.diagonalize_symmetric(&mut basis, poll)? {
+        return Ok(undefined());
     }
     let order = ascending_order(&bands.main);
     let values = order.iter().map(|&i| bands.main[i] * scale).collect();
     if !with_vectors {
-        return Spectrum { values, vectors: Vec::new() };
+        return Ok(Spectrum { values, vectors: Vec::new() });
     }
     let mut vectors = basis.into_rows(&order, n, n);
-    reflectors.apply(vectors.view_mut().block(0..n, 1..n));
-    Spectrum { values, vectors: vec![vectors] }
+    reflectors.apply(vectors.view_mut().block(0..n, 1..n), poll)?;
+    Ok(Spectrum { values, vectors: vec![vectors] })
 }
 
-pub fn svd<T: Scalar>(a: View<T>, wanted: SingularVectors) -> Spectrum<T> {
+pub fn svd<T: Scalar>(a: View<T>, wanted: SingularVectors, poll: Poll) -> Result<Spectrum<T>> {
     if a.rows >= a.columns {
-        return tall_svd(Matrix::copy_of(a.transposed()), wanted);
+        return tall_svd(Matrix::copy_of(a.transposed()), wanted, poll);
     }
-    let mut of_adjoint = tall_svd(Matrix::copy_of(a).conjugated(), wanted);
+    let mut of_adjoint = tall_svd(Matrix::copy_of(a).conjugated(), wanted, poll)?;
     of_adjoint.vectors.reverse();
-    of_adjoint
+    Ok(of_adjoint)
 }
 
 /// For a matrix with no more columns than rows, given as its transpose.
-fn tall_svd<T: Scalar>(mut columns: Matrix<T>, wanted: SingularVectors) -> Spectrum<T> {
+fn tall_svd<T: Scalar>(mut columns: Matrix<T>, wanted: SingularVectors, poll: Poll) -> Result<Spectrum<T>> {
     let (m, n) = (columns.columns, columns.rows);
     let with_vectors = wanted != SingularVectors::None;
     let left_count = if wanted == SingularVectors::Full { m } else { n };
     let undefined = || Spectrum::undefined(n, &[(left_count, m), (n, n)][..2 * usize::from(with_vectors)]);
-    let Some(scale) = normalize(&mut columns) else { return undefined() };
+    let Some(scale) = normalize(&mut columns) else { return Ok(undefined()) };
 
     // QR runs on matrix products, so let it shorten long columns first.
     let mut shortening = None;
     if m >= 2 * n {
-        let reflectors = qr(columns);
+        let reflectors = qr(columns, poll)?;
         let r = Matrix::copy_of(reflectors.packed.view().block(0..n, 0..n).transposed()).upper_triangle();
         (columns, shortening) = (Matrix::copy_of(r.view().transposed()), Some(reflectors));
     }
-    let (mut bands, left_reflectors, right_reflectors) = bidiagonalize(columns.view());
+    let (mut bands, left_reflectors, right_reflectors) = bidiagonalize(columns.view(), poll)?;
     let [mut left, mut right] = [(); 2].map(|()| Basis::<T::Real>::new(if with_vectors { n } else { 0 }));
-    if !bands.diagonalize_bidiagonal(&mut left, &mut right) {
-        return undefined();
+    if !bands.diagonalize_bidiagonal(&mut left, &mut right, poll)? {
+        return Ok(undefined());
     }
     let order = ascending_order(&bands.main.iter().map(|value| -value.abs()).collect::<Vec<_>>());
     let values = order.iter().map(|&i| bands.main[i].abs() * scale).collect();
     if !with_vectors {
-        return Spectrum { values, vectors: Vec::new() };
+        return Ok(Spectrum { values, vectors: Vec::new() });
     }
 
     let (mut u, mut v) = (left.into_rows::<T>(&order, left_count, m), right.into_rows(&order, n, n));
@@ -102,10 +106,10 @@ fn tall_svd<T: Scalar>(mut columns: Matrix<T>, wanted: SingularVectors) -> Spect
         u.row_mut(row).iter_mut().for_each(|x| *x = -*x);
     }
     let size = left_reflectors.packed.columns;
-    left_reflectors.apply(u.view_mut().block(0..left_count.min(size), 0..size));
+    left_reflectors.apply(u.view_mut().block(0..left_count.min(size), 0..size), poll)?;
     if let Some(reflectors) = shortening {
-        reflectors.apply(u.view_mut());
+        reflectors.apply(u.view_mut(), poll)?;
     }
-    right_reflectors.apply(v.view_mut().block(0..n, 1..n));
-    Spectrum { values, vectors: vec![u, v] }
+    right_reflectors.apply(v.view_mut().block(0..n, 1..n), poll)?;
+    Ok(Spectrum { values, vectors: vec![u, v] })
 }

@@ -10,15 +10,15 @@ use super::Philox;
 
 pub trait Real: Element + Float {
     /// The samples that one block of four words makes.
-    type Block: Copy + AsMut<[Self]> + IntoIterator<Item = Self, IntoIter: DoubleEndedIterator>;
+    type Draw: Copy + AsMut<[Self]> + IntoIterator<Item = Self, IntoIter: DoubleEndedIterator>;
 
     fn of(x: f64) -> Self;
 
     /// In `[0, 1)`.
-    fn uniforms(philox: &mut Philox) -> Self::Block;
+    fn uniforms(philox: &mut Philox) -> Self::Draw;
 
     /// By the Box-Muller transform.
-    fn normals(philox: &mut Philox) -> Self::Block {
+    fn normals(philox: &mut Philox) -> Self::Draw {
         let mut block = Self::uniforms(philox);
         for [x, y] in block.as_mut().as_chunks_mut().0 {
             let radius = (Self::of(-2.0) * x.max(Self::of(1e-7)).ln()).sqrt();
@@ -30,7 +30,7 @@ pub trait Real: Element + Float {
 }
 
 impl Real for f32 {
-    type Block = [Self; 4];
+    type Draw = [Self; 4];
 
     fn of(x: f64) -> Self {
         x as Self
@@ -42,7 +42,7 @@ impl Real for f32 {
 }
 
 impl Real for f64 {
-    type Block = [Self; 2];
+    type Draw = [Self; 2];
 
     fn of(x: f64) -> Self {
         x

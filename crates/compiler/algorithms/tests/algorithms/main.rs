@@ -3,6 +3,7 @@
 mod linalg;
 mod order;
 mod special;
+mod stopping;
 mod transforms;
 
 use tensorkiln_algorithms::{Algorithm, Distribution};
@@ -10,7 +11,7 @@ use tensorkiln_tensor::Tensor;
 
 fn run<const N: usize>(algorithm: Algorithm, operands: &[&Tensor]) -> [Tensor; N] {
     let operands: Vec<_> = operands.iter().copied().cloned().collect();
-    algorithm.evaluate(&operands).unwrap().try_into().unwrap()
+    algorithm.evaluate(&operands, &|| Ok(())).unwrap().try_into().unwrap()
 }
 
 /// Seeded numbers in `[-1, 1)`.

@@ -1,5 +1,6 @@
 //! Layers that are large enough for the algorithms and blockings which random programs seldom reach.
 
+use itertools::{Itertools, iproduct};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Builder, Context, Padding, Reduction, Value, Window, interpret};
 use tensorkiln_tensor::guard::{Edge, with_guards};
@@ -11,6 +12,12 @@ use crate::support::{compile, device, portable, run};
 fn sample(dims: &[usize]) -> Tensor {
     let element = |index: usize| ((index * index + dims.len()) % 1009 % 9) as f32 / 4.0 - 1.0;
     Tensor::from_vec(dims, (0..dims.iter().product()).map(element).collect()).unwrap()
+}
+
+/// Numbers of either sign with all their bits in use, as a trained filter has.
+fn irregular(dims: &[usize]) -> Tensor {
+    let mut rng = fastrand::Rng::with_seed(1);
+    Tensor::from_vec(dims, (0..dims.iter().product()).map(|_| (rng.f64() - 0.5) as f32).collect()).unwrap()
 }
 
 /// Runs with and without guard pages, and twice, since some kernels alternate their order.
@@ -47,30 +54,42 @@ fn window(size: usize, stride: usize, padding: Padding) -> Window {
     Window { size, stride, dilation: 1, padding }
 }
 
-/// With the filter as a constant and as a parameter, followed by a scale, a shift and a clamp.
+/// A convolution followed by a scale, a shift and a clamp.
+fn conv_layer(ir: &mut Builder, x: Value, filter: Value, window: Window, groups: usize) -> Result<Value> {
+    let sums = ir.conv(x, filter, vec![window; 2], groups)?;
+    let per_channel = sample(&ir.dims(filter)[3..]);
+    let per_channel = ir.constant(per_channel);
+    let scaled = ir.mul(sums, per_channel)?;
+    let shifted = ir.add(scaled, per_channel)?;
+    ir.max(shifted, -3.0)
+}
+
+/// The layer must be exact, with the filter as a constant and as a parameter.
 #[track_caller]
-fn check_conv(input: Tensor, filter: &[usize], window: Window, groups: usize, tolerance: f32) {
+fn check_conv(input: Tensor, filter: &[usize], window: Window, groups: usize) {
     for is_constant in [true, false] {
-        // A filter in training gets direct sums.
-        check(
-            &[input.clone(), sample(filter)],
-            if is_constant { tolerance } else { 0.0 },
-            |ir, arguments| {
-                let weights = if is_constant { ir.constant(sample(filter)) } else { arguments[1] };
-                let sums = ir.conv(arguments[0], weights, vec![window; 2], groups)?;
-                let per_channel = ir.constant(sample(&filter[3..]));
-                let scaled = ir.mul(sums, per_channel)?;
-                let shifted = ir.add(scaled, per_channel)?;
-                ir.max(shifted, -3.0)
-            },
-        );
+        check(&[input.clone(), sample(filter)], 0.0, |ir, arguments| {
+            let weights = if is_constant { ir.constant(sample(filter)) } else { arguments[1] };
+            conv_layer(ir, arguments[0], weights, window, groups)
+        });
     }
+}
+
+/// With a filter that is fit for Winograd's algorithm, and with one on a coarse grid, which gets plain sums.
+#[track_caller]
+fn check_winograd(input: Tensor, filter: &[usize], padding: Padding) {
+    let window = window(3, 1, padding);
+    check(std::slice::from_ref(&input), 1e-5, |ir, arguments| {
+        let weights = ir.constant(irregular(filter));
+        conv_layer(ir, arguments[0], weights, window, 1)
+    });
+    check_conv(input, filter, window, 1);
 }
 
 #[test]
 fn winograd_covers_ragged_tiles_and_channels() {
-    check_conv(sample(&[2, 15, 18, 43]), &[3, 3, 43, 37], window(3, 1, Padding::edges(1, 1)), 1, 1e-5);
-    check_conv(sample(&[1, 18, 18, 48]), &[3, 3, 48, 51], window(3, 1, Padding::NONE), 1, 1e-5);
+    check_winograd(sample(&[2, 15, 18, 43]), &[3, 3, 43, 37], Padding::edges(1, 1));
+    check_winograd(sample(&[1, 18, 18, 48]), &[3, 3, 48, 51], Padding::NONE);
 }
 
 #[test]
@@ -78,13 +97,72 @@ fn winograd_keeps_nan_and_infinity_local() {
     let mut input = sample(&[1, 18, 18, 48]);
     input.as_mut_slice::<f32>().unwrap()[1000] = f32::NAN;
     input.as_mut_slice::<f32>().unwrap()[9000] = f32::INFINITY;
-    check_conv(input, &[3, 3, 48, 48], window(3, 1, Padding::NONE), 1, 1e-5);
+    check_winograd(input, &[3, 3, 48, 48], Padding::NONE);
+}
+
+/// A plain sum of one term is exact, and Winograd's is not. So the rounding shows which was used.
+#[test]
+fn winograd_is_used_for_even_tiles_and_not_beside_a_blank_region() {
+    const SIZE: usize = 18;
+    const CHANNELS: usize = 48;
+    let filter = irregular(&[3, 3, CHANNELS, CHANNELS]);
+    let inexact_rows = |blank_rows: usize| {
+        // Each window has one lit pixel, in one channel.
+        let is_lit = |y: usize, x: usize, channel| y >= blank_rows && (y % 3, x % 3, channel) == (0, 0, 0);
+        let pixels = iproduct!(0..SIZE, 0..SIZE, 0..CHANNELS).map(|(y, x, c)| f32::from(is_lit(y, x, c)));
+        let input = [Tensor::from_vec(&[1, SIZE, SIZE, CHANNELS], pixels.collect()).unwrap()];
+        let mut ir = Builder::new();
+        let (x, weights) = (ir.parameter(input[0].shape().clone()), ir.constant(filter.clone()));
+        let sums = ir.conv(x, weights, vec![window(3, 1, Padding::NONE); 2], 1).unwrap();
+        let computation = ir.finish(&[sums]);
+        let expected = interpret(&computation, &input, Context::ISOLATED).unwrap();
+        let actual = run(&*compile(&device(2), computation), &input).unwrap();
+        let row = |sums: &[Tensor], y| sums[0].row(0).unwrap().row(y).unwrap().to_f64s().unwrap();
+        (0..SIZE - 2).filter(|&y| row(&actual, y) != row(&expected, y)).collect_vec()
+    };
+    assert_eq!(inexact_rows(0), (0..16).collect_vec());
+    assert_eq!(inexact_rows(7), (8..16).collect_vec());
+}
+
+#[test]
+fn winograd_takes_a_filter_that_is_a_tangled_view_of_a_constant() {
+    check(&[sample(&[1, 14, 14, 96])], 1e-5, |ir, arguments| {
+        let stored = ir.constant(irregular(&[1024, 81]));
+        let flipped = ir.transpose_matrices(stored)?;
+        let filter = ir.reshape(flipped, &[3, 3, 96, 96])?;
+        ir.conv(arguments[0], filter, vec![window(3, 1, Padding::edges(1, 1)); 2], 1)
+    });
+}
+
+/// The mean is two million deviations from zero. Folded into the offset, it would leave errors of a tenth.
+#[test]
+fn a_batch_norm_takes_its_mean_off_before_it_scales() {
+    let per_channel = |value: f32| Tensor::vector((0..20).map(|channel| value + channel as f32).collect());
+    for has_bias in [false, true] {
+        let mut input = sample(&[1, 5, 5, 3]);
+        input.as_mut_slice::<f32>().unwrap().iter_mut().step_by(3).for_each(|x| *x = 2e6);
+        check(&[input], 1e-6, |ir, arguments| {
+            let mut filter = sample(&[1, 1, 3, 20]);
+            filter.as_mut_slice::<f32>()?.iter_mut().for_each(|x| *x = (4.0 * *x).signum());
+            filter.as_mut_slice::<f32>()?[..20].fill(1.0);
+            let [filter, bias, negated_mean, scale, offset] =
+                [filter, per_channel(1.0), per_channel(-2e6), irregular(&[20]), per_channel(0.3)]
+                    .map(|it| ir.constant(it));
+            let mut sums = ir.conv(arguments[0], filter, vec![Window::UNIT; 2], 1)?;
+            if has_bias {
+                sums = ir.add(sums, bias)?;
+            }
+            let centred = ir.add(sums, negated_mean)?;
+            let scaled = ir.mul(centred, scale)?;
+            ir.add(scaled, offset)
+        });
+    }
 }
 
 #[test]
 fn depthwise_covers_edges_and_chunks_of_channels() {
-    check_conv(sample(&[2, 7, 7, 291]), &[5, 5, 1, 291], window(5, 1, Padding::edges(2, 2)), 291, 0.0);
-    check_conv(sample(&[1, 41, 37, 19]), &[3, 3, 1, 19], window(3, 2, Padding::edges(0, 1)), 19, 0.0);
+    check_conv(sample(&[2, 7, 7, 291]), &[5, 5, 1, 291], window(5, 1, Padding::edges(2, 2)), 291);
+    check_conv(sample(&[1, 41, 37, 19]), &[3, 3, 1, 19], window(3, 2, Padding::edges(0, 1)), 19);
 }
 
 #[test]
@@ -105,7 +183,7 @@ fn depthwise_covers_every_tile_and_run() {
         (42, 3, 2, 1, 7),
     ] {
         let window = Window { size, stride, dilation, padding: Padding::edges(padding, padding) };
-        check_conv(sample(&[2, 9, width, 20]), &[size, size, 1, 20], window, 20, 0.0);
+        check_conv(sample(&[2, 9, width, 20]), &[size, size, 1, 20], window, 20);
     }
 }
 
@@ -142,19 +220,18 @@ fn loops_join_pipelines_at_either_end() {
 #[test]
 fn a_last_vector_joins_the_panel_before_it() {
     for (width, features) in [(1, 24), (2, 40), (7, 24), (9, 12)] {
-        check_conv(sample(&[1, 1, width, 19]), &[1, 1, 19, features], Window::UNIT, 1, 0.0);
+        check_conv(sample(&[1, 1, width, 19]), &[1, 1, 19, features], Window::UNIT, 1);
     }
 }
 
 #[test]
 fn few_features_are_summed_tap_by_tap() {
-    check_conv(sample(&[2, 9, 11, 33]), &[3, 3, 33, 3], window(3, 1, Padding::edges(1, 1)), 1, 0.0);
+    check_conv(sample(&[2, 9, 11, 33]), &[3, 3, 33, 3], window(3, 1, Padding::edges(1, 1)), 1);
     check_conv(
         sample(&[1, 30, 21, 9]),
         &[2, 2, 9, 1],
         Window { dilation: 3, ..window(2, 1, Padding::edges(0, 2)) },
         1,
-        0.0,
     );
 }
 
@@ -194,7 +271,6 @@ fn transposed_convolutions_interleave_their_phases() {
             &[size, size, 9, 10],
             window(size, 1, Padding { low, high, interior }),
             1,
-            0.0,
         );
     }
 }
@@ -317,5 +393,5 @@ fn an_epilogue_may_read_its_product_twice() {
 
 #[test]
 fn a_very_large_depthwise_window_gets_a_padded_input() {
-    check_conv(sample(&[1, 6, 6, 8]), &[33, 33, 1, 8], window(33, 1, Padding::edges(16, 16)), 8, 0.0);
+    check_conv(sample(&[1, 6, 6, 8]), &[33, 33, 1, 8], window(33, 1, Padding::edges(16, 16)), 8);
 }

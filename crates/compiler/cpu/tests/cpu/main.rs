@@ -2,7 +2,9 @@
 
 mod batched;
 mod guards;
+mod instruction_sets;
 mod layers;
 mod random_programs;
+mod stopping;
 mod support;
 mod variables;

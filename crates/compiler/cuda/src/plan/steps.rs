@@ -99,7 +99,13 @@ impl<'a> Planner<'a> {
             }
             Action::Op { op, operands, results } => {
                 let (operands, results) = (self.arrays(operands)?, self.arrays(results)?);
-                self.add_op(op, operands, results, step.origins.first().cloned())
+                self.add_op(
+                    op,
+                    operands,
+                    results,
+                    step.origins.first().cloned(),
+                    step.stop != tensorkiln_codegen::Stop::Never,
+                )
             }
             Action::Copy { from, to } => {
                 let (from, to) = (self.array(from)?, self.array(to)?);
@@ -122,7 +128,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn add_op(&mut self, op: &Op, operands: Vec<Dense>, results: Vec<Dense>, origin: Origin) -> Result<()> {
+    fn add_op(
+        &mut self,
+        op: &Op,
+        operands: Vec<Dense>,
+        results: Vec<Dense>,
+        origin: Origin,
+        may_fail: bool,
+    ) -> Result<()> {
         let (capacity, is_empty) = (self.capacity, |array: &Dense| array.shape.is_empty());
         let phase = match (op, &operands[..], &results[..]) {
             (Op::Check(_), [condition, ..], _) if is_empty(condition) => return Ok(()),
@@ -192,7 +205,7 @@ impl<'a> Planner<'a> {
             _ => None,
         };
         self.work.push(phase.map_or_else(
-            || Work::OnHost(Box::new(HostOp { op: op.clone(), operands, results })),
+            || Work::OnHost(Box::new(HostOp { op: op.clone(), operands, results, may_fail })),
             Work::Phase,
         ));
         Ok(())

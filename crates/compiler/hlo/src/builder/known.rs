@@ -13,8 +13,9 @@ use crate::{Computation, Context, Instruction, Op, Value, evaluate};
 /// The largest value that is followed element by element. Shapes and paddings are far smaller.
 const MAX_TRACED: usize = 1024;
 
-/// How often loops may go round in one evaluation, so that an endless one does not hang the compiler.
-const MAX_TRIPS: usize = 100_000;
+/// How many elements loops may compute in one evaluation: some 100,000 trips of a loop on scalars. A longer one is left
+/// to run time, where it is quicker and can be ended.
+const MAX_LOOP_WORK: usize = 1 << 24;
 
 #[derive(Clone, Default)]
 pub(super) struct Known {
@@ -121,9 +122,9 @@ impl Known {
         Ok(mask.as_slice::<bool>()?.contains(&true).then_some(mask))
     }
 
-    /// Nothing, if that takes too many trips of a loop.
+    /// Nothing, if that takes too long in loops.
     fn compute(&mut self, computation: &Computation, root: Value) -> Result<Option<Tensor>> {
-        let run = Run::new(Context::ISOLATED, MAX_TRIPS);
+        let run = Run::new(Context::ISOLATED, Some(MAX_LOOP_WORK));
         let mut pending = vec![root];
         while let Some(&value) = pending.last() {
             let instruction = computation.definition(value);
@@ -135,7 +136,7 @@ impl Known {
                 instruction.operands.iter().map(|x| self.tensors.get(x).cloned()).collect()
             {
                 match execute(computation, instruction, operands, &run) {
-                    Err(_) if run.has_no_trips_left() => return Ok(None),
+                    Err(_) if run.is_exhausted() => return Ok(None),
                     results => self.tensors.extend(zip(instruction.results(), results?)),
                 }
             } else {

@@ -58,19 +58,14 @@ pub(super) fn conv(
         let mut result = Tensor::zeros(shape.with_dtype(T::DTYPE))?;
         let (images, filter) = (input.as_slice::<T>()?.chunks(input.len() / batch), filter.as_slice::<T>()?);
         for (output, image) in zip(result.as_mut_slice::<T>()?.chunks_mut(shape.len() / batch), images) {
-            let mut outcome = Ok(());
-            for_each_overlap(&spec.windows, spatial, |Overlap { window, tap, element }| {
-                if outcome.is_err() || budget.poll().map_err(|error| outcome = Err(error)).is_err() {
-                    return;
-                }
+            for_each_overlap(&spec.windows, spatial, budget, |Overlap { window, tap, element }| {
                 let totals = output[window * features..][..features].chunks_mut(group_features);
                 let (pixel, weights) =
                     (&image[element * channels..], &filter[tap * group_channels * features..]);
                 for (group, (totals, pixel)) in zip(totals, pixel.chunks(group_channels)).enumerate() {
                     accumulate(totals, pixel, &weights[group * group_features..], features);
                 }
-            });
-            outcome?;
+            })?;
         }
         Ok(result)
     }

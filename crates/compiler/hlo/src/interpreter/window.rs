@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use tensorkiln_error::Result;
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Tensor};
 
 use super::wide::{for_wide, widened};
@@ -35,28 +36,47 @@ pub(super) struct Overlap {
 }
 
 /// Visits every tap that is not on padding. Each window's taps come in row-major order.
-pub(super) fn for_each_overlap(windows: &[Window], dims: &[usize], mut visit: impl FnMut(Overlap)) {
-    fn descend(outer: Overlap, windows: &[Window], dims: &[usize], visit: &mut impl FnMut(Overlap)) {
+pub(super) fn for_each_overlap(
+    windows: &[Window],
+    dims: &[usize],
+    budget: &Budget,
+    mut visit: impl FnMut(Overlap),
+) -> Result<()> {
+    fn descend(
+        outer: Overlap,
+        windows: &[Window],
+        dims: &[usize],
+        budget: &Budget,
+        visit: &mut impl FnMut(Overlap),
+    ) -> Result<()> {
         let (Some(&window), Some(&size)) = (windows.first(), dims.first()) else {
-            return visit(outer);
+            visit(outer);
+            return Ok(());
         };
         let positions = window.positions(size);
         for position in 0..positions {
+            budget.poll()?;
             for (tap, index) in taps(window, size, position) {
                 let inner = Overlap {
                     window: outer.window * positions + position,
                     tap: outer.tap * window.size + tap,
                     element: outer.element * size + index,
                 };
-                descend(inner, &windows[1..], &dims[1..], visit);
+                descend(inner, &windows[1..], &dims[1..], budget, visit)?;
             }
         }
+        Ok(())
     }
-    descend(Overlap::default(), windows, dims, &mut visit);
+    descend(Overlap::default(), windows, dims, budget, &mut visit)
 }
 
-pub(super) fn scatter_to_max(x: &Tensor, source: &Tensor, windows: &[Window]) -> Result<Tensor> {
-    fn typed<T: Combine>(x: &Tensor, source: &Tensor, windows: &[Window]) -> Result<Tensor> {
+pub(super) fn scatter_to_max(
+    x: &Tensor,
+    source: &Tensor,
+    windows: &[Window],
+    budget: &Budget,
+) -> Result<Tensor> {
+    fn typed<T: Combine>(x: &Tensor, source: &Tensor, windows: &[Window], budget: &Budget) -> Result<Tensor> {
         let mut result = Tensor::zeros(x.shape().clone())?;
         if source.is_empty() {
             return Ok(result);
@@ -64,14 +84,14 @@ pub(super) fn scatter_to_max(x: &Tensor, source: &Tensor, windows: &[Window]) ->
         // For each window, one more than the position of its largest element so far.
         let mut largest = Tensor::zeros(source.shape().with_dtype(DType::U64))?;
         let (largest, elements) = (largest.as_mut_slice::<u64>()?, x.as_slice::<T>()?);
-        for_each_overlap(windows, x.dims(), |Overlap { window, element, .. }| {
+        for_each_overlap(windows, x.dims(), budget, |Overlap { window, element, .. }| {
             if largest[window]
                 .checked_sub(1)
                 .is_none_or(|at| elements[at as usize].is_below(elements[element]))
             {
                 largest[window] = element as u64 + 1;
             }
-        });
+        })?;
         let totals = result.as_mut_slice::<T>()?;
         for (&mut at, &share) in zip(largest, source.as_slice::<T>()?).filter(|(at, _)| **at > 0) {
             totals[at as usize - 1] = totals[at as usize - 1].plus(share);
@@ -79,5 +99,5 @@ pub(super) fn scatter_to_max(x: &Tensor, source: &Tensor, windows: &[Window]) ->
         Ok(result)
     }
     let (wide, source) = (widened(x)?, widened(source)?);
-    converted(&for_wide!(wide, typed(&wide, &source, windows))?, x.dtype())
+    converted(&for_wide!(wide, typed(&wide, &source, windows, budget))?, x.dtype())
 }

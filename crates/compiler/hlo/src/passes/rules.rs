@@ -52,7 +52,18 @@ pub(super) fn rewrite(ir: &mut Rewriter, node: &Node) -> Option<Value> {
         Op::Reduce { .. } => &[windows::reduce, transposes::reduce],
         Op::ReduceWindow { .. } => &[windows::reduce_window, windows::cumulative, transposes::reduce_window],
         Op::Conv(_) => &[windows::conv],
-        _ => &[],
+        Op::Parameter { .. }
+        | Op::Bitcast(_)
+        | Op::Scatter { .. }
+        | Op::Assigned { .. }
+        | Op::ScatterToWindowMax { .. }
+        | Op::Dot
+        | Op::Algorithm(_)
+        | Op::While { .. }
+        | Op::Case { .. }
+        | Op::Check(_)
+        | Op::Send { .. }
+        | Op::Recv { .. } => &[],
     };
     match node.range.and_then(Range::as_point) {
         // A view of a constant is left to the rules, since a broadcast of one element is such a view itself.

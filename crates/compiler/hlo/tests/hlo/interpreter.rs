@@ -2,7 +2,7 @@
 
 use std::f64::consts::{E, FRAC_PI_2, LN_2, PI};
 
-use tensorkiln_error::{ErrorKind, Result};
+use tensorkiln_error::{Error, ErrorKind, Result};
 use tensorkiln_hlo::testing::Tolerance;
 use tensorkiln_hlo::{Context, Op, UnaryOp, evaluate, evaluate_within, interpret};
 use tensorkiln_limits::Budget;
@@ -184,5 +184,28 @@ fn complex_functions_respect_cuts_zeros_and_infinities() {
         let actual = evaluate(&Op::Unary(op), std::slice::from_ref(&x), &[x.shape().clone()]).unwrap();
         let tolerance = Tolerance { relative: 1e-15, ..Tolerance::default() };
         assert_eq!(tolerance.difference(&y, &actual[0]), None, "{op:?} of {x:?}");
+    }
+}
+
+#[test]
+fn an_op_of_many_terms_ends_with_the_budget() {
+    let budget = Budget::UNLIMITED.for_threads();
+    budget.end(Error::new(ErrorKind::Timeout, "late"));
+    for body in [
+        "dot x x",
+        "conv x x [4] groups=1",
+        "reduce_window x max [1, 2, 2]",
+        "scatter_to_window_max x x [1, 1, 1]",
+        "sort x [ascending]",
+        "qr x",
+    ] {
+        let results = if body == "qr x" { "y, scales" } else { "y" };
+        let computation = parse(&format!("fn(x: f32[4, 4, 4]) {{ {results} = {body}; return y }}"));
+        let (x, instruction) =
+            (computation.shape(computation.parameters()[0]), &computation.instructions()[1]);
+        let operands = vec![Tensor::zeros(x.clone()).unwrap(); instruction.operands.len()];
+        let shapes = computation.shapes(&Vec::from_iter(instruction.results()));
+        let error = evaluate_within(&instruction.op, operands, &shapes, &budget).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{body}");
     }
 }

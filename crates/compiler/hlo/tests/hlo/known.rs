@@ -1,8 +1,10 @@
 //! Evaluating values while building.
 
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Builder;
+use tensorkiln_hlo::{Builder, Context, Op, Reduction, optimize};
 use tensorkiln_tensor::{DType, Shape, Tensor};
+
+use crate::support::count;
 
 #[test]
 fn the_known_part_of_a_shape_resolves() -> Result<()> {
@@ -38,5 +40,31 @@ fn an_endless_loop_is_unknown() -> Result<()> {
     let always = ir.scalar(DType::Bool, 1.0)?;
     let last = ir.while_loop(&[always], |_, state| Ok(state[0]), |_, state| Ok(state.to_vec()))?;
     assert_eq!(ir.evaluate(last[0])?, None);
+    Ok(())
+}
+
+#[test]
+fn costly_work_is_left_to_run_time() -> Result<()> {
+    for (size, is_known) in [(8, true), (1800, false)] {
+        let mut ir = Builder::new();
+        let matrix = ir.iota(DType::F32, &[size, size], 1)?;
+        let product = ir.dot(matrix, matrix)?;
+        let total = ir.reduce_all(Reduction::Sum, product)?;
+        assert_eq!((ir.is_constant(total), ir.evaluate(total)?.is_some()), (is_known, is_known));
+        let optimized = optimize(ir.finish(&[total]), Context::ISOLATED)?;
+        assert_eq!(count(&optimized, |op| *op == Op::Dot), usize::from(!is_known));
+    }
+    Ok(())
+}
+
+#[test]
+fn so_is_a_loop_whose_cheap_trips_add_up() -> Result<()> {
+    for (trips, is_known) in [(3, true), (50_000, false)] {
+        let mut ir = Builder::new();
+        let first = ir.iota(DType::I32, &[1 << 17], 0)?;
+        let last =
+            ir.repeat(trips, &[], &[first], |ir, _, _, state| Ok(vec![ir.reverse(state[0], &[0])?]))?;
+        assert_eq!(ir.evaluate(last[0])?.is_some(), is_known);
+    }
     Ok(())
 }

@@ -1,11 +1,22 @@
-//! The rules for straight-line code.
+//! Each pass alone, and the rules for straight-line code together.
+
+use std::path::Path;
 
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Context;
+use tensorkiln_hlo::passes::Pass;
+use tensorkiln_hlo::testing::check_rewrites;
 use tensorkiln_hlo::{Builder, Op, optimize};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use crate::support::{check_pass, check_unchanged, count, optimize_and_compare, parse};
+
+#[test]
+fn each_pass_does_what_its_file_says() {
+    let names: Vec<_> = Pass::ALL.iter().map(|pass| pass.name).collect();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/passes");
+    check_rewrites(&folder, &names, true, |pass, it| (Pass::ALL[pass].run)(it.clone()).unwrap());
+}
 
 #[test]
 fn equal_work_is_done_once_and_unused_work_not_at_all() {

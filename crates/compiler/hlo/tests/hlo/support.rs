@@ -1,9 +1,8 @@
 use std::collections::HashMap;
-use std::iter::zip;
 use std::sync::Arc;
 
-use tensorkiln_hlo::testing::{Tolerance, sample_tensor};
-use tensorkiln_hlo::{Builder, Computation, Context, Op, Value, evaluate, interpret, optimize, text};
+use tensorkiln_hlo::testing::assert_same_results;
+use tensorkiln_hlo::{Builder, Computation, Context, Op, Value, evaluate, optimize, text};
 
 pub fn parse(text: &str) -> Computation {
     text::parse(text, &[]).unwrap()
@@ -27,20 +26,7 @@ pub fn check_unchanged(text: &str) {
 #[track_caller]
 pub fn optimize_and_compare(original: &Computation) -> Computation {
     let optimized = optimize(original.clone(), Context::ISOLATED).unwrap();
-    let tolerance = Tolerance { absolute: 0.0, relative: 1e-6, any_zero: false };
-    for seed in 0..12u64 {
-        let sample = |(shape, salt)| sample_tensor(shape, 100 * seed + salt, seed > 2).unwrap();
-        let arguments: Vec<_> = zip(&original.shapes(original.parameters()), 0u64..).map(sample).collect();
-        match [original, &optimized].map(|computation| interpret(computation, &arguments, Context::ISOLATED))
-        {
-            [Ok(expected), Ok(actual)] => {
-                let differences: Vec<_> =
-                    zip(&expected, &actual).map(|(x, y)| tolerance.difference(x, y)).collect();
-                assert_eq!(differences, vec![None; expected.len()], "on {arguments:?}");
-            }
-            [expected, actual] => assert_eq!(expected, actual),
-        }
-    }
+    assert_same_results(original, &optimized, true);
     optimized
 }
 

@@ -11,7 +11,7 @@ use itertools::izip;
 use smallvec::SmallVec;
 use tensorkiln_codegen::{part, parts};
 
-use crate::pool::Pool;
+use super::Pool;
 
 /// A job that takes this long counts as much as all before it. None counts for more.
 const MEMORY_NANOS: f32 = 400_000.0;
