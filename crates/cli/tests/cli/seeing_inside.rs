@@ -53,6 +53,19 @@ fn the_page_has_the_kernels_that_profile_times_with_their_nodes() {
 }
 
 #[test]
+fn the_host_ops_of_a_text_model_are_timed() {
+    let (scratch, call) = (Scratch::new(), ["vocabulary", "--input", r#"words=["a", "b"]"#]);
+    let trace = scratch.path("trace.json");
+    let profile = succeeds(&[&["profile", "--seconds", "0", "--trace", &trace], &call[..]].concat());
+    let rows = profile.lines().filter(|line| line.contains("%  host ")).collect_vec();
+    let find =
+        |row: &&str| row.contains("host LookupTableFindV2  <- ") && row.ends_with("(LookupTableFindV2)");
+    assert!(rows.iter().any(find), "{profile}");
+    assert!(profile.lines().next().unwrap().contains(&format!(" in {} host op", rows.len())), "{profile}");
+    assert_eq!(fs::read_to_string(trace).unwrap().matches(r#""name":"host "#).count(), rows.len());
+}
+
+#[test]
 fn nothing_is_timed_without_inputs() {
     let page = explain(&DIGITS[..1]);
     assert_reads(&page, &["images f32[1, 8, 8]", "Arithmetic of each kernel", "Give inputs"]);

@@ -66,7 +66,7 @@ impl Stored {
         let values = numbers(&[SIZE, SIZE], version).as_slice::<f32>().unwrap().to_vec();
         let weight = tensorkiln_tensor::Tensor::from_vec(&[SIZE, SIZE], values).unwrap();
         let tensors = BTreeMap::from([("w".to_owned(), weight)]);
-        write_checkpoint(&folder.path().join("m"), &tensors).unwrap();
+        write_checkpoint(&folder.path().join("m"), &tensors, tensorkiln_limits::Budget::UNLIMITED).unwrap();
         Self { _folder: folder, path, data }
     }
 

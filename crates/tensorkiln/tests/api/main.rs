@@ -4,6 +4,7 @@ mod channels;
 mod conversion;
 mod devices;
 mod host;
+mod layers;
 mod limits;
 #[cfg(unix)]
 mod links;
@@ -12,6 +13,7 @@ mod restoring;
 mod rounding;
 mod scale;
 mod training;
+mod unstable;
 
 use std::path::{Path, PathBuf};
 

@@ -51,3 +51,24 @@ fn a_model_reads_files_in_the_folders_that_are_allowed() {
     second.is(r#"{"outputs":"text"}"#);
     other.is_error(400, "outside the model's folder");
 }
+
+#[test]
+fn the_dumps_of_two_models_do_not_replace_each_other() {
+    let lowered = |names: &[&str]| {
+        let scratch = crate::Scratch::new();
+        let models = names.iter().map(|name| {
+            format!(
+                "config {{ name: '{name}' base_path: '{}' }}",
+                super::serving_fixtures().join("model").display()
+            )
+        });
+        let config =
+            scratch.write("config", format!("model_config_list {{ {} }}", models.collect::<String>()));
+        let _server = Server::start(&["--model_config_file", &config, "--dump-hlo", &scratch.path("ir")]);
+        let files = std::fs::read_dir(scratch.path("ir")).unwrap().map(|entry| entry.unwrap().file_name());
+        files.filter(|name| name.to_string_lossy().ends_with("-00-lowered.hlo")).count()
+    };
+    let of_one = lowered(&["m"]);
+    assert!(of_one > 0);
+    assert_eq!(lowered(&["m", "n"]), 2 * of_one);
+}
