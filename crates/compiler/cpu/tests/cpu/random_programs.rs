@@ -39,7 +39,11 @@ fn every_other_instruction_set_agrees_with_the_interpreter() {
 
 #[test]
 fn each_sum_is_as_accurate_as_its_own_terms_allow() {
-    let devices = [device(2), portable(3)];
+    let devices: Vec<_> = Isa::available()
+        .into_iter()
+        .zip([3, 2].into_iter().cycle())
+        .map(|(isa, threads)| CpuDevice::new(Some(threads), isa))
+        .collect();
     for seed in seeds().step_by(2) {
         let sum = random_sum(seed);
         for device in &devices {
