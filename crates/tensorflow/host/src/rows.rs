@@ -14,6 +14,12 @@ pub fn repeated<T: Clone>(item: T, dims: &[usize], budget: &Budget) -> Result<Ve
     Ok(items)
 }
 
+/// A new tensor that counts against the call. An op's outputs are counted anyway; this is for one that may end up
+/// inside a list or a variant, or be one of many.
+pub fn counted(mut tensor: Tensor, budget: &Budget) -> Result<Tensor> {
+    tensor.count_against(budget).map(|()| tensor)
+}
+
 /// The size of the first axis, and the number of elements in each of its entries.
 pub fn row_layout(tensor: &Tensor) -> Result<(usize, usize)> {
     let (&count, row) =
@@ -40,7 +46,7 @@ pub fn take_rows(tensor: &Tensor, positions: &[usize], budget: &Budget) -> Resul
             1 => taken.extend(positions.iter().map(|&row| from[row].clone())),
             _ => positions.iter().for_each(|&row| taken.extend_from_slice(&from[row * width..][..width])),
         }
-        Ok(Tensor::vector(taken))
+        counted(Tensor::vector(taken), budget)
     }
     let (width, dims) = (row_layout(tensor)?.1, with_leading(&[positions.len()], tensor));
     let taken =
@@ -81,7 +87,7 @@ pub fn tiled(pattern: &Tensor, dims: &[usize], budget: &Budget) -> Result<Tensor
     fn tile<T: Element>(pattern: &[T], len: usize, budget: &Budget) -> Result<Tensor> {
         let mut elements = budget.with_room(len)?;
         elements.extend(pattern.iter().cycle().take(len).cloned());
-        Ok(Tensor::vector(elements))
+        counted(Tensor::vector(elements), budget)
     }
     let shape = Shape::new(pattern.dtype(), dims)?;
     with_element!(pattern.dtype(), T => tile::<T>(pattern.as_slice()?, shape.len(), budget)?)

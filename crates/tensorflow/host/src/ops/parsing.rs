@@ -11,9 +11,10 @@ use std::io::Read;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::{Literal, encode_tensor};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Shape, Tensor};
 
-use crate::rows::repeated;
+use crate::rows::{counted, repeated};
 use crate::text::{map_strings, parse_numbers};
 use crate::{Call, Registry};
 
@@ -29,9 +30,11 @@ pub(crate) fn register(ops: &mut Registry) {
         cx.output(from_raw(cx, &cx.input("input_bytes")?, length)?)
     });
     ops.add("DecodeCompressed", decompress);
-    ops.add("ParseTensor", |cx| cx.output(parse_tensor(cx.scalar("serialized")?, cx.attr("out_type")?)?));
+    ops.add("ParseTensor", |cx| {
+        cx.output(parse_tensor(cx.scalar("serialized")?, cx.attr("out_type")?, cx.budget)?)
+    });
     ops.add("SerializeTensor", |cx| {
-        cx.output(Tensor::scalar(ByteString::from(encode_tensor(&cx.input("tensor")?)?)))
+        cx.output(Tensor::scalar(ByteString::counted(encode_tensor(&cx.input("tensor")?)?, cx.budget)?))
     });
     csv::register(ops);
     example::register(ops);
@@ -39,13 +42,19 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 /// Reads a serialised `TensorProto`.
-pub(super) fn parse_tensor(encoded: ByteString, dtype: DType) -> Result<Tensor> {
+pub(super) fn parse_tensor(encoded: ByteString, dtype: DType, budget: &Budget) -> Result<Tensor> {
     let literal = Literal::from_proto(encoded.to_vec().into());
     let parsed = literal.shape().and_then(|shape| {
         ensure!(shape.dtype() == dtype, "it is {shape}");
-        literal.tensor()
+        literal.tensor_within(budget)
     });
-    parsed.map_err(|error| invalid!("the bytes are not a serialised tensor of {dtype}: {}", error.message()))
+    // It shares the tensor's memory, which could then not be counted.
+    drop(literal);
+    match parsed {
+        Ok(tensor) => counted(tensor, budget),
+        Err(error) if error.may_pass() => Err(error),
+        Err(error) => Err(invalid!("the bytes are not a serialised tensor of {dtype}: {}", error.message())),
+    }
 }
 
 fn decode_raw(cx: &mut Call) -> Result<()> {
@@ -81,24 +90,20 @@ fn decompress(cx: &mut Call) -> Result<()> {
     let format: &str = cx.attr("compression_type")?;
     ensure!(matches!(format, "" | "ZLIB" | "GZIP"), "{format:?} is not a compression type");
     let mut block = vec![0; 1 << 16];
-    cx.output(map_strings(
-        &cx.input("bytes")?,
-        |packed, output| {
-            let mut reader: Box<dyn Read> = match format {
-                "ZLIB" => Box::new(ZlibDecoder::new(packed)),
-                "GZIP" => Box::new(MultiGzDecoder::new(packed)),
-                _ => Box::new(packed),
-            };
-            loop {
-                match reader
-                    .read(&mut block)
-                    .map_err(|error| invalid!("the {format} data is damaged: {error}"))?
-                {
-                    0 => return Ok(()),
-                    len => output.append(&block[..len])?,
-                }
+    cx.output(map_strings(&cx.input("bytes")?, cx.budget, |packed, output| {
+        let mut reader: Box<dyn Read> = match format {
+            "ZLIB" => Box::new(ZlibDecoder::new(packed)),
+            "GZIP" => Box::new(MultiGzDecoder::new(packed)),
+            _ => Box::new(packed),
+        };
+        loop {
+            match reader
+                .read(&mut block)
+                .map_err(|error| invalid!("the {format} data is damaged: {error}"))?
+            {
+                0 => return Ok(()),
+                len => output.append(&block[..len])?,
             }
-        },
-        cx.budget,
-    )?)
+        }
+    })?)
 }

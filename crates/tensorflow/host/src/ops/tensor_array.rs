@@ -94,7 +94,7 @@ impl Array {
         ensure!(!self.uses[index].was_read, "item {index} cannot be written, since it has been read");
         self.list.items[index] = Some(match &self.list.items[index] {
             None => value,
-            Some(earlier) if self.is_gradient => add(earlier, &value)?,
+            Some(earlier) if self.is_gradient => add(earlier, &value, budget)?,
             Some(_) => return Err(invalid!("item {index} has already been written")),
         });
         Ok(())
@@ -160,10 +160,8 @@ fn create(cx: &mut Call) -> Result<()> {
         gradients: FxHashMap::default(),
     };
     let size = cx.int("size")?;
-    array.resize(
-        size.try_into().map_err(|_| invalid!("a tensor array cannot have {size} items"))?,
-        cx.budget,
-    )?;
+    let len = size.try_into().map_err(|_| invalid!("a tensor array cannot have {size} items"))?;
+    array.resize(len, cx.budget)?;
     cx.set_output("handle", Resource::new(Arc::new(TensorArray(Mutex::new(Some(array))))))?;
     if cx.node.output_count > 1 { cx.set_output("flow", Tensor::scalar(0f32)) } else { Ok(()) }
 }

@@ -23,7 +23,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("ZerosLike", |cx| cx.output(zeros_like(cx.value("x")?, cx.budget)?));
     ops.add("AddN", |cx| {
         let terms = cx.all_values();
-        cx.output(terms[1..].iter().try_fold(terms[0].clone(), |sum, term| add(&sum, term))?)
+        cx.output(terms[1..].iter().try_fold(terms[0].clone(), |sum, term| add(&sum, term, cx.budget))?)
     });
 }
 
@@ -67,12 +67,12 @@ fn zeros_like(value: &Value, budget: &Budget) -> Result<Value> {
     })
 }
 
-pub(super) fn add(a: &Value, b: &Value) -> Result<Value> {
+pub(super) fn add(a: &Value, b: &Value, budget: &Budget) -> Result<Value> {
     Ok(match (a, b) {
-        (Value::Tensor(a), Value::Tensor(b)) if a.shape() == b.shape() => add_tensors(a, b)?.into(),
+        (Value::Tensor(a), Value::Tensor(b)) if a.shape() == b.shape() => add_tensors(a, b, budget)?.into(),
         (Value::List(a), Value::List(b)) if a.dtype == b.dtype && a.items.len() == b.items.len() => {
             let items = zip(&a.items, &b.items).map(|pair| match pair {
-                (Some(a), Some(b)) => add(a, b).map(Some),
+                (Some(a), Some(b)) => add(a, b, budget).map(Some),
                 (a, b) => Ok(a.as_ref().or(b.as_ref()).cloned()),
             });
             let element_shape = merge_shapes(&a.element_shape, &b.element_shape)?;
@@ -80,14 +80,15 @@ pub(super) fn add(a: &Value, b: &Value) -> Result<Value> {
         }
         (Value::Optional(None), Value::Optional(None)) => a.clone(),
         (Value::Optional(Some(a)), Value::Optional(Some(b))) if a.len() == b.len() => {
-            Value::Optional(Some(zip(&**a, &**b).map(|(a, b)| add(a, b)).collect::<Result<_>>()?))
+            Value::Optional(Some(zip(&**a, &**b).map(|(a, b)| add(a, b, budget)).collect::<Result<_>>()?))
         }
         _ => return Err(invalid!("cannot add {a} and {b}")),
     })
 }
 
-fn add_tensors(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let mut sum = a.copied()?;
+fn add_tensors(a: &Tensor, b: &Tensor, budget: &Budget) -> Result<Tensor> {
+    let charge = budget.charge(a.shape().byte_size())?;
+    let mut sum = a.copied()?.with_charge(charge);
     match_dtype!(a.dtype(), T,
         Signed | Unsigned => zip(sum.as_mut_slice::<T>()?, b.as_slice::<T>()?).for_each(|(x, y)| *x = x.wrapping_add(*y)),
         Float | Complex => zip(sum.as_mut_slice::<T>()?, b.as_slice::<T>()?).for_each(|(x, y)| *x += *y);

@@ -85,8 +85,8 @@ impl<'a> StringsBuilder<'a> {
 /// A tensor of the same shape, each element written by `write` from the input's.
 pub fn map_strings(
     input: &Tensor,
-    mut write: impl FnMut(&[u8], &mut StringsBuilder) -> Result<()>,
     budget: &Budget,
+    mut write: impl FnMut(&[u8], &mut StringsBuilder) -> Result<()>,
 ) -> Result<Tensor> {
     let mut output = StringsBuilder::new(budget);
     for text in input.as_slice::<ByteString>()? {

@@ -39,7 +39,7 @@ fn the_pixels_are_tensorflows() {
         let file = &fs::read(fixture(name)).unwrap()[..length.parse().unwrap()];
         let attrs = settings.split_whitespace().fold(Attrs::new(), with_setting);
         let crop = crop.split_whitespace().map(|number| number.parse().unwrap()).collect_vec();
-        let actual = decode(op, attrs, file, &crop).map(|image| {
+        let actual = decode(op, attrs, file, &crop, Budget::UNLIMITED).map(|image| {
             let mut checksum = flate2::Crc::new();
             checksum.update(image.as_bytes().unwrap());
             format!("{:?} {:08x}", image.dims(), checksum.sum())
@@ -84,15 +84,15 @@ fn a_damaged_file_gives_pixels_or_an_error() {
 fn a_file_that_ends_in_half_a_marker_is_recovered() {
     let (file, recovering) =
         (fs::read(fixture("2x2.jpg")).unwrap(), Attrs::new().with("try_recover_truncated", true));
-    let whole = decode("DecodeJpeg", Attrs::new(), &file, &[]).unwrap();
+    let whole = decode("DecodeJpeg", Attrs::new(), &file, &[], Budget::UNLIMITED).unwrap();
     let padded = [&file[..file.len() - 2], &[0; 16], &[0xff]].concat();
-    assert_eq!(decode("DecodeJpeg", recovering, &padded, &[]), Ok(whole));
+    assert_eq!(decode("DecodeJpeg", recovering, &padded, &[], Budget::UNLIMITED), Ok(whole));
 }
 
 #[test]
 fn what_cannot_be_decoded_is_named() {
     let file = fs::read(fixture("grey_progressive.jpg")).unwrap();
-    let plain = |file: &[u8]| decode("DecodeJpeg", Attrs::new(), file, &[]);
+    let plain = |file: &[u8]| decode("DecodeJpeg", Attrs::new(), file, &[], Budget::UNLIMITED);
     let frame = memchr::memmem::find(&file, b"\xff\xc2").unwrap();
     let edited = |at: usize, bytes: &[u8]| [&file[..at], bytes, &file[at + bytes.len()..]].concat();
     assert_fails(plain(&edited(frame + 1, &[0xca])), "arithmetic-coded");

@@ -3,6 +3,7 @@
 mod dense_tables;
 mod effects;
 mod jpeg;
+mod limits;
 mod tables;
 mod variants;
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tensorkiln_error::{Result, invalid};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 use tensorkiln_value::Value;
 
 use super::Ragged;
 use crate::indices::{Splits, sizes};
-use crate::rows::{concat_rows, flat};
+use crate::rows::{concat_rows, counted, flat};
 use crate::variants::Variants;
 use crate::{Call, Registry};
 
@@ -19,8 +20,8 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("RaggedTensorToVariantGradient", encode_gradient);
 }
 
-fn packed(ragged: Ragged) -> Result<Value> {
-    Ok(Value::Variant(Arc::new(Ragged { values: ragged.values.detached()?, ..ragged })))
+fn packed(ragged: Ragged, budget: &Budget) -> Result<Value> {
+    Ok(Value::Variant(Arc::new(Ragged { values: counted(ragged.values.detached()?, budget)?, ..ragged })))
 }
 
 fn unpacked(value: &Value) -> Option<&Ragged> {
@@ -30,17 +31,16 @@ fn unpacked(value: &Value) -> Option<&Ragged> {
 fn encode(cx: &mut Call) -> Result<()> {
     let ragged = Ragged::input(cx, "rt_nested_splits", "rt_dense_values")?;
     if !cx.attr("batched_input")? {
-        return cx.output(packed(ragged)?);
+        return cx.output(packed(ragged, cx.budget)?);
     }
     let count = ragged.row_count()?;
     let mut rows = cx.budget.with_room(count)?;
     for row in 0..count {
-        let dense = || Ok(Ragged { nested: Vec::new(), values: ragged.values.row(row)? });
-        rows.push(packed(if ragged.nested.is_empty() {
-            dense()
-        } else {
-            ragged.contents(&[row], cx.budget)
-        }?)?);
+        let contents = match ragged.nested.is_empty() {
+            true => Ragged { nested: Vec::new(), values: ragged.values.row(row)? },
+            false => ragged.contents(&[row], cx.budget)?,
+        };
+        rows.push(packed(contents, cx.budget)?);
     }
     cx.output(Variants::value(&[count], rows)?)
 }
@@ -81,10 +81,8 @@ fn decode(cx: &mut Call) -> Result<()> {
 /// A row without a gradient has a gradient of zero.
 fn encode_gradient(cx: &mut Call) -> Result<()> {
     let (encoded, dtype) = (Variants::of(cx.value("encoded_ragged_grad")?), cx.attr("Tvalues")?);
-    let zeros = Tensor::zeros_within(
-        Shape::new(dtype, &sizes(&cx.ints("dense_values_shape")?, "dense_values_shape")?)?,
-        cx.budget,
-    )?;
+    let dims = sizes(&cx.ints("dense_values_shape")?, "dense_values_shape")?;
+    let zeros = Tensor::zeros_within(Shape::new(dtype, &dims)?, cx.budget)?;
     if encoded.items.is_empty() {
         return cx.output(zeros);
     }

@@ -11,7 +11,7 @@ use tensorkiln_value::Value;
 use super::{Sparse, dense_size};
 use crate::indices::group_positions;
 use crate::ops::parsing::parse_tensor;
-use crate::rows::{concat_rows, take_rows};
+use crate::rows::{concat_rows, counted, take_rows};
 use crate::variants::Variants;
 use crate::{Call, Registry};
 
@@ -26,13 +26,11 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn pack(cx: &mut Call, dims: &[usize], parts: Vec<Tensor>) -> Result<()> {
     if cx.attr::<DataType>("out_type")? == DataType::Variant {
-        let parts = parts.into_iter().map(|part| part.detached().map(Value::from));
+        let parts = parts.into_iter().map(|part| counted(part.detached()?, cx.budget).map(Value::from));
         return cx.output(Variants::value(dims, parts.try_collect()?)?);
     }
-    cx.output(Tensor::from_vec(
-        dims,
-        parts.iter().map(|part| encode_tensor_packed(part).map(ByteString::from)).try_collect()?,
-    )?)
+    let encoded = parts.iter().map(|part| ByteString::counted(encode_tensor_packed(part)?, cx.budget));
+    cx.output(Tensor::from_vec(dims, encoded.try_collect()?)?)
 }
 
 fn serialize_rows(cx: &mut Call) -> Result<()> {
@@ -61,7 +59,7 @@ fn deserialize(cx: &mut Call) -> Result<()> {
                 zip(packed.as_slice::<ByteString>()?, [DType::I64, dtype, DType::I64].into_iter().cycle());
             (
                 packed.dims().to_vec(),
-                parts.map(|(part, dtype)| parse_tensor(part.clone(), dtype)).try_collect()?,
+                parts.map(|(part, dtype)| parse_tensor(part.clone(), dtype, cx.budget)).try_collect()?,
             )
         }
         packed => {

@@ -47,18 +47,14 @@ fn strip(cx: &mut Call) -> Result<()> {
 fn change_case(cx: &mut Call, ascii: fn(&[u8]) -> Vec<u8>, unicode: fn(&str) -> String) -> Result<()> {
     let encoding: &str = cx.attr("encoding")?;
     ensure!(matches!(encoding, "" | "utf-8"), "`encoding` must be \"\" or \"utf-8\", not {encoding:?}");
-    cx.output(map_strings(
-        &cx.input("input")?,
-        |text, output| {
-            if encoding.is_empty() {
-                return output.append(&ascii(text));
-            }
-            // TensorFlow hands ICU a C string.
-            let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
-            output.append(unicode(&String::from_utf8_lossy(text)).as_bytes())
-        },
-        cx.budget,
-    )?)
+    cx.output(map_strings(&cx.input("input")?, cx.budget, |text, output| {
+        if encoding.is_empty() {
+            return output.append(&ascii(text));
+        }
+        // TensorFlow hands ICU a C string.
+        let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
+        output.append(unicode(&String::from_utf8_lossy(text)).as_bytes())
+    })?)
 }
 
 fn substring(cx: &mut Call) -> Result<()> {
@@ -105,11 +101,9 @@ fn char_range(text: &[u8], start: i64, length: usize) -> Option<Range<usize>> {
 
 fn encode_base64(cx: &mut Call) -> Result<()> {
     let engine = if cx.attr("pad")? { general_purpose::URL_SAFE } else { general_purpose::URL_SAFE_NO_PAD };
-    cx.output(map_strings(
-        &cx.input("input")?,
-        |text, output| output.append(engine.encode(text).as_bytes()),
-        cx.budget,
-    )?)
+    cx.output(map_strings(&cx.input("input")?, cx.budget, |text, output| {
+        output.append(engine.encode(text).as_bytes())
+    })?)
 }
 
 fn decode_base64(cx: &mut Call) -> Result<()> {
@@ -119,12 +113,8 @@ fn decode_base64(cx: &mut Call) -> Result<()> {
     }
     static PADDED: GeneralPurpose = engine(DecodePaddingMode::RequireCanonical);
     static UNPADDED: GeneralPurpose = engine(DecodePaddingMode::RequireNone);
-    cx.output(map_strings(
-        &cx.input("input")?,
-        |text, output| {
-            let decoded = if text.ends_with(b"=") { &PADDED } else { &UNPADDED }.decode(text);
-            output.append(&decoded.map_err(|error| invalid!("the text is not web-safe base64: {error}"))?)
-        },
-        cx.budget,
-    )?)
+    cx.output(map_strings(&cx.input("input")?, cx.budget, |text, output| {
+        let decoded = if text.ends_with(b"=") { &PADDED } else { &UNPADDED }.decode(text);
+        output.append(&decoded.map_err(|error| invalid!("the text is not web-safe base64: {error}"))?)
+    })?)
 }

@@ -64,15 +64,11 @@ fn as_string(conversion: &Conversion, cx: &mut Call) -> Result<()> {
         DType::String if conversion.width == 0 => input,
         DType::String => {
             let longest = usize::try_from(cx.attr::<i64>("precision")?).unwrap_or(usize::MAX);
-            map_strings(
-                &input,
-                |text, output| {
-                    let text = &text[..text.len().min(longest)];
-                    let (before, after) = conversion.margins(text.len());
-                    output.append(&[&b" ".repeat(before), text, &b" ".repeat(after)].concat())
-                },
-                cx.budget,
-            )?
+            map_strings(&input, cx.budget, |text, output| {
+                let text = &text[..text.len().min(longest)];
+                let (before, after) = conversion.margins(text.len());
+                output.append(&[&b" ".repeat(before), text, &b" ".repeat(after)].concat())
+            })?
         }
         DType::Bool => each::<bool>(input.as_slice()?, dims, |value| value.to_string(), cx.budget)?,
         DType::U64 => each(input.as_slice()?, dims, |value| conversion.unsigned(value), cx.budget)?,

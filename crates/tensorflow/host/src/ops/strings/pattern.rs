@@ -98,35 +98,29 @@ fn replace(regex: &Regex, rewrite: &[u8], cx: &mut Call) -> Result<()> {
         return cx.output(input);
     }
     let mut groups = regex.capture_locations();
-    cx.output(map_strings(
-        &input,
-        |text, output| {
-            let (mut copied, mut from, mut last_end) = (0, 0, None);
-            while from <= text.len() && (global || last_end.is_none()) {
-                let found = match last_group {
-                    Some(_) => regex.captures_read_at(&mut groups, text, from),
-                    None => regex.find_at(text, from),
-                };
-                let Some(found) = found else { break };
-                if found.is_empty() && Some(found.start()) == last_end {
-                    // An empty match may not touch the match before it: move on by a whole character.
-                    let next = text[from..text.len().min(from + 4)].utf8_chunks().next();
-                    from += next.and_then(|chunk| chunk.valid().chars().next()).map_or(1, char::len_utf8);
-                    continue;
-                }
-                output.append(&text[copied..found.start()])?;
-                for piece in &pieces {
-                    output.append(match *piece {
-                        Piece::Text(literal) => literal,
-                        Piece::Group(group) => {
-                            groups.get(group).map_or(&[], |(start, end)| &text[start..end])
-                        }
-                    })?;
-                }
-                (copied, from, last_end) = (found.end(), found.end(), Some(found.end()));
+    cx.output(map_strings(&input, cx.budget, |text, output| {
+        let (mut copied, mut from, mut last_end) = (0, 0, None);
+        while from <= text.len() && (global || last_end.is_none()) {
+            let found = match last_group {
+                Some(_) => regex.captures_read_at(&mut groups, text, from),
+                None => regex.find_at(text, from),
+            };
+            let Some(found) = found else { break };
+            if found.is_empty() && Some(found.start()) == last_end {
+                // An empty match may not touch the match before it: move on by a whole character.
+                let next = text[from..text.len().min(from + 4)].utf8_chunks().next();
+                from += next.and_then(|chunk| chunk.valid().chars().next()).map_or(1, char::len_utf8);
+                continue;
             }
-            output.append(&text[copied..])
-        },
-        cx.budget,
-    )?)
+            output.append(&text[copied..found.start()])?;
+            for piece in &pieces {
+                output.append(match *piece {
+                    Piece::Text(literal) => literal,
+                    Piece::Group(group) => groups.get(group).map_or(&[], |(start, end)| &text[start..end]),
+                })?;
+            }
+            (copied, from, last_end) = (found.end(), found.end(), Some(found.end()));
+        }
+        output.append(&text[copied..])
+    })?)
 }

@@ -110,20 +110,16 @@ fn encode(coding: &Coding, cx: &mut Call) -> Result<()> {
 
 fn transcode(coding: &Coding, cx: &mut Call) -> Result<()> {
     let mut converted = Vec::new();
-    cx.output(map_strings(
-        &cx.input("input")?,
-        |text, output| {
-            let mut fault = None;
-            coding.input.decode(text, &mut |c, offset| {
-                let code = coding.accepted(c);
-                fault = fault.or(code.is_none().then_some(offset));
-                coding.write(code, &mut converted);
-            });
-            coding.check(fault, text)?;
-            output.append(converted.drain(..).as_slice())
-        },
-        cx.budget,
-    )?)
+    cx.output(map_strings(&cx.input("input")?, cx.budget, |text, output| {
+        let mut fault = None;
+        coding.input.decode(text, &mut |c, offset| {
+            let code = coding.accepted(c);
+            fault = fault.or(code.is_none().then_some(offset));
+            coding.write(code, &mut converted);
+        });
+        coding.check(fault, text)?;
+        output.append(converted.drain(..).as_slice())
+    })?)
 }
 
 fn script(cx: &mut Call) -> Result<()> {
