@@ -10,12 +10,13 @@ mod lowering;
 mod ops;
 mod registry;
 mod routine;
+mod stop;
 mod trace;
 
 pub use lowering::{Lowering, normalize_axis};
-pub use ops::needs_host_algorithm;
 pub use ops::{channel_end, received_form};
 pub use registry::{Registry, Rule};
 pub use routine::{Control, NodeRef, Primitive, Reach, Routine, Routines, Site, Slot, Source, Step, StepId};
-pub use trace::lowered::{Argument, Array, Export, Guard, Lowered, StepCost, VariableUse, Write};
-pub use trace::{Input, Obstacle, Outcome, Symbol, lower_cluster};
+pub use stop::{Attempt, Obstacle, Stop, decline, decline_unless};
+pub use trace::lowered::{Argument, Array, Export, Guard, Lowered, VariableUse, Write};
+pub use trace::{Blending, Input, Outcome, StepCost, Symbol, lower_cluster};

@@ -4,13 +4,13 @@ mod constants;
 mod functions;
 mod variables;
 
-use tensorkiln_error::{Error, Result, ensure, internal, invalid};
+use tensorkiln_error::{Result, ensure, internal, invalid};
 use tensorkiln_graph::{FromAttr, Node};
 use tensorkiln_hlo::{Builder, Value};
 use tensorkiln_tensor::{DType, Dims};
 
-use crate::Step;
-use crate::trace::{Obstacle, Symbol, Tracer};
+use crate::trace::{Symbol, Tracer};
+use crate::{Attempt, Step};
 
 /// The lowering of one node. Its attrs and its inputs' types have been checked against the op's definition, and
 /// the caller adds the node's name and input shapes to any error.
@@ -100,37 +100,33 @@ impl<'a> Lowering<'a> {
     }
 
     /// Sets the only output.
-    pub fn output(&mut self, value: impl Into<Symbol>) -> Result<()> {
-        let [only] = self.results else { return Err(internal!("the op does not have exactly one output")) };
+    pub fn output(&mut self, value: impl Into<Symbol>) -> Attempt {
+        let [only] = self.results else {
+            return Err(internal!("the op does not have exactly one output").into());
+        };
         *only = Some(value.into());
         Ok(())
     }
 
-    pub fn set_output(&mut self, name: &str, value: impl Into<Symbol>) -> Result<()> {
+    pub fn set_output(&mut self, name: &str, value: impl Into<Symbol>) -> Attempt {
         self.set_outputs(name, [value])
     }
 
     /// Sets a list argument.
-    pub fn set_outputs(&mut self, name: &str, values: impl IntoIterator<Item: Into<Symbol>>) -> Result<()> {
+    pub fn set_outputs(&mut self, name: &str, values: impl IntoIterator<Item: Into<Symbol>>) -> Attempt {
         fill(&mut self.results[self.node.output_range(name)?], values)
     }
 
     /// Sets every output, in order.
-    pub fn set_all_outputs(&mut self, values: impl IntoIterator<Item: Into<Symbol>>) -> Result<()> {
+    pub fn set_all_outputs(&mut self, values: impl IntoIterator<Item: Into<Symbol>>) -> Attempt {
         fill(self.results, values)
-    }
-
-    /// The error to return when this node cannot be compiled as it stands. The cluster is cut, and the host op of
-    /// the same name runs in its place.
-    pub fn decline(&mut self, reason: &'static str) -> Error {
-        self.tracer.obstruct(Obstacle::Host(reason))
     }
 }
 
-fn fill(results: &mut [Option<Symbol>], values: impl IntoIterator<Item: Into<Symbol>>) -> Result<()> {
+fn fill(results: &mut [Option<Symbol>], values: impl IntoIterator<Item: Into<Symbol>>) -> Attempt {
     let mut values = values.into_iter();
     results.fill_with(|| values.next().map(Into::into));
-    values.next().map_or(Ok(()), |_| Err(internal!("more values than the op has outputs")))
+    values.next().map_or(Ok(()), |_| Err(internal!("more values than the op has outputs").into()))
 }
 
 /// An axis in `-rank..rank`, counted from the start.

@@ -22,18 +22,6 @@ pub use channel::{channel_end, received_form};
 
 use crate::Registry;
 
-/// Whether an op's lowering rests on a transform, a factorisation, a special function or a sampler that draws in
-/// sequence. Those algorithms run only on the host.
-pub fn needs_host_algorithm(op: &str) -> bool {
-    static FAMILIES: std::sync::LazyLock<Registry> = std::sync::LazyLock::new(|| {
-        let mut ops = Registry::default();
-        [fft::register, linalg::register, special::register].iter().for_each(|register| register(&mut ops));
-        ops
-    });
-    let samplers = ["TruncatedNormal", "RandomGamma", "RandomPoisson", "RandomBinomial", "Shuffle"];
-    FAMILIES.rule(op).is_some() && op != "TridiagonalMatMul" || samplers.iter().any(|name| op.contains(name))
-}
-
 pub(crate) fn register(ops: &mut Registry) {
     array::register(ops);
     basic::register(ops);

@@ -1,15 +1,44 @@
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_error::Result;
+use tensorkiln_device::Side;
 
-use crate::{Lowering, ops};
+use crate::{Attempt, Lowering, ops};
 
-type Lower = Box<dyn Fn(&mut Lowering) -> Result<()> + Send + Sync>;
+type Lower = Box<dyn Fn(&mut Lowering) -> Attempt + Send + Sync>;
 
-/// How one op is lowered.
+/// One row of the registry: how an op is lowered, and what planning must know of it.
 pub struct Rule {
     pub(crate) lower: Lower,
+    /// Its outputs are its inputs, so it can run anywhere for free.
+    pub only_forwards: bool,
+    /// Its lowering looks at lists, optionals, tensor arrays and the handles of host ops. Any other op that is given
+    /// one runs on the host.
+    pub takes_objects: bool,
+    /// It rests on a transform, a factorisation, a special function or a sampler that draws in sequence. Those
+    /// algorithms run only on the host, whatever the device.
+    pub needs_host_algorithm: bool,
+    /// The end of a channel that it is, if any.
+    pub channel_side: Option<Side>,
+}
+
+impl Rule {
+    pub(crate) fn forwarding(&mut self) {
+        self.only_forwards = true;
+        self.on_objects();
+    }
+
+    pub(crate) fn on_objects(&mut self) {
+        self.takes_objects = true;
+    }
+
+    pub(crate) fn by_host_algorithm(&mut self) {
+        self.needs_host_algorithm = true;
+    }
+
+    pub(crate) fn on_channel(&mut self, side: Side) {
+        self.channel_side = Some(side);
+    }
 }
 
 /// The ops that have a compiled form, by name.
@@ -31,10 +60,17 @@ impl Registry {
     pub(crate) fn add(
         &mut self,
         op: &str,
-        lower: impl Fn(&mut Lowering) -> Result<()> + Send + Sync + 'static,
-    ) {
-        let previous = self.rules.insert(op.to_owned(), Rule { lower: Box::new(lower) });
-        debug_assert!(previous.is_none(), "{op} has two lowerings");
+        lower: impl Fn(&mut Lowering) -> Attempt + Send + Sync + 'static,
+    ) -> &mut Rule {
+        debug_assert!(!self.rules.contains_key(op), "{op} has two lowerings");
+        let rule = Rule {
+            lower: Box::new(lower),
+            only_forwards: false,
+            takes_objects: false,
+            needs_host_algorithm: false,
+            channel_side: None,
+        };
+        self.rules.entry(op.to_owned()).or_insert(rule)
     }
 
     pub fn rule(&self, op: &str) -> Option<&Rule> {

@@ -116,7 +116,7 @@ impl Step {
 
     /// Whether the outputs are the inputs, so that the step can run anywhere for free.
     pub fn only_forwards(&self) -> bool {
-        self.fault.is_none() && matches!(self.node.op.as_str(), "Identity" | "IdentityN" | "NoOp")
+        self.fault.is_none() && self.rule.is_some_and(|rule| rule.only_forwards)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Lowering steps one after another, while tracking what the code assumes and what stops it from being compiled.
 
 mod cluster;
+mod cost;
 mod dependence;
 mod export;
 mod extract;
@@ -11,44 +12,27 @@ mod symbol;
 use std::sync::Arc;
 
 pub use cluster::{Input, Outcome, lower_cluster};
+pub use cost::{Blending, StepCost};
 use lowered::Guard;
 use rustc_hash::FxHashMap;
 pub(crate) use scope::Region;
 use scope::Scope;
 use smallvec::{SmallVec, smallvec};
 pub use symbol::{ListSymbol, Local, Symbol};
-use tensorkiln_error::{Error, Result, bad_model, ensure, internal, unsupported};
+use tensorkiln_error::{Result, bad_model, ensure, internal};
 use tensorkiln_graph::{DataType, Literal};
 use tensorkiln_hlo::{Builder, Op, Value};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape};
 use tensorkiln_value::Variable;
 
-use crate::{Lowering, Routine, Routines, Slot, Source, Step, StepId};
+use crate::{Attempt, Lowering, Routine, Routines, Rule, Slot, Source, Step, StepId, decline};
 
 /// Functions that lowerings call may call each other.
 const MAX_INLINE_DEPTH: usize = 100;
 
 /// Branches with known predicates are inlined while lowering, and may multiply.
 const MAX_STEPS: usize = 1 << 22;
-
-/// Why a step cannot join the steps before it in one cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
-    /// It needs the value of an input that the cluster computes.
-    NeedsValue,
-    /// It must run outside compiled code, for the reason given.
-    Host(&'static str),
-}
-
-impl std::fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::NeedsValue => "its shape depends on a value that is computed from data",
-            Self::Host(reason) => reason,
-        })
-    }
-}
 
 /// The values of a routine's slots.
 type Bindings = FxHashMap<Slot, Symbol>;
@@ -71,8 +55,6 @@ pub(crate) struct Tracer {
     assigned: FxHashMap<usize, usize>,
     /// Other variables, with the shapes that the code assumes; none for one that is not initialised.
     observed: Vec<(Arc<Variable>, Option<Shape>)>,
-    /// Goes with the error that is on its way up.
-    obstacle: Option<Obstacle>,
     /// Whether a cut before the current step would tell nothing new, because the cluster computes none of its inputs.
     inputs_are_given: bool,
     inline_depth: usize,
@@ -82,25 +64,19 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
-    pub fn obstruct(&mut self, obstacle: Obstacle) -> Error {
-        self.obstacle = Some(obstacle);
-        unsupported!("the node cannot be compiled: {obstacle}")
-    }
-
-    /// What caused the error that was just returned, if it was no fault of the model's.
-    pub fn take_obstacle(&mut self) -> Option<Obstacle> {
-        self.obstacle.take()
-    }
-
     /// Lowers a whole routine into the current scope.
     pub fn inline(
         &mut self,
         ir: &mut Builder,
         routine: &Routine,
         arguments: Vec<Symbol>,
-    ) -> Result<Vec<Symbol>> {
+    ) -> Attempt<Vec<Symbol>> {
         let mut bindings = self.inline_steps(ir, routine, arguments)?;
-        routine.results.iter().map(|&slot| lookup(ir, routine, slot, &mut bindings, &self.budget)).collect()
+        routine
+            .results
+            .iter()
+            .map(|&slot| Ok(lookup(ir, routine, slot, &mut bindings, &self.budget)?))
+            .collect()
     }
 
     /// As [`Self::inline`], giving the value of every slot that a step uses or sets.
@@ -109,18 +85,18 @@ impl Tracer {
         ir: &mut Builder,
         routine: &Routine,
         arguments: Vec<Symbol>,
-    ) -> Result<Bindings> {
+    ) -> Attempt<Bindings> {
         let (expected, given) = (routine.argument_count, arguments.len());
         ensure!(expected == given, "a function takes {expected} arguments, not {given}");
         for (argument, (ty, _)) in arguments.iter().zip(&routine.slots) {
             ensure!(argument.fits(ir, *ty), "a function takes {ty}, not {}", argument.describe(ir));
         }
         if self.inline_depth == MAX_INLINE_DEPTH {
-            return Err(bad_model!("functions are nested more than {MAX_INLINE_DEPTH} deep"));
+            return Err(bad_model!("functions are nested more than {MAX_INLINE_DEPTH} deep").into());
         }
         self.steps_inlined += routine.steps.len();
         if self.steps_inlined > MAX_STEPS {
-            return Err(self.obstruct(Obstacle::Host("it has too many nodes")));
+            return Err(decline("it has too many nodes"));
         }
         let mut bindings: Bindings = arguments.into_iter().enumerate().collect();
         self.inline_depth += 1;
@@ -129,7 +105,7 @@ impl Tracer {
             self.lower_step(ir, routine, step, &mut bindings)?;
             match step.control.is_some() || self.outer.is_empty() || !handles_strings(ir, start) {
                 true => Ok(()),
-                false => Err(self.obstruct(Obstacle::Host("it works on strings"))),
+                false => Err(decline("it works on strings")),
             }
         });
         self.inline_depth -= 1;
@@ -142,17 +118,20 @@ impl Tracer {
         routine: &Routine,
         step: &Step,
         bindings: &mut Bindings,
-    ) -> Result<()> {
+    ) -> Attempt {
         self.budget.poll()?;
         let node = &*step.node;
-        let Some(rule) = step.rule else { return Err(self.obstruct(Obstacle::Host("it holds a host op"))) };
+        let Some(rule) = step.rule else { return Err(decline("it holds a host op")) };
         let outer_origin = ir.set_origin(Some(step.origin.get_or_init(|| node.to_string().into()).clone()));
         let operands = step.inputs.iter().map(|&slot| lookup(ir, routine, slot, bindings, &self.budget));
         let operands: SmallVec<[Symbol; 4]> =
             operands.collect::<Result<_>>().map_err(|error| tensorkiln_value::blame(error, node, []))?;
         let mut results: SmallVec<[Option<Symbol>; 2]> = smallvec![None; step.outputs.len()];
         let outcome = match &step.fault {
-            Some(fault) => Err(fault.clone()),
+            Some(fault) => Err(fault.clone().into()),
+            None if !rule.can_take(&operands, step, routine) => {
+                Err(decline("it takes a list, an array or a variant"))
+            }
             None => (rule.lower)(&mut Lowering {
                 ir,
                 node,
@@ -171,24 +150,28 @@ impl Tracer {
                     result.or_else(reference).ok_or_else(|| internal!("output {index} was not set"))?;
                 let ty = routine.slots[slot].0;
                 if !result.fits(ir, ty) {
-                    return Err(internal!("output {index} must be {ty}, but is {}", result.describe(ir)));
+                    return Err(
+                        internal!("output {index} must be {ty}, but is {}", result.describe(ir)).into()
+                    );
                 }
                 bindings.insert(slot, result);
             }
             Ok(())
         });
-        outcome.map_err(|error| {
-            if self.obstacle.is_none()
-                && !error.may_pass()
-                && operands
-                    .iter()
-                    .any(|operand| matches!(operand, Symbol::List(_) | Symbol::Opaque(_) | Symbol::Local(_)))
-            {
-                // The host knows all that can be done with a list or a variant, and how each attempt fails.
-                self.obstacle = Some(Obstacle::Host("it takes a list, an array or a variant"));
-            }
-            tensorkiln_value::blame(error, node, operands.iter().map(|operand| operand.describe(ir)))
-        })
+        let inputs = operands.iter().map(|operand| operand.describe(ir));
+        outcome.map_err(|stop| stop.map_error(|error| tensorkiln_value::blame(error, node, inputs)))
+    }
+}
+
+impl Rule {
+    fn can_take(&self, operands: &[Symbol], step: &Step, routine: &Routine) -> bool {
+        let is_object = |(operand, &slot): (&Symbol, &Slot)| match operand {
+            Symbol::Tensor(_) | Symbol::Variable(_) => false,
+            Symbol::List(_) | Symbol::Opaque(_) | Symbol::Local(_) => true,
+            // In a slot of any other type it stands for a value that a branch did not compute.
+            Symbol::Optional(_) => routine.slots[slot].0 == DataType::Variant,
+        };
+        self.takes_objects || !operands.iter().zip(&step.inputs).any(is_object)
     }
 }
 

@@ -23,10 +23,47 @@ impl VariablePart {
     }
 }
 
+/// The three ops that make one kind of table.
+struct TableOps {
+    by_reference: &'static str,
+    by_handle: &'static str,
+    anonymous: &'static str,
+    is_mutable: bool,
+}
+
+const TABLES: [TableOps; 4] = [
+    TableOps {
+        by_reference: "HashTable",
+        by_handle: "HashTableV2",
+        anonymous: "AnonymousHashTable",
+        is_mutable: false,
+    },
+    TableOps {
+        by_reference: "MutableHashTable",
+        by_handle: "MutableHashTableV2",
+        anonymous: "AnonymousMutableHashTable",
+        is_mutable: true,
+    },
+    TableOps {
+        by_reference: "MutableHashTableOfTensors",
+        by_handle: "MutableHashTableOfTensorsV2",
+        anonymous: "AnonymousMutableHashTableOfTensors",
+        is_mutable: true,
+    },
+    TableOps {
+        by_reference: "MutableDenseHashTable",
+        by_handle: "MutableDenseHashTableV2",
+        anonymous: "AnonymousMutableDenseHashTable",
+        is_mutable: true,
+    },
+];
+
 impl Node {
     /// Whether it makes a table whose entries a saver keeps.
     pub fn is_mutable_table(&self) -> bool {
-        self.op.contains("MutableHashTable") || self.op.contains("MutableDenseHashTable")
+        TABLES
+            .iter()
+            .any(|it| it.is_mutable && [it.by_reference, it.by_handle, it.anonymous].contains(&&*self.op))
     }
 }
 
@@ -45,11 +82,10 @@ pub(crate) fn needed_by<'a>(body: &Body, names: impl IntoIterator<Item = &'a Str
 /// An anonymous table is a new one each time that its node runs. Python's loader runs the node of a model's own
 /// table once and keeps the handle; here the node becomes one that keeps its table.
 pub(crate) fn keep_table(node: &mut Node) {
-    let Some(kind) = node.op.strip_prefix("Anonymous").filter(|kind| kind.contains("HashTable")) else {
+    let Some(kind) = TABLES.iter().find(|kind| kind.anonymous == node.op) else {
         return;
     };
-    let mut kept =
-        Node::new(node.name.clone(), &format!("{kind}V2"), node.inputs.clone(), node.attrs.clone());
+    let mut kept = Node::new(node.name.clone(), kind.by_handle, node.inputs.clone(), node.attrs.clone());
     (kept.device, kept.control_inputs) = (node.device.clone(), node.control_inputs.clone());
     if kept.output_count == node.output_count {
         *node = kept;

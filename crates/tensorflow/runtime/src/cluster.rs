@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use cache::Cache;
 use code::Code;
-use cuts::{Cut, Members};
+use cuts::{Decision, Members};
 use itertools::Itertools;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 use specialization::Body;
 pub(crate) use specialization::Specialization;
@@ -24,7 +24,6 @@ use tensorkiln_value::Variable;
 
 use crate::frame::{Frame, Place};
 use crate::plan::{Action, Marks, Plan, Run, partition};
-use crate::strict;
 
 /// With no more work than this, interpreting a cluster once is quicker than compiling it.
 const LIGHT_WORK: usize = 1 << 14;
@@ -54,6 +53,18 @@ struct History {
     /// A hash of each step's shapes when the cluster was first lowered whole.
     first_shapes: Vec<u64>,
     parts: Vec<Weak<Parts>>,
+}
+
+impl History {
+    /// Takes the program out of `lowered`.
+    fn compile(&mut self, lowered: &mut Lowered, run: Run) -> Result<Body> {
+        let is_first = self.first_shapes.is_empty();
+        if is_first {
+            self.first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
+        }
+        let code = lowered.program.take().map(|program| Code::new(program, lowered, is_first, run));
+        Ok(code.transpose()?.map_or(Body::Forwarding, Body::Code))
+    }
 }
 
 /// What runs in the place of a cluster that is cut, and why.
@@ -130,41 +141,38 @@ impl Cluster {
     /// Compiles or cuts the cluster for the values in the frame. A cut that lasts is no specialisation.
     #[cold]
     fn specialize(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Option<Arc<Specialization>>> {
-        // Another call may be compiling.
-        let mut history = loop {
-            match self.history.try_lock_for(POLL_INTERVAL) {
-                Some(history) => break history,
-                None => run.context.budget.check()?,
-            }
-        };
+        let mut history = self.lock_history(run)?;
+        // Another call may have done it meanwhile.
         let found = self.cache.find(self, frame);
         if found.is_some() || self.lasting_parts.get().is_some() {
             return Ok(found);
         }
         let epoch = Variable::epoch();
-        let outcome = self.lower(plan, frame, run)?;
-        let (mut lowered, cut) = self.find_cut(plan, outcome, &history.first_shapes, run.is_strict)?;
-        let program = lowered.program.take();
-        let body = match cut {
-            Some(Cut { marks, lasts: true }) => {
+        let Outcome { mut lowered, obstacles } = self.lower(plan, frame, run)?;
+        let members = Members { routine: &plan.routine, steps: &self.steps };
+        let body = match members.decide(&lowered, obstacles, &history.first_shapes, run.is_strict)? {
+            Decision::Compile => history.compile(&mut lowered, run)?,
+            Decision::CutForTheseInputs(marks) => Body::Parts(self.parts(plan, marks, &mut history, run)),
+            Decision::CutForGood(marks) => {
                 self.lasting_parts.get_or_init(|| self.parts(plan, marks, &mut history, run));
                 return Ok(None);
-            }
-            Some(Cut { marks, lasts: false }) => Body::Parts(self.parts(plan, marks, &mut history, run)),
-            None => {
-                let is_first = history.first_shapes.is_empty();
-                if is_first {
-                    history.first_shapes = lowered.costs.iter().map(|cost| cost.shapes).collect();
-                }
-                let code = program.map(|program| Code::new(program, &lowered, is_first, run));
-                code.transpose()?.map_or(Body::Forwarding, Body::Code)
             }
         };
         let factor = if plan.is_in_loop { LOOP_CAPACITY_FACTOR } else { 1 };
         let capacity = run.shared.options.cache_capacity.saturating_mul(factor);
-        let specialization = Arc::new(Specialization::new(*lowered, body, epoch));
+        let specialization = Arc::new(Specialization::new(lowered, body, epoch));
         self.cache.insert(specialization.clone(), self, frame, capacity);
         Ok(Some(specialization))
+    }
+
+    /// Waits for any other call that is compiling, but no longer than this call may take.
+    fn lock_history(&self, run: Run) -> Result<MutexGuard<'_, History>> {
+        loop {
+            match self.history.try_lock_for(POLL_INTERVAL) {
+                Some(history) => return Ok(history),
+                None => run.context.budget.check()?,
+            }
+        }
     }
 
     fn lower(&self, plan: &Plan, frame: &Frame, run: Run) -> Result<Outcome> {
@@ -184,32 +192,6 @@ impl Cluster {
         );
         run.shared.lowerings.fetch_add(1, Ordering::Relaxed);
         lower_cluster(&run.shared.routines, &plan.routine, &self.steps, &inputs, &outputs, run.context.budget)
-    }
-
-    fn find_cut(
-        &self,
-        plan: &Plan,
-        outcome: Outcome,
-        first_shapes: &[u64],
-        is_strict: bool,
-    ) -> Result<(Box<Lowered>, Option<Cut>)> {
-        let members = Members { routine: &plan.routine, steps: &self.steps };
-        let (obstacles, lowered) = match outcome {
-            Outcome::Obstructed(assumptions, obstacles) => (obstacles, assumptions),
-            Outcome::Lowered(lowered) => (members.late_obstacles(&lowered, is_strict), lowered),
-        };
-        let cut = match (obstacles.is_empty(), is_strict) {
-            (true, true) => None,
-            (true, false) => members
-                .around_strings(&lowered)
-                .or_else(|| members.around_varying_shapes(&lowered, first_shapes)),
-            (false, false) => Some(members.at_obstacles(obstacles)),
-            (false, true) => {
-                let reason = |&(id, why): &(StepId, _)| strict::reason(&plan.routine.steps[id].node, why);
-                return Err(strict::refusal(&obstacles.iter().map(reason).collect_vec()));
-            }
-        };
-        Ok((lowered, cut))
     }
 
     /// What runs in the cluster's place. Inputs that are cut alike share the parts, and so their code.

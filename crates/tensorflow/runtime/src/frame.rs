@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorkiln_bridge::Source;
+use tensorkiln_bridge::{Guard, Source};
 use tensorkiln_error::{Result, internal};
 use tensorkiln_graph::Literal;
 use tensorkiln_limits::Budget;
@@ -16,6 +16,11 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
+    #[inline]
+    pub fn passes(&self, guard: &Guard) -> bool {
+        guard.admits(&self.value, self.is_fixed)
+    }
+
     #[inline]
     pub fn on_host(self) -> Result<Self> {
         match &self.value {

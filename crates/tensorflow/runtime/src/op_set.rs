@@ -24,9 +24,6 @@ const BY_CUT: &[&str] = &[
     "Where",
 ];
 
-/// Ops that can pass handles and lists along, beside those that call functions.
-const CARRIERS: &[&str] = &["Identity", "IdentityN", "_Arg"];
-
 /// How an op of a set is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -79,8 +76,9 @@ impl OpSet {
     pub fn constraints(&self, op: &str) -> Option<TypeConstraints> {
         Way::of(op)?;
         let def = OpDef::lookup(op)?;
-        let carries_handles =
-            CARRIERS.contains(&op) || def.attrs.iter().any(|attr| attr.kind == AttrKind::Func);
+        let passes_inputs_on =
+            op == "_Arg" || Registry::standard().rule(op).is_some_and(|rule| rule.only_forwards);
+        let carries_handles = passes_inputs_on || def.attrs.iter().any(|attr| attr.kind == AttrKind::Func);
         let types = |attr: &AttrDef| {
             let elements =
                 DType::ALL.iter().filter(|&&dtype| (self.has_type)(dtype)).map(|&dtype| dtype.into());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensorkiln_bridge::{Primitive, Routine, Routines, Site, Source, Step, needs_host_algorithm};
+use tensorkiln_bridge::{Primitive, Routine, Routines, Site, Source, Step};
 use tensorkiln_device::DeviceName;
 use tensorkiln_error::Result;
 use tensorkiln_graph::{Attr, DataType, Graph, Node};
@@ -95,7 +95,7 @@ impl Survey {
                     _ => false,
                 };
             }
-            if verdict == Some(Verdict::Compiled) && needs_host_algorithm(&node.op) {
+            if verdict == Some(Verdict::Compiled) && step.rule.is_some_and(|rule| rule.needs_host_algorithm) {
                 self.transfers.insert(format!("there and back: {node}, which has no kernel"));
             }
             makers.push(verdict.map(|side| (step, side)).or(made.first().copied()));

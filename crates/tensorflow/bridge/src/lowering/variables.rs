@@ -10,6 +10,7 @@ use tensorkiln_tensor::Tensor;
 use tensorkiln_value::{ResourceName, Variable};
 
 use super::Lowering;
+use crate::Attempt;
 
 impl Lowering<'_> {
     /// The current value of the variable that an input refers to.
@@ -23,8 +24,8 @@ impl Lowering<'_> {
         self.read(variable)
     }
 
-    pub fn assign_variable(&mut self, name: &str, value: Value) -> Result<()> {
-        self.assign(self.symbol(name)?.variable()?, value)
+    pub fn assign_variable(&mut self, name: &str, value: Value) -> Attempt {
+        Ok(self.assign(self.symbol(name)?.variable()?, value)?)
     }
 
     pub fn read(&mut self, variable: &Arc<Variable>) -> Result<Value> {

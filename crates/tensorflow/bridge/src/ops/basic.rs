@@ -1,21 +1,22 @@
 //! Constants, placeholders, identities and assertions.
 
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::{ensure, invalid};
 use tensorkiln_graph::PartialShape;
 use tensorkiln_hlo::Piece;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::trace::lower_literal;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Const", constant);
     ops.add("HostConst", constant);
-    ops.add("NoOp", |_| Ok(()));
+    ops.add("NoOp", |_| Ok(())).forwarding();
+    for op in ["Identity", "IdentityN"] {
+        ops.add(op, identity).forwarding();
+    }
 
     for op in [
-        "Identity",
-        "IdentityN",
         "RefIdentity",
         "Snapshot",
         "StopGradient",
@@ -29,14 +30,18 @@ pub(crate) fn register(ops: &mut Registry) {
         "_ArrayToList",
         "_EagerConst",
     ] {
-        ops.add(op, |cx| cx.set_all_outputs(cx.operands.iter().cloned()));
+        ops.add(op, identity).on_objects();
     }
     ops.add("Placeholder", placeholder);
     ops.add("PlaceholderV2", placeholder);
     ops.add("Assert", assert);
 }
 
-fn constant(cx: &mut Lowering) -> Result<()> {
+fn identity(cx: &mut Lowering) -> Attempt {
+    cx.set_all_outputs(cx.operands.iter().cloned())
+}
+
+fn constant(cx: &mut Lowering) -> Attempt {
     let (value, dtype) =
         (lower_literal(cx.ir, cx.attr("value")?, &cx.tracer.budget)?, cx.attr::<DType>("dtype")?);
     ensure!(cx.dtype(value) == dtype, "`value` is {}, but `dtype` is {dtype}", cx.ir.shape(value));
@@ -44,12 +49,12 @@ fn constant(cx: &mut Lowering) -> Result<()> {
 }
 
 /// A placeholder that is fed is never lowered.
-fn placeholder(cx: &mut Lowering) -> Result<()> {
+fn placeholder(cx: &mut Lowering) -> Attempt {
     let (dtype, shape) = (cx.attr::<DType>("dtype")?, cx.attr::<&PartialShape>("shape")?);
-    Err(invalid!("placeholder {:?} needs a value of {dtype}{shape}", cx.node.name))
+    Err(invalid!("placeholder {:?} needs a value of {dtype}{shape}", cx.node.name).into())
 }
 
-fn assert(cx: &mut Lowering) -> Result<()> {
+fn assert(cx: &mut Lowering) -> Attempt {
     let condition = cx.input_of_rank("condition", 0)?;
     let holds = cx.known(condition)?.map(|known| known.to_scalar::<bool>()).transpose()?;
     if holds == Some(true) {
@@ -75,9 +80,9 @@ fn assert(cx: &mut Lowering) -> Result<()> {
     if holds.is_some() && shown.is_empty() {
         // Failing now puts this message before the shape errors that the assertion guards against.
         let check = tensorkiln_hlo::Check { kind: tensorkiln_error::ErrorKind::InvalidArgument, message };
-        return Err(check.failure(&[], 0, &[], &None));
+        return Err(check.failure(&[], 0, &[], &None).into());
     }
-    cx.ir.check(condition, message, &shown)
+    Ok(cx.ir.check(condition, message, &shown)?)
 }
 
 /// A lone string is shown without quotes.

@@ -6,23 +6,20 @@ use tensorkiln_graph::{Node, PartialShape};
 use tensorkiln_hlo::Op;
 use tensorkiln_tensor::{DType, Shape};
 
-use crate::{Lowering, Registry};
-
-const SENDS: [&str; 5] = ["XlaSend", "_XLASend", "_Send", "_HostSend", "Send"];
-const RECEIVES: [&str; 5] = ["XlaRecv", "_XLARecv", "_Recv", "_HostRecv", "Recv"];
+use crate::{Attempt, Lowering, Registry, decline};
 
 pub(crate) fn register(ops: &mut Registry) {
-    SENDS.iter().for_each(|op| ops.add(op, send));
-    RECEIVES.iter().for_each(|op| ops.add(op, receive));
+    for op in ["XlaSend", "_XLASend", "_Send", "_HostSend", "Send"] {
+        ops.add(op, send).on_channel(Side::Send);
+    }
+    for op in ["XlaRecv", "_XLARecv", "_Recv", "_HostRecv", "Recv"] {
+        ops.add(op, receive).on_channel(Side::Receive);
+    }
 }
 
 /// The end of a channel that a node is, if any.
 pub fn channel_end(node: &Node) -> Option<ChannelEnd> {
-    let side = match node.op.as_str() {
-        op if SENDS.contains(&op) => Side::Send,
-        op if RECEIVES.contains(&op) => Side::Receive,
-        _ => return None,
-    };
+    let side = Registry::standard().rule(&node.op)?.channel_side?;
     Some(ChannelEnd { name: node.attr::<&str>("tensor_name").ok()?.into(), side })
 }
 
@@ -36,15 +33,14 @@ pub fn received_form(node: &Node) -> Result<(DType, PartialShape)> {
     Ok((dtype, shape))
 }
 
-fn send(cx: &mut Lowering) -> Result<()> {
+fn send(cx: &mut Lowering) -> Attempt {
     let (channel, value) = (cx.attr::<&str>("tensor_name")?.into(), cx.input("tensor")?);
-    cx.ir.push_many(Op::Send { channel }, &[value]).map(drop)
+    Ok(cx.ir.push_many(Op::Send { channel }, &[value]).map(drop)?)
 }
 
-fn receive(cx: &mut Lowering) -> Result<()> {
+fn receive(cx: &mut Lowering) -> Attempt {
     let (channel, (dtype, shape)) = (cx.attr::<&str>("tensor_name")?.into(), received_form(cx.node)?);
-    let dims =
-        shape.fully_known().ok_or_else(|| cx.decline("its shape is known only when a value arrives"))?;
+    let dims = shape.fully_known().ok_or(decline("its shape is known only when a value arrives"))?;
     let value = cx.ir.push(Op::Recv { channel, shape: Shape::new(dtype, &dims)? }, &[])?;
     cx.output(value)
 }

@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorkiln_error::{Error, Result, ensure, internal};
+use tensorkiln_error::{ErrorKind, Result, ensure, internal};
 use tensorkiln_graph::DataType;
 use tensorkiln_hlo::{Builder, Computation, Op, Value};
 use tensorkiln_tensor::{DType, Tensor};
 use tensorkiln_value::Variable;
 
-use crate::trace::{Obstacle, Region, Symbol};
-use crate::{Control, Lowering, Registry, Routine};
+use crate::trace::{Region, Symbol};
+use crate::{Attempt, Control, Lowering, Obstacle, Registry, Routine, Stop, decline, decline_unless};
 
 /// Each level may lower the next a few times, so the cost is exponential in this.
 const MAX_NESTING: usize = 6;
 
 pub(crate) fn register(ops: &mut Registry) {
     for op in ["While", "StatelessWhile", "XlaWhile", "If", "StatelessIf", "XlaIf", "Case", "StatelessCase"] {
-        ops.add(op, control);
+        ops.add(op, control).on_objects();
     }
     // Calls are inlined before lowering; one is left only to report its fault.
     for op in ["PartitionedCall", "StatefulPartitionedCall", "BatchFunction"] {
-        ops.add(op, |_| Err(internal!("a call was not inlined")));
+        ops.add(op, |_| Err(internal!("a call was not inlined").into()));
     }
     ops.add("ToBool", |cx| {
         let truth = to_bool(cx.ir, cx.input("input")?)?;
@@ -31,7 +31,7 @@ pub(crate) fn register(ops: &mut Registry) {
     });
 }
 
-fn control(cx: &mut Lowering) -> Result<()> {
+fn control(cx: &mut Lowering) -> Attempt {
     match cx.step.control.as_deref() {
         Some(Control::While { condition, body }) => while_loop(cx, condition, body),
         Some(Control::If { then, otherwise }) => {
@@ -43,7 +43,7 @@ fn control(cx: &mut Lowering) -> Result<()> {
             ensure!(cx.rank(index) == 0, "the branch index must be a scalar, but is {}", cx.ir.shape(index));
             branch(cx, index, &branches.iter().collect_vec())
         }
-        _ => Err(internal!("the node's functions were not resolved")),
+        _ => Err(internal!("the node's functions were not resolved").into()),
     }
 }
 
@@ -59,16 +59,13 @@ fn to_bool(ir: &mut Builder, value: Value) -> Result<Value> {
     ir.ne(value, zero)
 }
 
-fn branch(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Result<()> {
+fn branch(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Attempt {
     if cx.known(selector)?.is_none() {
         match all_branches(cx, selector, branches) {
             Ok(results) => return cx.set_all_outputs(results),
-            Err(_) if cx.tracer.take_obstacle() == Some(Obstacle::NeedsValue) => {
-                return Err(cx.tracer.obstruct(Obstacle::NeedsValue));
-            }
-            Err(error) if error.may_pass() => return Err(error),
             // The branches differ in shape, or one cannot be lowered: specialise on which one runs.
-            Err(_) => {}
+            Err(Stop::Cut(Obstacle::Host(_))) => {}
+            Err(stop @ (Stop::Cut(Obstacle::NeedsValue) | Stop::Failed(_))) => return Err(stop),
         }
     }
     let index = cx.evaluate(selector)?.to_i64s()?[0];
@@ -77,7 +74,7 @@ fn branch(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Res
     cx.set_all_outputs(results)
 }
 
-fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Result<Vec<Symbol>> {
+fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) -> Attempt<Vec<Symbol>> {
     let arguments = &cx.operands[1..];
     let is_state = vec![false; arguments.len()];
     let mut regions: Vec<_> =
@@ -93,7 +90,7 @@ fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) 
         let first = present.next().unwrap_or(&regions[0]);
         let form = &first.results[index];
         if !present.all(|region| region.results[index].has_form_of(&region.ir, form, &first.ir)) {
-            return Err(cx.decline("its branches give different shapes"));
+            return Err(decline("its branches give different shapes"));
         }
         forms.push(form.clone());
         shapes.push(first.ir.shapes(&arrays([form])));
@@ -109,7 +106,7 @@ fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) 
     }
     let written = regions.iter().flat_map(|region| &region.writes).map(|(variable, _)| variable.clone());
     let written = written.unique_by(Arc::as_ptr).collect_vec();
-    let before: Vec<_> = written.iter().map(|variable| cx.read(variable)).try_collect()?;
+    let before: Vec<_> = written.iter().map(|variable| value_before(cx, variable)).try_collect()?;
     let captures = regions.iter().flat_map(|region| &region.captures);
     let operands = before.iter().chain(captures).copied().unique().collect_vec();
 
@@ -125,6 +122,8 @@ fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) 
         let exits = arrays(&region.results).into_iter().map(Exit::Own).chain(outer).collect_vec();
         computations.push(close(cx.ir, region, &operands, 0, &exits)?);
     }
+    let mut given = computations.iter().map(|branch| branch.shapes(branch.results()));
+    decline_unless(given.all_equal(), "its branches give a variable different shapes")?;
     let index = cx.ir.convert(selector, DType::I32)?;
     let values = cx.ir.push_many(Op::Case { branches: computations }, &[&[index], &operands[..]].concat())?;
     let mut values = values.into_iter();
@@ -133,7 +132,7 @@ fn all_branches(cx: &mut Lowering, selector: Value, branches: &[&Arc<Routine>]) 
     Ok(results)
 }
 
-fn while_loop(cx: &mut Lowering, condition: &Routine, body: &Routine) -> Result<()> {
+fn while_loop(cx: &mut Lowering, condition: &Routine, body: &Routine) -> Attempt {
     let is_state = body.unchanged.iter().map(|unchanged| !unchanged).collect_vec();
     let mut arguments: Vec<_> =
         cx.operands.iter().map(|operand| cx.tracer.open_list(cx.ir, operand)).try_collect()?;
@@ -160,24 +159,24 @@ fn while_loop(cx: &mut Lowering, condition: &Routine, body: &Routine) -> Result<
     let mut state = arrays(selected(&arguments, &is_state));
     let first_variable = state.len();
     for variable in &variables {
-        state.push(cx.read(variable).map_err(|_| cx.decline("it initialises a variable"))?);
+        state.push(value_before(cx, variable)?);
     }
     let mut next = arrays(selected(&body.results, &is_state));
     next.extend(body.writes.iter().map(|&(_, value)| value));
     let keeps_form =
         zip(&arguments, &body.results).all(|(before, after)| before.has_form_of(cx.ir, after, &body.ir));
     if !keeps_form || cx.ir.shapes(&state) != body.ir.shapes(&next) {
-        return Err(cx.decline("its shapes change"));
+        return Err(decline("its shapes change"));
     }
     let untouched = &condition.ir.parameters()[first_variable..state.len()];
     if !condition.writes.iter().map(|(_, value)| value).eq(untouched) {
-        return Err(cx.decline("its condition writes a variable"));
+        return Err(decline("its condition writes a variable"));
     }
 
     let captures = condition.captures.iter().chain(&body.captures).copied().unique().collect_vec();
     let operands = [&state[..], &captures].concat();
     if operands.iter().any(|&operand| cx.dtype(operand) == DType::String) {
-        return Err(cx.decline("it carries strings"));
+        return Err(decline("it carries strings"));
     }
     let truth = to_bool(&mut condition.ir, condition.results[0].tensor()?)?;
     let condition = close(cx.ir, condition, &operands, state.len(), &[Exit::Own(truth)])?;
@@ -194,42 +193,47 @@ fn while_loop(cx: &mut Lowering, condition: &Routine, body: &Routine) -> Result<
 
 /// Lowers a routine into a region whose state is some of its arguments, then `variables`.
 ///
-/// An error in it becomes an obstacle, since the region may never run.
+/// A fault of the model's in it cuts the cluster, since the region may never run. A bug or a limit fails the call.
 fn region(
     cx: &mut Lowering,
     routine: &Routine,
     arguments: &[Symbol],
     is_state: &[bool],
     variables: &[Arc<Variable>],
-) -> Result<Region> {
+) -> Attempt<Region> {
     if cx.tracer.depth() == MAX_NESTING {
-        return Err(cx.decline("it is nested too deeply"));
+        return Err(decline("it is nested too deeply"));
     }
     let mut state = arrays(selected(arguments, is_state));
-    let lowered = (|| {
-        for variable in variables {
-            state.push(cx.read(variable)?);
-        }
-        let shapes = cx.ir.shapes(&state);
-        cx.tracer.region(cx.ir, |tracer, ir| {
-            let mut state = shapes.into_iter().map(|shape| tracer.state(ir, shape)).collect_vec().into_iter();
-            let inside = zip(arguments, is_state).map(|(argument, &is_state)| match is_state {
-                true => refill(argument, &mut state),
-                false => argument.map(&mut |outer| tracer.capture(ir, outer)),
-            });
-            let inside = inside.try_collect()?;
-            zip(variables, state).for_each(|(variable, value)| tracer.write(variable, value));
-            tracer.inline(ir, routine, inside)
-        })
-    })();
-    lowered.map_err(|error: Error| {
-        if error.may_pass() {
-            return error;
-        }
-        let obstacle =
-            cx.tracer.take_obstacle().unwrap_or(Obstacle::Host("its body fails with these shapes"));
-        cx.tracer.obstruct(obstacle)
+    for variable in variables {
+        state.push(value_before(cx, variable)?);
+    }
+    let shapes = cx.ir.shapes(&state);
+    let lowered = cx.tracer.region(cx.ir, |tracer, ir| {
+        let mut state = shapes.into_iter().map(|shape| tracer.state(ir, shape)).collect_vec().into_iter();
+        let inside = zip(arguments, is_state).map(|(argument, &is_state)| match is_state {
+            true => refill(argument, &mut state),
+            false => argument.map(&mut |outer| tracer.capture(ir, outer)),
+        });
+        let inside = inside.try_collect()?;
+        zip(variables, state).for_each(|(variable, value)| tracer.write(variable, value));
+        tracer.inline(ir, routine, inside)
+    });
+    lowered.map_err(|stop| match stop {
+        Stop::Failed(error) if is_fault_of_model(error.kind()) => decline("its body fails with these shapes"),
+        stop => stop,
     })
+}
+
+/// Whether the executor would meet the same error, if it ran the node.
+fn is_fault_of_model(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::BadModel | ErrorKind::InvalidArgument | ErrorKind::Unsupported)
+}
+
+/// The value with which a variable enters a loop or a branch that writes it.
+fn value_before(cx: &mut Lowering, variable: &Arc<Variable>) -> Attempt<Value> {
+    decline_unless(cx.tracer.variable_shape(cx.ir, variable).is_some(), "it initialises a variable")?;
+    Ok(cx.read(variable)?)
 }
 
 /// A result of a closed region.

@@ -7,19 +7,19 @@ use tensorkiln_error::{Result, ensure};
 use tensorkiln_hlo::{Builder, FftKind, Padding, Value};
 use tensorkiln_tensor::{DType, Dims};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     use FftKind::*;
     for (name, kind) in [("FFT", Forward), ("IFFT", Inverse), ("RFFT", Real), ("IRFFT", InverseReal)] {
         for (suffix, count) in [("", 1), ("2D", 2), ("3D", 3)] {
-            ops.add(&format!("{name}{suffix}"), move |cx| of_last_axes(cx, kind, count));
+            ops.add(&format!("{name}{suffix}"), move |cx| of_last_axes(cx, kind, count)).by_host_algorithm();
         }
-        ops.add(&format!("{name}ND"), move |cx| of_chosen_axes(cx, kind));
+        ops.add(&format!("{name}ND"), move |cx| of_chosen_axes(cx, kind)).by_host_algorithm();
     }
 }
 
-fn of_last_axes(cx: &mut Lowering, kind: FftKind, count: usize) -> Result<()> {
+fn of_last_axes(cx: &mut Lowering, kind: FftKind, count: usize) -> Attempt {
     let x = cx.input("input")?;
     let dims = cx.dims(x);
     ensure!(dims.len() >= count, "the input must have at least rank {count}, but is {}", cx.ir.shape(x));
@@ -33,7 +33,7 @@ fn of_last_axes(cx: &mut Lowering, kind: FftKind, count: usize) -> Result<()> {
     finish(cx, kind, result)
 }
 
-fn of_chosen_axes(cx: &mut Lowering, kind: FftKind) -> Result<()> {
+fn of_chosen_axes(cx: &mut Lowering, kind: FftKind) -> Attempt {
     let x = cx.input("input")?;
     cx.input_of_rank("axes", 1)?;
     let axes = cx.constant_axes("axes", cx.rank(x))?;
@@ -50,7 +50,7 @@ fn of_chosen_axes(cx: &mut Lowering, kind: FftKind) -> Result<()> {
     finish(cx, kind, result)
 }
 
-fn lengths(cx: &mut Lowering, count: usize) -> Result<Dims> {
+fn lengths(cx: &mut Lowering, count: usize) -> Attempt<Dims> {
     let lengths = cx.constant_sizes("fft_length")?;
     ensure!(lengths.len() == count, "`fft_length` must have {count} entries, but is {lengths:?}");
     Ok(lengths)
@@ -72,7 +72,7 @@ fn transform(ir: &mut Builder, x: Value, kind: FftKind, lengths: &[usize]) -> Re
     ir.fft(fitted, kind, lengths)
 }
 
-fn finish(cx: &mut Lowering, kind: FftKind, result: Value) -> Result<()> {
+fn finish(cx: &mut Lowering, kind: FftKind, result: Value) -> Attempt {
     let declared: DType = cx.attr(if kind == FftKind::InverseReal { "Treal" } else { "Tcomplex" })?;
     ensure!(declared == cx.dtype(result), "the transform gives {}, not {declared}", cx.dtype(result));
     cx.output(result)

@@ -11,14 +11,14 @@ use tensorkiln_hlo::{Builder, Reduction, Value};
 use tensorkiln_tensor::Dims;
 
 use crate::trace::Symbol;
-use crate::{Lowering, Registry, Slot};
+use crate::{Attempt, Lowering, Registry, Slot};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("SymbolicGradient", symbolic_gradient);
 }
 
 /// The inputs are the function's arguments, then a gradient for each of its results.
-fn symbolic_gradient(cx: &mut Lowering) -> Result<()> {
+fn symbolic_gradient(cx: &mut Lowering) -> Attempt {
     let (function, inputs) = (cx.attr::<&FuncRef>("f")?, cx.inputs("input")?);
     let library = cx.tracer.routines.graph.library.clone();
     if let Some(name) = library.gradient_of(&function.name) {
@@ -27,11 +27,13 @@ fn symbolic_gradient(cx: &mut Lowering) -> Result<()> {
         return cx.set_all_outputs(gradients);
     }
     if !library.contains(&function.name) {
-        return Err(unsupported!("the symbolic gradient of the op {} is not supported", function.name));
+        return Err(unsupported!("the symbolic gradient of the op {} is not supported", function.name).into());
     }
     let routine = cx.tracer.routines.function(function, &cx.tracer.budget)?;
     if routine.inlines_custom_gradient {
-        return Err(unsupported!("{:?} calls a function that has a gradient of its own", function.name));
+        return Err(
+            unsupported!("{:?} calls a function that has a gradient of its own", function.name).into()
+        );
     }
     let counts_match = inputs.len() == routine.argument_count + routine.results.len()
         && cx.results.len() == routine.argument_count;
@@ -83,7 +85,7 @@ fn unbroadcast(ir: &mut Builder, gradient: Value, dims: &[usize]) -> Result<Valu
 }
 
 /// The gradient for each of a node's first inputs, given its output `y` and the gradient `dy` for that.
-fn derivative(cx: &mut Lowering, node: &Node, inputs: &[Value], y: Value, dy: Value) -> Result<Vec<Value>> {
+fn derivative(cx: &mut Lowering, node: &Node, inputs: &[Value], y: Value, dy: Value) -> Attempt<Vec<Value>> {
     let x = inputs[0];
     let is_real = cx.dtype(x).is_float() && cx.dtype(y).is_float();
     let (op, ir) = (if is_real { node.op.as_str() } else { "" }, &mut *cx.ir);
@@ -97,13 +99,13 @@ fn derivative(cx: &mut Lowering, node: &Node, inputs: &[Value], y: Value, dy: Va
             return Ok(vec![dx, ir.mul(dx, negated)?]);
         }
         "MatMul" => {
-            return product_gradients(
+            return Ok(product_gradients(
                 ir,
                 [node.attr("transpose_a")?, node.attr("transpose_b")?],
                 x,
                 inputs[1],
                 dy,
-            );
+            )?);
         }
         "Reshape" | "ExpandDims" | "Squeeze" => return Ok(vec![ir.reshape(dy, &ir.dims(x))?]),
         "Cast" => return Ok(vec![ir.convert(dy, ir.dtype(x))?]),
@@ -131,7 +133,11 @@ fn derivative(cx: &mut Lowering, node: &Node, inputs: &[Value], y: Value, dy: Va
         "Cos" => ir.sin(x).and_then(|sine| ir.neg(sine))?,
         "Tanh" => ir.mul(y, y).and_then(|square| ir.sub(1, square))?,
         "Sigmoid" => ir.sub(1, y).and_then(|rest| ir.mul(y, rest))?,
-        _ => return Err(unsupported!("the symbolic gradient of {node} on {} is not supported", ir.dtype(x))),
+        _ => {
+            return Err(
+                unsupported!("the symbolic gradient of {node} on {} is not supported", ir.dtype(x)).into()
+            );
+        }
     };
     Ok(vec![ir.mul(dy, factor)?])
 }

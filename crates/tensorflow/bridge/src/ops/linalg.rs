@@ -6,22 +6,22 @@ use tensorkiln_hlo::{
 };
 use tensorkiln_tensor::{DType, Dims};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
-    ops.add("Cholesky", cholesky);
-    ops.add("Lu", lu);
-    ops.add("Qr", qr);
-    ops.add("SelfAdjointEigV2", eigh);
-    ops.add("XlaSelfAdjointEig", xla_eigh);
-    ops.add("Svd", svd);
-    ops.add("XlaSvd", |cx| singular_values(cx, "a", SingularVectors::Full));
-    ops.add("MatrixTriangularSolve", triangular_solve);
-    ops.add("MatrixSolve", solve);
-    ops.add("MatrixInverse", inverse);
-    ops.add("MatrixDeterminant", determinant);
-    ops.add("LogMatrixDeterminant", log_determinant);
-    ops.add("TridiagonalSolve", tridiagonal_solve);
+    ops.add("Cholesky", cholesky).by_host_algorithm();
+    ops.add("Lu", lu).by_host_algorithm();
+    ops.add("Qr", qr).by_host_algorithm();
+    ops.add("SelfAdjointEigV2", eigh).by_host_algorithm();
+    ops.add("XlaSelfAdjointEig", xla_eigh).by_host_algorithm();
+    ops.add("Svd", svd).by_host_algorithm();
+    ops.add("XlaSvd", |cx| singular_values(cx, "a", SingularVectors::Full)).by_host_algorithm();
+    ops.add("MatrixTriangularSolve", triangular_solve).by_host_algorithm();
+    ops.add("MatrixSolve", solve).by_host_algorithm();
+    ops.add("MatrixInverse", inverse).by_host_algorithm();
+    ops.add("MatrixDeterminant", determinant).by_host_algorithm();
+    ops.add("LogMatrixDeterminant", log_determinant).by_host_algorithm();
+    ops.add("TridiagonalSolve", tridiagonal_solve).by_host_algorithm();
     ops.add("TridiagonalMatMul", tridiagonal_product);
 }
 
@@ -65,7 +65,7 @@ fn positions(ir: &mut Builder, rows: usize, columns: usize) -> Result<(Value, Va
     Ok((ir.iota(DType::I32, &[rows, columns], 0)?, ir.iota(DType::I32, &[rows, columns], 1)?))
 }
 
-fn cholesky(cx: &mut Lowering) -> Result<()> {
+fn cholesky(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?;
     let [lower] = cx.ir.matrix_op(MatrixOp::Cholesky, &[a.value])?;
     cx.output(lower)
@@ -130,7 +130,7 @@ impl Factors {
     }
 }
 
-fn lu(cx: &mut Lowering) -> Result<()> {
+fn lu(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?.value;
     let factors = Factors::new(cx.ir, a)?;
     factors.check_invertible(cx.ir)?;
@@ -139,13 +139,13 @@ fn lu(cx: &mut Lowering) -> Result<()> {
     cx.set_all_outputs([packed, permutation])
 }
 
-fn solve(cx: &mut Lowering) -> Result<()> {
+fn solve(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "matrix")?;
     let b = right_hand_sides(cx, a.rows, Some(&a.batch))?;
     solve_for(cx, a.value, b.value)
 }
 
-fn inverse(cx: &mut Lowering) -> Result<()> {
+fn inverse(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?;
     let (row, column) = positions(cx.ir, a.rows, a.rows)?;
     let diagonal = cx.ir.eq(row, column)?;
@@ -154,7 +154,7 @@ fn inverse(cx: &mut Lowering) -> Result<()> {
     solve_for(cx, a.value, identities)
 }
 
-fn solve_for(cx: &mut Lowering, a: Value, b: Value) -> Result<()> {
+fn solve_for(cx: &mut Lowering, a: Value, b: Value) -> Attempt {
     let adjoint = cx.attr("adjoint")?;
     let a = adjoint_if(cx.ir, a, adjoint)?;
     let x = Factors::new(cx.ir, a)?.solve(cx.ir, b)?;
@@ -162,7 +162,7 @@ fn solve_for(cx: &mut Lowering, a: Value, b: Value) -> Result<()> {
 }
 
 /// By way of logarithms, so that no partial product overflows.
-fn determinant(cx: &mut Lowering) -> Result<()> {
+fn determinant(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?.value;
     let (sign, logarithm) = Factors::new(cx.ir, a)?.log_determinant(cx.ir)?;
     let size = cx.ir.exp(logarithm)?;
@@ -171,14 +171,14 @@ fn determinant(cx: &mut Lowering) -> Result<()> {
     cx.output(determinant)
 }
 
-fn log_determinant(cx: &mut Lowering) -> Result<()> {
+fn log_determinant(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?.value;
     let (sign, logarithm) = Factors::new(cx.ir, a)?.log_determinant(cx.ir)?;
     let results = [cx.ir.convert(sign, cx.dtype(a))?, cx.ir.convert(logarithm, cx.dtype(a))?];
     cx.set_all_outputs(results)
 }
 
-fn triangular_solve(cx: &mut Lowering) -> Result<()> {
+fn triangular_solve(cx: &mut Lowering) -> Attempt {
     let (a, adjoint) = (square_matrices(cx, "matrix")?, cx.attr::<bool>("adjoint")?);
     let b = right_hand_sides(cx, a.rows, None)?;
     let batch = broadcast_dims(&a.batch, &b.batch)?;
@@ -190,7 +190,7 @@ fn triangular_solve(cx: &mut Lowering) -> Result<()> {
     cx.output(x)
 }
 
-fn qr(cx: &mut Lowering) -> Result<()> {
+fn qr(cx: &mut Lowering) -> Attempt {
     let a = matrices(cx, "input")?;
     let inner = if cx.attr("full_matrices")? { a.rows } else { a.rows.min(a.columns) };
     let (ir, dtype) = (&mut *cx.ir, cx.node.attr::<DType>("T")?);
@@ -206,14 +206,14 @@ fn qr(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Sets the outputs in the type `T`. Those that were not asked for are scalars of no meaning.
-fn set_spectrum(cx: &mut Lowering, results: &[Value]) -> Result<()> {
+fn set_spectrum(cx: &mut Lowering, results: &[Value]) -> Attempt {
     let dtype = cx.attr("T")?;
     let mut outputs = results.iter().map(|&x| cx.ir.convert(x, dtype)).collect::<Result<Vec<_>>>()?;
     outputs.resize(cx.results.len(), cx.ir.zeros(dtype, &[])?);
     cx.set_all_outputs(outputs)
 }
 
-fn eigh(cx: &mut Lowering) -> Result<()> {
+fn eigh(cx: &mut Lowering) -> Attempt {
     let a = square_matrices(cx, "input")?;
     let op = MatrixOp::Eigh { vectors: cx.attr("compute_v")? };
     let results = cx.ir.algorithm(Algorithm::Matrix(op), &[a.value])?;
@@ -224,14 +224,14 @@ fn eigh(cx: &mut Lowering) -> Result<()> {
     set_spectrum(cx, &results)
 }
 
-fn xla_eigh(cx: &mut Lowering) -> Result<()> {
+fn xla_eigh(cx: &mut Lowering) -> Attempt {
     let (a, lower) = (square_matrices(cx, "a")?, cx.attr::<bool>("lower")?);
     let a = adjoint_if(cx.ir, a.value, !lower)?;
     let results: [_; 2] = cx.ir.matrix_op(MatrixOp::Eigh { vectors: true }, &[a])?;
     set_spectrum(cx, &results)
 }
 
-fn svd(cx: &mut Lowering) -> Result<()> {
+fn svd(cx: &mut Lowering) -> Attempt {
     let vectors = match (cx.attr("compute_uv")?, cx.attr("full_matrices")?) {
         (false, _) => SingularVectors::None,
         (true, false) => SingularVectors::Thin,
@@ -240,13 +240,13 @@ fn svd(cx: &mut Lowering) -> Result<()> {
     singular_values(cx, "input", vectors)
 }
 
-fn singular_values(cx: &mut Lowering, input: &str, vectors: SingularVectors) -> Result<()> {
+fn singular_values(cx: &mut Lowering, input: &str, vectors: SingularVectors) -> Attempt {
     let a = matrices(cx, input)?;
     let results = cx.ir.algorithm(Algorithm::Matrix(MatrixOp::Svd { vectors }), &[a.value])?;
     set_spectrum(cx, &results)
 }
 
-fn tridiagonal_solve(cx: &mut Lowering) -> Result<()> {
+fn tridiagonal_solve(cx: &mut Lowering) -> Attempt {
     let diagonals = matrices(cx, "diagonals")?;
     ensure!(diagonals.rows == 3, "`diagonals` must have 3 rows, but is {}", cx.ir.shape(diagonals.value));
     let b = right_hand_sides(cx, diagonals.columns, Some(&diagonals.batch))?;
@@ -254,13 +254,13 @@ fn tridiagonal_solve(cx: &mut Lowering) -> Result<()> {
         (false, false) => Pivoting::None,
         (true, false) => Pivoting::Partial,
         (true, true) => Pivoting::Perturbed,
-        (false, true) => return Err(invalid!("`perturb_singular` needs `partial_pivoting`")),
+        (false, true) => return Err(invalid!("`perturb_singular` needs `partial_pivoting`").into()),
     };
     let [x] = cx.ir.matrix_op(MatrixOp::TridiagonalSolve { pivoting }, &[diagonals.value, b.value])?;
     cx.output(x)
 }
 
-fn tridiagonal_product(cx: &mut Lowering) -> Result<()> {
+fn tridiagonal_product(cx: &mut Lowering) -> Attempt {
     let b = matrices(cx, "rhs")?;
     let (axis, expected) = (b.batch.len(), [&b.batch[..], &[1, b.rows]].concat());
     let mut product = cx.ir.zeros(cx.dtype(b.value), &cx.dims(b.value))?;

@@ -5,7 +5,7 @@ use tensorkiln_hlo::Direction::{self, Ascending, Descending};
 use tensorkiln_hlo::{Builder, Reduction, Value};
 use tensorkiln_tensor::{DType, Shape};
 
-use crate::{Lowering, Registry, normalize_axis};
+use crate::{Attempt, Lowering, Registry, normalize_axis};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("ArgMax", |cx| arg_reduce(cx, Descending));
@@ -25,7 +25,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("XlaVariadicSort", variadic_sort);
 }
 
-fn arg_reduce(cx: &mut Lowering, direction: Direction) -> Result<()> {
+fn arg_reduce(cx: &mut Lowering, direction: Direction) -> Attempt {
     let x = cx.input("input")?;
     cx.input_of_rank("dimension", 0)?;
     let axis = cx.constant_axis("dimension", cx.rank(x))?;
@@ -42,7 +42,7 @@ fn last_axis(cx: &Lowering, x: Value) -> Result<usize> {
 }
 
 /// `k`, which is an input or an attr, and at most the size of `axis`.
-fn count_within(cx: &mut Lowering, x: Value, axis: usize) -> Result<usize> {
+fn count_within(cx: &mut Lowering, x: Value, axis: usize) -> Attempt<usize> {
     let k = if cx.has_input("k") {
         cx.input_of_rank("k", 0)?;
         cx.constant_int("k")?
@@ -54,13 +54,13 @@ fn count_within(cx: &mut Lowering, x: Value, axis: usize) -> Result<usize> {
     Ok(k as usize)
 }
 
-fn set_top(cx: &mut Lowering, [values, indices]: [Value; 2]) -> Result<()> {
+fn set_top(cx: &mut Lowering, [values, indices]: [Value; 2]) -> Attempt {
     let indices = cx.ir.convert(indices, cx.optional_attr("index_type")?.unwrap_or(DType::I32))?;
     cx.set_all_outputs([values, indices])
 }
 
 /// Sorted even where the op leaves the order open.
-fn top_k(cx: &mut Lowering) -> Result<()> {
+fn top_k(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let axis = last_axis(cx, x)?;
     let (k, size) = (count_within(cx, x, axis)?, cx.dims(x)[axis]);
@@ -71,7 +71,7 @@ fn top_k(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The exact answer meets every recall target.
-fn approximate_top_k(cx: &mut Lowering) -> Result<()> {
+fn approximate_top_k(cx: &mut Lowering) -> Attempt {
     let (x, recall) = (cx.input("input")?, cx.attr::<f32>("recall_target")?);
     ensure!(recall > 0.0 && recall <= 1.0, "`recall_target` must be in (0, 1], but is {recall}");
     let axis = normalize_axis(cx.attr("reduction_dimension")?, cx.rank(x))?;
@@ -101,7 +101,7 @@ fn candidate_count(size: usize, whole: Option<usize>, rank: usize, k: usize, rec
 }
 
 /// The largest distinct values of each row, each at its first place. Minus infinity fills what is left.
-fn top_k_unique(cx: &mut Lowering) -> Result<()> {
+fn top_k_unique(cx: &mut Lowering) -> Attempt {
     let x = cx.input_of_rank("input", 2)?;
     let (k, size) = (count_within(cx, x, 1)?, cx.dims(x)[1]);
     let [sorted, places] = cx.ir.top_k(x, 1, size, Descending)?;
@@ -116,7 +116,7 @@ fn top_k_unique(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The op may perturb low bits to make the elements distinct; there is no need to.
-fn top_k_with_unique(cx: &mut Lowering) -> Result<()> {
+fn top_k_with_unique(cx: &mut Lowering) -> Attempt {
     cx.input_of_rank("input", 2)?;
     top_k(cx)
 }
@@ -128,7 +128,7 @@ fn pick_in_rows(ir: &mut Builder, matrix: Value, columns: Value) -> Result<Value
 }
 
 /// A row with a target out of range, or a prediction that is not finite, has no answer, and gives false.
-fn in_top_k(cx: &mut Lowering) -> Result<()> {
+fn in_top_k(cx: &mut Lowering) -> Attempt {
     let (predictions, targets) = (cx.input_of_rank("predictions", 2)?, cx.input_of_rank("targets", 1)?);
     let (dims, count) = (cx.dims(predictions), cx.dims(targets)[0]);
     ensure!(dims[0] == count, "`predictions` has {} rows, but there are {count} targets", dims[0]);
@@ -154,7 +154,7 @@ fn in_top_k(cx: &mut Lowering) -> Result<()> {
     cx.output(hit)
 }
 
-fn nth_element(cx: &mut Lowering) -> Result<()> {
+fn nth_element(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     cx.input_of_rank("n", 0)?;
     let (n, axis) = (cx.constant_size("n")?, last_axis(cx, x)?);
@@ -164,7 +164,7 @@ fn nth_element(cx: &mut Lowering) -> Result<()> {
     cx.output(nth)
 }
 
-fn bound(cx: &mut Lowering, after_equal: bool) -> Result<()> {
+fn bound(cx: &mut Lowering, after_equal: bool) -> Attempt {
     let (sorted, values) = (cx.input_of_rank("sorted_inputs", 2)?, cx.input_of_rank("values", 2)?);
     let (rows, given) = (cx.dims(sorted)[0], cx.dims(values)[0]);
     ensure!(rows == given, "`sorted_inputs` has {rows} rows, but `values` has {given}");
@@ -173,7 +173,7 @@ fn bound(cx: &mut Lowering, after_equal: bool) -> Result<()> {
     cx.output(places)
 }
 
-fn sort_by_first(cx: &mut Lowering, names: &[&str]) -> Result<()> {
+fn sort_by_first(cx: &mut Lowering, names: &[&str]) -> Attempt {
     let operands = names.iter().map(|name| cx.input(name)).collect::<Result<Vec<_>>>()?;
     let (axis, key) = (last_axis(cx, operands[0])?, operands[0]);
     let parts = if cx.dtype(key).is_complex() { vec![cx.ir.real(key)?, cx.ir.imag(key)?] } else { vec![key] };
@@ -182,7 +182,7 @@ fn sort_by_first(cx: &mut Lowering, names: &[&str]) -> Result<()> {
     cx.set_all_outputs(sorted.split_off(keys.len()))
 }
 
-fn variadic_sort(cx: &mut Lowering) -> Result<()> {
+fn variadic_sort(cx: &mut Lowering) -> Attempt {
     let operands = cx.inputs("inputs")?;
     let axis = cx.constant_axis("dimension", cx.rank(cx.input("inputs")?))?;
     let pairs: Vec<_> = operands.iter().flat_map(|&x| [x, x]).map(|x| Shape::scalar(cx.dtype(x))).collect();

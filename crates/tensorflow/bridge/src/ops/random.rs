@@ -5,23 +5,34 @@ mod floats;
 mod sources;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{Distribution, Fold, Piece, Reduction, Scan, Value};
 use tensorkiln_tensor::{DType, Shape, element_count};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 use sources::Source::{self, KeyCounter, Node, Resource, Seed};
 
-type Draw = fn(&mut Lowering, Source) -> Result<Value>;
+type Draw = fn(&mut Lowering, Source) -> Attempt<Value>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Each sample follows from its position.
+    Independent,
+    /// A sample takes as many bits as it happens to need.
+    InSequence,
+}
 
 pub(crate) fn register(ops: &mut Registry) {
-    let mut add = |draw: Draw, rows: &[(&str, Source)]| {
+    use Kind::{InSequence, Independent};
+    let mut add = |draw: Draw, kind: Kind, rows: &[(&str, Source)]| {
         for &(name, source) in rows {
-            ops.add(name, move |cx| draw(cx, source).and_then(|samples| cx.output(samples)));
+            let rule = ops.add(name, move |cx| draw(cx, source).and_then(|samples| cx.output(samples)));
+            rule.needs_host_algorithm = kind == InSequence;
         }
     };
     add(
         |cx, source| float(cx, source, floats::uniform),
+        Independent,
         &[
             ("RandomUniform", Node),
             ("StatelessRandomUniform", Seed),
@@ -31,6 +42,7 @@ pub(crate) fn register(ops: &mut Registry) {
     );
     add(
         |cx, source| float(cx, source, floats::normal),
+        Independent,
         &[
             ("RandomStandardNormal", Node),
             ("StatelessRandomNormal", Seed),
@@ -40,6 +52,7 @@ pub(crate) fn register(ops: &mut Registry) {
     );
     add(
         |cx, source| float(cx, source, floats::truncated_normal),
+        InSequence,
         &[
             ("TruncatedNormal", Node),
             ("StatelessTruncatedNormal", Seed),
@@ -49,6 +62,7 @@ pub(crate) fn register(ops: &mut Registry) {
     );
     add(
         uniform_int,
+        Independent,
         &[
             ("RandomUniformInt", Node),
             ("StatelessRandomUniformInt", Seed),
@@ -58,6 +72,7 @@ pub(crate) fn register(ops: &mut Registry) {
     );
     add(
         full_int,
+        Independent,
         &[
             ("NonDeterministicInts", Node),
             ("StatelessRandomUniformFullInt", Seed),
@@ -67,38 +82,43 @@ pub(crate) fn register(ops: &mut Registry) {
     );
     add(
         gamma,
+        InSequence,
         &[("RandomGamma", Node), ("StatelessRandomGammaV2", Seed), ("StatelessRandomGammaV3", KeyCounter)],
     );
-    add(poisson, &[("RandomPoisson", Node), ("RandomPoissonV2", Node), ("StatelessRandomPoisson", Seed)]);
-    add(binomial, &[("StatelessRandomBinomial", Seed), ("StatefulRandomBinomial", Resource)]);
-    add(bounded_normal_by_row, &[("ParameterizedTruncatedNormal", Node)]);
-    add(bounded_normal, &[("StatelessParameterizedTruncatedNormal", Seed)]);
-    add(multinomial, &[("Multinomial", Node), ("StatelessMultinomial", Seed)]);
-    add(shuffle, &[("RandomShuffle", Node), ("StatelessShuffle", KeyCounter)]);
-    add(stochastic_cast, &[("StochasticCastToInt", KeyCounter)]);
+    add(
+        poisson,
+        InSequence,
+        &[("RandomPoisson", Node), ("RandomPoissonV2", Node), ("StatelessRandomPoisson", Seed)],
+    );
+    add(binomial, InSequence, &[("StatelessRandomBinomial", Seed), ("StatefulRandomBinomial", Resource)]);
+    add(bounded_normal_by_row, InSequence, &[("ParameterizedTruncatedNormal", Node)]);
+    add(bounded_normal, InSequence, &[("StatelessParameterizedTruncatedNormal", Seed)]);
+    add(multinomial, Independent, &[("Multinomial", Node), ("StatelessMultinomial", Seed)]);
+    add(shuffle, InSequence, &[("RandomShuffle", Node), ("StatelessShuffle", KeyCounter)]);
+    add(stochastic_cast, Independent, &[("StochasticCastToInt", KeyCounter)]);
     sources::register(ops);
 }
 
 /// The shape in the input `shape` and the op's attr for its type.
-fn requested_shape(cx: &mut Lowering) -> Result<Shape> {
+fn requested_shape(cx: &mut Lowering) -> Attempt<Shape> {
     let dtype = cx.optional_attr("dtype")?.map_or_else(|| cx.attr("Tout"), Ok)?;
-    Shape::new(dtype, &cx.constant_sizes("shape")?)
+    Ok(Shape::new(dtype, &cx.constant_sizes("shape")?)?)
 }
 
-fn float(cx: &mut Lowering, source: Source, make: floats::Make) -> Result<Value> {
+fn float(cx: &mut Lowering, source: Source, make: floats::Make) -> Attempt<Value> {
     let shape = requested_shape(cx)?;
     ensure!(shape.dtype().is_float(), "`dtype` must be a float type, but is {}", shape.dtype());
     let stream = source.reserve(cx, shape.len())?;
-    make(cx.ir, stream, &shape)
+    Ok(make(cx.ir, stream, &shape)?)
 }
 
-fn full_int(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn full_int(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let shape = requested_shape(cx)?;
     let stream = source.reserve(cx, shape.len())?;
     Ok(cx.ir.random_bits(stream, &shape)?.0)
 }
 
-fn uniform_int(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn uniform_int(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let (low, high) = (cx.input_of_rank("minval", 0)?, cx.input_of_rank("maxval", 0)?);
     if source == Resource || !requested_shape(cx)?.is_empty() {
         let ordered = cx.ir.lt(low, high)?;
@@ -115,7 +135,7 @@ fn uniform_int(cx: &mut Lowering, source: Source) -> Result<Value> {
     let (bits, range) = (cx.ir.convert(bits, unsigned)?, cx.ir.convert(range, unsigned)?);
     let offset = cx.ir.rem(bits, range)?;
     let offset = cx.ir.convert(offset, cx.dtype(low))?;
-    cx.ir.add(low, offset)
+    Ok(cx.ir.add(low, offset)?)
 }
 
 /// Samples for each element of `parameters`, which broadcast. A stateful op without a resource takes the leading
@@ -125,7 +145,7 @@ fn parameterized(
     source: Source,
     distribution: Distribution,
     parameters: &[Value],
-) -> Result<Value> {
+) -> Attempt<Value> {
     let parameters = cx.ir.broadcast_together(parameters)?;
     let (mut dims, own) = (cx.constant_sizes("shape")?, cx.dims(parameters[0]));
     if source == Node {
@@ -147,7 +167,7 @@ fn parameterized(
     let samples =
         cx.ir.sample(stream, distribution, element_count(&dims[..dims.len() - own.len()])?, &flat)?;
     let samples = cx.ir.reshape(samples, &dims)?;
-    cx.ir.convert(samples, cx.optional_attr("dtype")?.map_or_else(|| cx.attr("T"), Ok)?)
+    Ok(cx.ir.convert(samples, cx.optional_attr("dtype")?.map_or_else(|| cx.attr("T"), Ok)?)?)
 }
 
 fn binomial_blocks(dims: &[usize], parameters: &[usize]) -> usize {
@@ -155,11 +175,11 @@ fn binomial_blocks(dims: &[usize], parameters: &[usize]) -> usize {
     (parameters.iter().product::<usize>() * 50).wrapping_mul(count + 3).wrapping_mul(256)
 }
 
-fn gamma(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn gamma(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     parameterized(cx, source, Distribution::Gamma, &[cx.input("alpha")?])
 }
 
-fn poisson(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn poisson(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     parameterized(
         cx,
         source,
@@ -168,12 +188,12 @@ fn poisson(cx: &mut Lowering, source: Source) -> Result<Value> {
     )
 }
 
-fn binomial(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn binomial(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     parameterized(cx, source, Distribution::Binomial, &[cx.input("counts")?, cx.input("probs")?])
 }
 
 /// The mean, deviation and bounds, checked if any sample will use them.
-fn normal_parameters(cx: &mut Lowering, names: [&str; 4]) -> Result<Vec<Value>> {
+fn normal_parameters(cx: &mut Lowering, names: [&str; 4]) -> Attempt<Vec<Value>> {
     let given: Vec<_> = names.iter().map(|name| cx.input(name)).try_collect()?;
     let parameters = cx.ir.broadcast_together(&given)?;
     if requested_shape(cx)?.is_empty() {
@@ -195,13 +215,13 @@ fn normal_parameters(cx: &mut Lowering, names: [&str; 4]) -> Result<Vec<Value>> 
     Ok(parameters)
 }
 
-fn bounded_normal(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn bounded_normal(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let parameters = normal_parameters(cx, ["means", "stddevs", "minvals", "maxvals"])?;
     parameterized(cx, source, Distribution::BoundedNormal, &parameters)
 }
 
 /// The parameters go with the first axis.
-fn bounded_normal_by_row(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn bounded_normal_by_row(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     const BLOCKS_PER_SAMPLE: usize = 500;
     let shape = requested_shape(cx)?;
     ensure!(shape.rank() > 0, "`shape` must not be empty");
@@ -216,11 +236,11 @@ fn bounded_normal_by_row(cx: &mut Lowering, source: Source) -> Result<Value> {
     let columns = cx.ir.sample(stream, Distribution::BoundedNormal, shape.len() / own.len().max(1), &flat)?;
     let rows = cx.ir.transpose_matrices(columns)?;
     let samples = cx.ir.reshape(rows, shape.dims())?;
-    cx.ir.convert(samples, shape.dtype())
+    Ok(cx.ir.convert(samples, shape.dtype())?)
 }
 
 /// Inverts the cumulative distribution. A logit that is not finite is never drawn.
-fn multinomial(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn multinomial(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let logits = cx.input_of_rank("logits", 2)?;
     cx.input_of_rank("num_samples", 0)?;
     let (count, dims) = (cx.constant_size("num_samples")?, cx.dims(logits));
@@ -241,10 +261,10 @@ fn multinomial(cx: &mut Lowering, source: Source) -> Result<Value> {
         (ir.slice_axis(cumulative, 1, dims[1] - 1..dims[1])?, floats::uniform(ir, stream, &draws)?);
     let targets = ir.mul(draws, total)?;
     let classes = ir.search_sorted(cumulative, targets, true)?;
-    cx.ir.convert(classes, cx.attr("output_dtype")?)
+    Ok(cx.ir.convert(classes, cx.attr("output_dtype")?)?)
 }
 
-fn shuffle(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn shuffle(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let x = cx.input("value")?;
     let count = if cx.ir.shape(x).len() > 1 { cx.dims(x)[0] } else { 1 };
     let stream = source.reserve_philox(cx, (count - 1).div_ceil(4))?;
@@ -252,11 +272,11 @@ fn shuffle(cx: &mut Lowering, source: Source) -> Result<Value> {
         return Ok(x);
     }
     let order = cx.ir.sample(stream, Distribution::Permutation, count, &[])?;
-    cx.ir.take(x, order, 0)
+    Ok(cx.ir.take(x, order, 0)?)
 }
 
 /// Rounds away from zero with the probability of the fraction.
-fn stochastic_cast(cx: &mut Lowering, source: Source) -> Result<Value> {
+fn stochastic_cast(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let x = cx.input("input")?;
     let x = cx.ir.convert(x, cx.dtype(x).accumulator())?;
     let shape = cx.ir.shape(x).clone();
@@ -268,5 +288,5 @@ fn stochastic_cast(cx: &mut Lowering, source: Source) -> Result<Value> {
     let away = ir.lt(draws, fraction)?;
     let rounded = ir.select(away, next, whole)?;
     let rounded = ir.mul(sign, rounded)?;
-    cx.ir.convert(rounded, cx.attr("Tout")?)
+    Ok(cx.ir.convert(rounded, cx.attr("Tout")?)?)
 }

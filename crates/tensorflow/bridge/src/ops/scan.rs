@@ -1,9 +1,8 @@
 //! Running sums and products.
 
-use tensorkiln_error::Result;
 use tensorkiln_hlo::{Fold, Scan};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Cumsum", |cx| scan(cx, Fold::Sum));
@@ -11,7 +10,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("CumulativeLogsumexp", |cx| scan(cx, Fold::LogSumExp));
 }
 
-fn scan(cx: &mut Lowering, fold: Fold) -> Result<()> {
+fn scan(cx: &mut Lowering, fold: Fold) -> Attempt {
     let x = cx.input("x")?;
     cx.input_of_rank("axis", 0)?;
     let axis = cx.constant_axis("axis", cx.rank(x))?;

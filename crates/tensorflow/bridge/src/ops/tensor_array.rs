@@ -1,7 +1,7 @@
 //! TF1's tensor arrays and stacks in compiled form: local variables of the scope that makes them.
 //!
-//! That takes a fixed size, items of one shape, and all uses in one cluster. Otherwise, or when a lowering here
-//! fails, the host ops of the same names run.
+//! That takes a fixed size, items of one shape, and all uses in one cluster. Otherwise the lowerings decline, and
+//! the host ops of the same names run.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::Result;
 use tensorkiln_graph::{DataType, PartialShape};
 use tensorkiln_hlo::{Piece, Value};
 use tensorkiln_tensor::{DType, Dims, Shape};
@@ -17,25 +17,23 @@ use tensorkiln_value::Variable;
 
 use super::list::check_indices;
 use crate::trace::{Local, Symbol};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry, decline, decline_unless};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("TensorArrayV3", create);
-    ops.add("TensorArrayGradV3", gradient);
-    ops.add("TensorArrayWriteV3", |cx| write(cx, cx.input_of_rank("index", 0)?, cx.input("value")?));
-    ops.add("TensorArrayScatterV3", |cx| write(cx, cx.input_of_rank("indices", 1)?, cx.input("value")?));
-    ops.add("TensorArraySplitV3", split);
-    ops.add("TensorArrayReadV3", |cx| {
-        read(cx, cx.input_of_rank("index", 0)?).and_then(|item| cx.output(item))
-    });
-    ops.add("TensorArrayGatherV3", gather);
-    ops.add("TensorArrayConcatV3", concat);
-    ops.add("TensorArraySizeV3", size);
-    ops.add("TensorArrayCloseV3", |cx| open::<TensorArray>(cx)?.items.close(cx));
+    ops.add("TensorArrayGradV3", gradient).on_objects();
+    ops.add("TensorArrayWriteV3", |cx| write_input(cx, "index", 0)).on_objects();
+    ops.add("TensorArrayScatterV3", |cx| write_input(cx, "indices", 1)).on_objects();
+    ops.add("TensorArraySplitV3", split).on_objects();
+    ops.add("TensorArrayReadV3", read_one).on_objects();
+    ops.add("TensorArrayGatherV3", gather).on_objects();
+    ops.add("TensorArrayConcatV3", concat).on_objects();
+    ops.add("TensorArraySizeV3", size).on_objects();
+    ops.add("TensorArrayCloseV3", |cx| open::<TensorArray>(cx)?.items.close(cx)).on_objects();
     ops.add("StackV2", create_stack);
-    ops.add("StackPushV2", push);
-    ops.add("StackPopV2", pop);
-    ops.add("StackCloseV2", |cx| open::<Stack>(cx)?.items.close(cx));
+    ops.add("StackPushV2", push).on_objects();
+    ops.add("StackPopV2", pop).on_objects();
+    ops.add("StackCloseV2", |cx| open::<Stack>(cx)?.items.close(cx)).on_objects();
 }
 
 /// What has happened to an item of a tensor array.
@@ -80,8 +78,11 @@ impl Items {
     }
 
     /// The variable, for items of this shape.
-    fn variable(&self, cx: &mut Lowering, item: &Shape) -> Result<&Arc<Variable>> {
-        ensure!(!self.is_closed.get() && item.dtype() == self.dtype, "it is closed, or holds another type");
+    fn variable(&self, cx: &mut Lowering, item: &Shape) -> Attempt<&Arc<Variable>> {
+        decline_unless(
+            !self.is_closed.get() && item.dtype() == self.dtype,
+            "it is closed, or holds another type",
+        )?;
         if self.stored.get().is_none() {
             let variable = cx.tracer.local_variable(
                 cx.ir,
@@ -92,25 +93,25 @@ impl Items {
             self.stored.get_or_init(|| (variable, item.dims().into()));
         }
         let stored = self.stored.get().filter(|(_, dims)| dims.as_slice() == item.dims());
-        stored.map(|(variable, _)| variable).ok_or_else(|| invalid!("the items differ in shape"))
+        stored.map(|(variable, _)| variable).ok_or(decline("the items differ in shape"))
     }
 
-    fn close(&self, cx: &Lowering) -> Result<()> {
-        ensure!(cx.tracer.depth() == self.depth, "it is closed inside a loop or a branch");
+    fn close(&self, cx: &Lowering) -> Attempt {
+        decline_unless(cx.tracer.depth() == self.depth, "it is closed inside a loop or a branch")?;
         self.is_closed.set(true);
         Ok(())
     }
 }
 
-fn open<T: 'static>(cx: &Lowering) -> Result<Rc<T>> {
-    let Symbol::Local(local) = cx.symbol("handle")? else { return Err(invalid!("the host made it")) };
-    local.object.clone().downcast().map_err(|_| invalid!("the handle is of another kind"))
+fn open<T: 'static>(cx: &Lowering) -> Attempt<Rc<T>> {
+    let Symbol::Local(local) = cx.symbol("handle")? else { return Err(decline("the host made it")) };
+    local.object.clone().downcast().map_err(|_| decline("the handle is of another kind"))
 }
 
-fn number_type(cx: &mut Lowering, attr: &str) -> Result<DType> {
+fn number_type(cx: &mut Lowering, attr: &str) -> Attempt<DType> {
     match cx.attr(attr)? {
         DataType::Tensor(dtype) if dtype != DType::String => Ok(dtype),
-        _ => Err(cx.decline("its items are not numbers")),
+        _ => Err(decline("its items are not numbers")),
     }
 }
 
@@ -154,10 +155,10 @@ impl TensorArray {
         allowed: [i32; 2],
         mark: i32,
         complaint: &str,
-    ) -> Result<()> {
+    ) -> Attempt {
         if cx.rank(indices) > 0 {
             let known = cx.known(indices)?.map(|known| known.to_i64s()).transpose()?;
-            ensure!(known.is_some_and(|known| known.iter().all_unique()), "an index may be repeated");
+            decline_unless(known.is_some_and(|known| known.iter().all_unique()), "an index may be repeated")?;
         }
         check_indices(cx, indices, self.items.len)?;
         let marks = load(cx, &self.marks, indices)?;
@@ -165,13 +166,13 @@ impl TensorArray {
         let is_allowed = cx.ir.eq(marks, clamped)?;
         cx.ir.check(is_allowed, ["item ".into(), Piece::Element(0), complaint.into()], &[indices])?;
         let marks = cx.ir.full(DType::I32, &cx.dims(indices), mark.into())?;
-        store(cx, &self.marks, indices, marks)
+        Ok(store(cx, &self.marks, indices, marks)?)
     }
 }
 
-fn create(cx: &mut Lowering) -> Result<()> {
+fn create(cx: &mut Lowering) -> Attempt {
     if cx.attr("dynamic_size")? {
-        return Err(cx.decline("it may grow"));
+        return Err(decline("it may grow"));
     }
     cx.input_of_rank("size", 0)?;
     let items = Items::new(number_type(cx, "dtype")?, cx.constant_size("size")?, cx.tracer.depth());
@@ -189,10 +190,10 @@ fn create(cx: &mut Lowering) -> Result<()> {
     cx.set_output("flow", flow)
 }
 
-fn gradient(cx: &mut Lowering) -> Result<()> {
+fn gradient(cx: &mut Lowering) -> Attempt {
     let (array, source) = (open::<TensorArray>(cx)?, cx.attr::<&[u8]>("source")?);
     let Items { dtype, len, depth, .. } = array.items;
-    ensure!(!array.items.is_closed.get(), "it is closed");
+    decline_unless(!array.items.is_closed.get(), "it is closed")?;
     let mut gradients = array.gradients.borrow_mut();
     if !gradients.contains_key(source) {
         let gradient = TensorArray {
@@ -214,11 +215,16 @@ fn gradient(cx: &mut Lowering) -> Result<()> {
     cx.set_output("flow_out", cx.input("flow_in")?)
 }
 
-fn write(cx: &mut Lowering, indices: Value, mut values: Value) -> Result<()> {
+fn write_input(cx: &mut Lowering, indices: &str, rank: usize) -> Attempt {
+    // An array that the host made may hold values that are no tensors.
+    open::<TensorArray>(cx)?;
+    write(cx, cx.input_of_rank(indices, rank)?, cx.input("value")?)
+}
+
+fn write(cx: &mut Lowering, indices: Value, mut values: Value) -> Attempt {
     let (array, dims) = (open::<TensorArray>(cx)?, cx.dims(values));
     let item_dims = dims.strip_prefix(&cx.dims(indices)[..]).filter(|dims| array.declared.accepts(dims));
-    let item =
-        Shape::new(cx.dtype(values), item_dims.ok_or_else(|| invalid!("the items have another shape"))?)?;
+    let item = Shape::new(cx.dtype(values), item_dims.ok_or(decline("the items have another shape"))?)?;
     let variable = array.items.variable(cx, &item)?;
     let latest = if array.is_gradient { WRITTEN } else { UNSET };
     array.mark(
@@ -236,12 +242,16 @@ fn write(cx: &mut Lowering, indices: Value, mut values: Value) -> Result<()> {
     cx.output(cx.input("flow_in")?)
 }
 
-fn read(cx: &mut Lowering, indices: Value) -> Result<Value> {
+fn read_one(cx: &mut Lowering) -> Attempt {
+    let item = read(cx, cx.input_of_rank("index", 0)?)?;
+    cx.output(item)
+}
+
+fn read(cx: &mut Lowering, indices: Value) -> Attempt<Value> {
     let array = open::<TensorArray>(cx)?;
     let declared = array.declared.fully_known();
     let dims = array.items.dims().map(|dims| dims.to_vec()).or_else(|| declared.clone());
-    let item =
-        Shape::new(cx.attr("dtype")?, &dims.ok_or_else(|| invalid!("the items' shape is not known"))?)?;
+    let item = Shape::new(cx.attr("dtype")?, &dims.ok_or(decline("the items' shape is not known"))?)?;
     let variable = array.items.variable(cx, &item)?;
     let earliest = if declared.is_some() || array.has_identical_shapes { UNSET } else { WRITTEN };
     let mark = if array.clears_after_read { CLEARED } else { READ };
@@ -252,62 +262,65 @@ fn read(cx: &mut Lowering, indices: Value) -> Result<Value> {
         mark,
         " was never written, or was cleared when it was first read",
     )?;
-    load(cx, variable, indices)
+    Ok(load(cx, variable, indices)?)
 }
 
-fn split(cx: &mut Lowering) -> Result<()> {
+fn split(cx: &mut Lowering) -> Attempt {
     let (len, joined, lengths) =
         (open::<TensorArray>(cx)?.items.len, cx.input("value")?, cx.constant_sizes("lengths")?);
     let (dims, length) = (cx.dims(joined), lengths.iter().copied().all_equal_value().ok());
     let fits =
         |length: &usize| lengths.len() == len && !dims.is_empty() && length.checked_mul(len) == Some(dims[0]);
-    let length = length.filter(fits).ok_or_else(|| invalid!("the items differ in shape"))?;
+    let length = length.filter(fits).ok_or(decline("the items differ in shape"))?;
     let (indices, items) =
         (cx.ir.iota(DType::I32, &[len], 0)?, cx.ir.reshape(joined, &[&[len, length], &dims[1..]].concat())?);
     write(cx, indices, items)
 }
 
-fn gather(cx: &mut Lowering) -> Result<()> {
+fn gather(cx: &mut Lowering) -> Attempt {
     let items = read(cx, cx.input_of_rank("indices", 1)?)?;
-    ensure!(
+    decline_unless(
         cx.attr::<&PartialShape>("element_shape")?.accepts(&cx.dims(items)[1..]),
-        "the items have another shape"
-    );
+        "the items have another shape",
+    )?;
     cx.output(items)
 }
 
-fn concat(cx: &mut Lowering) -> Result<()> {
+fn concat(cx: &mut Lowering) -> Attempt {
     let indices = cx.ir.iota(DType::I32, &[open::<TensorArray>(cx)?.items.len], 0)?;
     let items = read(cx, indices)?;
     let [len @ (1..), rows, ref rest @ ..] = cx.dims(items)[..] else {
-        return Err(invalid!("there are no rows"));
+        return Err(decline("there are no rows"));
     };
-    ensure!(cx.attr::<&PartialShape>("element_shape_except0")?.accepts(rest), "the rows have another shape");
+    decline_unless(
+        cx.attr::<&PartialShape>("element_shape_except0")?.accepts(rest),
+        "the rows have another shape",
+    )?;
     let joined = cx.ir.reshape(items, &[&[len * rows], rest].concat())?;
     let lengths = cx.ir.full(DType::I64, &[len], rows as f64)?;
     cx.set_all_outputs([joined, lengths])
 }
 
-fn size(cx: &mut Lowering) -> Result<()> {
+fn size(cx: &mut Lowering) -> Attempt {
     let array = open::<TensorArray>(cx)?;
-    ensure!(!array.items.is_closed.get(), "it is closed");
+    decline_unless(!array.items.is_closed.get(), "it is closed")?;
     let len = cx.ir.integer(DType::I32, array.items.len as i64)?;
     cx.output(len)
 }
 
-fn create_stack(cx: &mut Lowering) -> Result<()> {
+fn create_stack(cx: &mut Lowering) -> Attempt {
     // The bound is often far above what is used, and compiled code would have to make room for it all.
     const HIGHEST: usize = 1024;
     cx.input_of_rank("max_size", 0)?;
     let Ok(len @ 1..=HIGHEST) = usize::try_from(cx.constant_int("max_size")?) else {
-        return Err(cx.decline("it may grow"));
+        return Err(decline("it may grow"));
     };
     let items = Items::new(number_type(cx, "elem_type")?, len, cx.tracer.depth());
     let height = cx.tracer.local_variable(cx.ir, items.depth, DType::I32, &[])?;
     cx.output(cx.tracer.local(Rc::new(Stack { items, height })))
 }
 
-fn push(cx: &mut Lowering) -> Result<()> {
+fn push(cx: &mut Lowering) -> Attempt {
     let (stack, item) = (open::<Stack>(cx)?, cx.input("elem")?);
     let variable = stack.items.variable(cx, &cx.ir.shape(item).clone())?;
     let height = cx.read(&stack.height)?;
@@ -319,10 +332,9 @@ fn push(cx: &mut Lowering) -> Result<()> {
     cx.output(item)
 }
 
-fn pop(cx: &mut Lowering) -> Result<()> {
+fn pop(cx: &mut Lowering) -> Attempt {
     let stack = open::<Stack>(cx)?;
-    let item =
-        Shape::new(cx.attr("elem_type")?, stack.items.dims().ok_or_else(|| invalid!("nothing was pushed"))?)?;
+    let item = Shape::new(cx.attr("elem_type")?, stack.items.dims().ok_or(decline("nothing was pushed"))?)?;
     let variable = stack.items.variable(cx, &item)?;
     let height = cx.read(&stack.height)?;
     let has_item = cx.ir.gt(height, 0)?;

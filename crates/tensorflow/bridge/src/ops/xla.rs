@@ -9,11 +9,11 @@ mod replicas;
 mod tiles;
 
 use itertools::izip;
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{GeneralWindow, SignedPadding};
 use tensorkiln_tensor::Dims;
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     call_module::register(ops);
@@ -25,7 +25,7 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 /// An input with a positive number for each of `count` axes. Without a name, or entries, all are 1.
-fn factors(cx: &mut Lowering, name: Option<&str>, count: usize) -> Result<Dims> {
+fn factors(cx: &mut Lowering, name: Option<&str>, count: usize) -> Attempt<Dims> {
     let Some(name) = name else { return Ok(Dims::from_elem(1, count)) };
     let given = cx.constant_sizes(name)?;
     let valid = given.is_empty() || (given.len() == count && !given.contains(&0));
@@ -39,7 +39,7 @@ fn windows(
     count: usize,
     sizes: Option<&str>,
     dilations: Option<[&str; 2]>,
-) -> Result<Vec<GeneralWindow>> {
+) -> Attempt<Vec<GeneralWindow>> {
     let (sizes, strides) = (factors(cx, sizes, count)?, factors(cx, Some("window_strides"), count)?);
     let spacings = factors(cx, dilations.map(|[of_base, _]| of_base), count)?;
     let dilations = factors(cx, dilations.map(|[_, of_window]| of_window), count)?;

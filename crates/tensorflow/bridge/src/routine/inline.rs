@@ -368,32 +368,41 @@ impl<'a> Inliner<'a> {
     }
 
     fn control(&mut self, node: &Node) -> Result<Option<Control>> {
-        let op = node.op.trim_start_matches("Stateless").trim_start_matches("Xla");
-        if !matches!(op, "While" | "If" | "Case" | "For") {
-            return Ok(None);
+        enum Kind {
+            While,
+            For,
+            If,
+            Case,
         }
+        let kind = match node.op.as_str() {
+            "While" | "StatelessWhile" | "XlaWhile" => Kind::While,
+            "For" => Kind::For,
+            "If" | "StatelessIf" | "XlaIf" => Kind::If,
+            "Case" | "StatelessCase" => Kind::Case,
+            _ => return Ok(None),
+        };
         let (inputs, outputs) = (node.input_types()?, node.output_types()?);
-        let arguments = match op {
-            "While" => &inputs[..],
-            "For" => &inputs[2..],
-            _ => &inputs[1..],
+        let arguments = match kind {
+            Kind::While => &inputs[..],
+            Kind::For => &inputs[2..],
+            Kind::If | Kind::Case => &inputs[1..],
         };
         let mut routine = |reference, results| {
             check_signature(&*self.routines.graph.library.function(reference)?, arguments, results)?;
             function(self.routines, reference, &self.site, self.callers, self.budget)
         };
-        Ok(Some(match op {
-            "While" => {
+        Ok(Some(match kind {
+            Kind::While => {
                 let condition = routine(node.attr("cond")?, None)?;
                 ensure!(condition.results.len() == 1, "a loop's condition must have one result");
                 Control::While { condition, body: routine(node.attr("body")?, Some(&outputs))? }
             }
-            "For" => Control::For { body: routine(node.attr("body")?, Some(&outputs))? },
-            "If" => Control::If {
+            Kind::For => Control::For { body: routine(node.attr("body")?, Some(&outputs))? },
+            Kind::If => Control::If {
                 then: routine(node.attr("then_branch")?, Some(&outputs))?,
                 otherwise: routine(node.attr("else_branch")?, Some(&outputs))?,
             },
-            _ => {
+            Kind::Case => {
                 let branches = node.attr::<Vec<&FuncRef>>("branches")?.into_iter();
                 Control::Case {
                     branches: branches

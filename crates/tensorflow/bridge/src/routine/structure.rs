@@ -31,12 +31,12 @@ pub enum Primitive {
 
 impl Primitive {
     pub fn of(node: &Node) -> Option<Self> {
-        Some(match node.op.strip_prefix("Ref").unwrap_or(&node.op) {
-            "Switch" => Self::Switch,
-            "Merge" => Self::Merge,
-            "Enter" => Self::Enter,
-            "Exit" => Self::Exit,
-            "NextIteration" => Self::NextIteration,
+        Some(match node.op.as_str() {
+            "Switch" | "RefSwitch" => Self::Switch,
+            "Merge" | "RefMerge" => Self::Merge,
+            "Enter" | "RefEnter" => Self::Enter,
+            "Exit" | "RefExit" => Self::Exit,
+            "NextIteration" | "RefNextIteration" => Self::NextIteration,
             "LoopCond" => Self::LoopCond,
             "ControlTrigger" => Self::ControlTrigger,
             _ => return None,

@@ -1,9 +1,8 @@
 //! Lowering a cluster of steps for the inputs of one call.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_error::Result;
 use tensorkiln_graph::Effect;
 use tensorkiln_hlo::Builder;
@@ -11,10 +10,11 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Shape;
 use tensorkiln_value::{Value, Variable};
 
-use super::lowered::{Guard, ListForm, Lowered, StepCost};
+use super::cost::Costs;
+use super::lowered::{Guard, ListForm, Lowered};
 use super::scope::{Parameter, Scope};
-use super::{Bindings, ListSymbol, Obstacle, Symbol, Tracer, handles_strings};
-use crate::{Routine, Routines, Slot, Step, StepId};
+use super::{Bindings, ListSymbol, Symbol, Tracer};
+use crate::{Obstacle, Routine, Routines, Slot, StepId, Stop};
 
 /// A value that a cluster takes from an earlier step or from the routine's caller.
 pub struct Input<'a> {
@@ -24,11 +24,11 @@ pub struct Input<'a> {
     pub is_fixed: bool,
 }
 
-pub enum Outcome {
-    Lowered(Box<Lowered>),
-    /// The cluster must be cut at these steps. Steps that depend on them were not looked at. The first part has no
-    /// program: it only says which calls would meet the same obstacles.
-    Obstructed(Box<Lowered>, Vec<(StepId, Obstacle)>),
+pub struct Outcome {
+    /// If there are obstacles it has no program, and only says which calls would meet the same ones.
+    pub lowered: Lowered,
+    /// The cluster must be cut at these steps. Steps that depend on them were not looked at.
+    pub obstacles: Vec<(StepId, Obstacle)>,
 }
 
 /// Lowers `steps`, which are in order, to compute `outputs`.
@@ -50,7 +50,7 @@ pub fn lower_cluster(
         let mut varying: FxHashSet<Slot> =
             inputs.iter().filter(|input| !input.is_fixed).map(|input| input.slot).collect();
         let (mut obstacles, mut blocked) = (Vec::new(), FxHashSet::default());
-        let mut costs = Vec::with_capacity(steps.len());
+        let mut costs = Costs::default();
         for &id in steps {
             if !blocked.is_empty() && routine.predecessors(id).any(|earlier| blocked.contains(&earlier)) {
                 blocked.insert(id);
@@ -59,44 +59,36 @@ pub fn lower_cluster(
             let (step, start) = (&routine.steps[id], ir.instructions().len());
             tracer.inputs_are_given =
                 step.inputs.iter().all(|slot| routine.producer(*slot).is_none() || given.contains(slot));
-            (tracer.obstacle, tracer.current_step) = (None, id);
-            if let Err(error) = tracer.lower_step(&mut ir, routine, step, &mut bindings) {
-                match tracer.take_obstacle() {
-                    Some(obstacle) => obstacles.push((id, obstacle)),
-                    None if obstacles.is_empty() || error.may_pass() => return Err(error),
-                    // It may come of a step that was left out, and will be met again if it does not.
-                    None => break,
+            tracer.current_step = id;
+            match tracer.lower_step(&mut ir, routine, step, &mut bindings) {
+                Ok(()) => {}
+                Err(Stop::Cut(obstacle)) => {
+                    obstacles.push((id, obstacle));
+                    blocked.insert(id);
+                    continue;
                 }
-                blocked.insert(id);
-                continue;
+                Err(Stop::Failed(error)) if obstacles.is_empty() || error.may_pass() => return Err(error),
+                // It may come of a step that was left out, and will be met again if it does not.
+                Err(Stop::Failed(_)) => break,
             }
             let varies =
                 step.node.effect() > Effect::Reads || step.inputs.iter().any(|slot| varying.contains(slot));
             if varies {
                 varying.extend(step.outputs.clone());
             }
-            let work = if varies { ir.work_from(start) } else { 0 };
-            costs.push(StepCost {
-                shapes: shapes(&ir, step, &bindings),
-                work,
-                has_strings: handles_strings(&ir, start),
-                computes_floats: ir.computes_floats_from(start),
-                may_stay_unrounded: step.outputs.clone().any(
-                    |slot| matches!(bindings[&slot], Symbol::Tensor(value) if ir.may_stay_unrounded(value)),
-                ),
-            });
+            costs.add(&mut tracer, &ir, step, &bindings, start, varies);
         }
         if obstacles.is_empty() {
             let escaping = outputs.iter().filter_map(|slot| bindings[slot].local_from(0));
             obstacles.extend(escaping.map(|local| (local.step, Obstacle::Host("it is used after a cut"))));
         }
         if !obstacles.is_empty() {
-            return Ok(Outcome::Obstructed(Box::new(tracer.into_assumptions()), obstacles));
+            return Ok(Outcome { lowered: tracer.into_assumptions(), obstacles });
         }
         if !tracer.unbake_written_variables() {
             let outputs: Vec<_> =
                 outputs.iter().map(|slot| (&bindings[slot], !varying.contains(slot))).collect();
-            return Ok(Outcome::Lowered(Box::new(tracer.export(&ir, &outputs, costs)?)));
+            return Ok(Outcome { lowered: tracer.export(&ir, &outputs, costs.steps)?, obstacles });
         }
     }
 }
@@ -113,7 +105,6 @@ impl Tracer {
             baked: Vec::new(),
             assigned: FxHashMap::default(),
             observed: Vec::new(),
-            obstacle: None,
             inputs_are_given: false,
             inline_depth: 0,
             steps_inlined: 0,
@@ -124,7 +115,7 @@ impl Tracer {
     fn import(&mut self, ir: &mut Builder, position: usize, input: &Input) -> Result<Symbol> {
         let (guard, symbol) = match (input.value, input.value.as_resource::<Variable>()) {
             (Value::Tensor(tensor), _) if input.is_fixed => {
-                (Guard::Equal(tensor.clone()), ir.constant(tensor.clone()).into())
+                (Guard::Fixed(tensor.clone()), ir.constant(tensor.clone()).into())
             }
             (Value::Tensor(tensor), _) => {
                 let parameter =
@@ -165,16 +156,4 @@ impl Tracer {
             self.scopes[0].written().filter(|binding| baked.contains(&Arc::as_ptr(&binding.variable)));
         stale.inspect(|binding| binding.variable.lock().make_parameter()).count() > 0
     }
-}
-
-fn shapes(ir: &Builder, step: &Step, bindings: &Bindings) -> u64 {
-    let mut hasher = FxHasher::default();
-    for slot in step.inputs.iter().copied().chain(step.outputs.clone()) {
-        match &bindings[&slot] {
-            Symbol::Tensor(value) => ir.shape(*value).dims().hash(&mut hasher),
-            Symbol::List(list) => list.len.hash(&mut hasher),
-            _ => {}
-        }
-    }
-    hasher.finish()
 }

@@ -4,10 +4,11 @@ use tensorkiln_error::{Result, internal};
 use tensorkiln_hlo::{Builder, Context, Instruction, Op, Value};
 use tensorkiln_tensor::Tensor;
 
+use super::Tracer;
 use super::extract::extract;
 use super::lowered::Guard;
 use super::scope::Parameter;
-use super::{Obstacle, Tracer};
+use crate::{Attempt, Obstacle, Stop, decline};
 
 /// The most elements of an input that code is specialised on without need, and of what is computed from it.
 const STEERING_ELEMENTS: usize = 32;
@@ -22,7 +23,7 @@ pub(super) enum Dependence {
     Costly,
     /// Any inputs of the cluster.
     Data,
-    /// A variable that changes, or a channel.
+    /// A variable that changes, a list that the host made, or a channel.
     Outside,
     /// The state of a loop that is being lowered.
     LoopState,
@@ -36,23 +37,22 @@ impl Tracer {
             .transpose()
     }
 
-    pub fn force(&mut self, ir: &Builder, value: Value) -> Result<Tensor> {
-        let depth = self.outer.len();
-        match self.dependence(ir, value) {
-            Dependence::Nothing | Dependence::Steering => self.compute(ir, depth, value),
+    /// The elements of a value, for which the code is specialised or the cluster cut.
+    pub fn force(&mut self, ir: &Builder, value: Value) -> Attempt<Tensor> {
+        let dependence = self.dependence(ir, value);
+        let is_computed_now = match dependence {
+            Dependence::Nothing | Dependence::Steering => true,
             // Where a cut is no choice, the interpreter has to do.
-            Dependence::Costly if self.inputs_are_given || self.routines.site.must_compile => {
-                self.compute(ir, depth, value)
-            }
-            Dependence::Data
-                if self.is_input(ir, value) || (self.inputs_are_given && self.inline_depth == 0) =>
-            {
-                self.compute(ir, depth, value)
-            }
-            Dependence::Costly | Dependence::Data | Dependence::Outside if !self.inputs_are_given => {
-                Err(self.obstruct(Obstacle::NeedsValue))
-            }
-            _ => Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
+            Dependence::Costly => self.inputs_are_given || self.routines.site.must_compile,
+            Dependence::Data => self.is_input(ir, value) || (self.inputs_are_given && self.inline_depth == 0),
+            Dependence::Outside | Dependence::LoopState => false,
+        };
+        if is_computed_now {
+            Ok(self.compute(ir, self.outer.len(), value)?)
+        } else if self.inputs_are_given || dependence == Dependence::LoopState {
+            Err(decline("a shape inside it depends on data"))
+        } else {
+            Err(Stop::Cut(Obstacle::NeedsValue))
         }
     }
 
@@ -73,8 +73,8 @@ impl Tracer {
             let dependence = match instruction.op {
                 Op::Parameter { index, .. } => match scope.parameters[index] {
                     Parameter::Input(_) if is_tiny() => Dependence::Steering,
-                    Parameter::Input(_) | Parameter::List(_) => Dependence::Data,
-                    Parameter::Variable(_) => Dependence::Outside,
+                    Parameter::Input(_) => Dependence::Data,
+                    Parameter::List(_) | Parameter::Variable(_) => Dependence::Outside,
                     Parameter::Captured(_, dependence) => dependence,
                     Parameter::State => Dependence::LoopState,
                 },
@@ -120,7 +120,9 @@ impl Tracer {
                     self.guards[input] = Guard::Equal(tensor.clone());
                     tensor
                 }
-                _ => return Err(self.obstruct(Obstacle::Host("a shape inside it depends on data"))),
+                Parameter::List(_) | Parameter::Variable(_) | Parameter::State => {
+                    return Err(internal!("{value:?} cannot be known while lowering"));
+                }
             }
         } else {
             let part = extract(ir, &[value], Vec::new(), Vec::new(), |value| computed.contains_key(&value))?;
@@ -143,7 +145,29 @@ fn condenses(ir: &Builder, instruction: &Instruction) -> bool {
     match instruction.op {
         Op::Reduce { reduction, .. } => reduction != tensorkiln_hlo::Reduction::Product,
         Op::Compare(_) | Op::Dot | Op::Conv(_) | Op::Scatter { .. } | Op::Case { .. } => true,
-        _ => instruction.operands.iter().any(|&operand| ir.dtype(operand).is_float()),
+        Op::Parameter { .. } | Op::Constant(_) | Op::Iota { .. } | Op::Recv { .. } => false,
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Select
+        | Op::Convert(_)
+        | Op::Bitcast(_)
+        | Op::Broadcast { .. }
+        | Op::Reshape { .. }
+        | Op::Transpose { .. }
+        | Op::Slice { .. }
+        | Op::Reverse { .. }
+        | Op::Concat { .. }
+        | Op::Pad(_)
+        | Op::DynamicSlice { .. }
+        | Op::DynamicUpdateSlice
+        | Op::Gather { .. }
+        | Op::Assigned { .. }
+        | Op::ReduceWindow { .. }
+        | Op::ScatterToWindowMax { .. }
+        | Op::Algorithm(_)
+        | Op::While { .. }
+        | Op::Check(_)
+        | Op::Send { .. } => instruction.operands.iter().any(|&operand| ir.dtype(operand).is_float()),
     }
 }
 

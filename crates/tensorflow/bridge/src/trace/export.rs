@@ -11,9 +11,9 @@ use tensorkiln_value::{List, Resource, Variable};
 
 use super::dependence::Dependence;
 use super::extract::extract;
-use super::lowered::{Argument, Array, Export, Lowered, StepCost, VariableUse, Write};
+use super::lowered::{Argument, Array, Export, Lowered, VariableUse, Write};
 use super::scope::{Parameter, SMALL_CONSTANT};
-use super::{Symbol, Tracer};
+use super::{StepCost, Symbol, Tracer};
 
 struct Exporter<'a> {
     tracer: &'a mut Tracer,

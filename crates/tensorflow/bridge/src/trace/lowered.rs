@@ -7,6 +7,8 @@ use tensorkiln_hlo::{Alias, Program};
 use tensorkiln_tensor::{Shape, Tensor};
 use tensorkiln_value::{List, Value, Variable};
 
+use super::StepCost;
+
 #[derive(Default)]
 pub struct Lowered {
     /// Absent if the cluster only passes values along.
@@ -33,17 +35,22 @@ pub struct Lowered {
 pub enum Guard {
     Any,
     Shape(Shape),
+    /// The input varies, but decides a shape.
     Equal(Tensor),
+    /// The input is the same in every call, and the program holds it as a constant.
+    Fixed(Tensor),
     Variable(Arc<Variable>),
     List(Box<ListForm>),
 }
 
 impl Guard {
+    /// Work on a constant may round otherwise, so code for a fixed input never serves one that varies, or the reverse.
     #[inline]
-    pub fn admits(&self, value: &Value) -> bool {
+    pub fn admits(&self, value: &Value, is_fixed: bool) -> bool {
         match (self, value) {
-            (Self::Shape(shape), Value::Tensor(tensor)) => shape == tensor.shape(),
-            (Self::Equal(expected), Value::Tensor(tensor)) => expected == tensor,
+            (Self::Shape(shape), Value::Tensor(tensor)) => !is_fixed && shape == tensor.shape(),
+            (Self::Equal(expected), Value::Tensor(tensor)) => !is_fixed && expected == tensor,
+            (Self::Fixed(expected), Value::Tensor(tensor)) => is_fixed && expected == tensor,
             (Self::Variable(variable), Value::Resource(resource)) => resource.is(variable),
             (Self::List(form), Value::List(list)) => ListForm::of(list).as_ref() == Some(form),
             (Self::Shape(shape), Value::OnDevice(tensor)) => shape == tensor.shape(),
@@ -121,16 +128,4 @@ pub enum Write {
     /// The value is donated as this argument, and comes back as this result.
     InPlace(Alias),
     Replace(Array),
-}
-
-#[derive(Clone, Copy)]
-pub struct StepCost {
-    /// A hash of the shapes of the step's inputs and outputs.
-    pub shapes: u64,
-    /// About how many elements it computes from data.
-    pub work: usize,
-    pub has_strings: bool,
-    pub computes_floats: bool,
-    /// Whether the bits of what uses its outputs may depend on whether the two are compiled together.
-    pub may_stay_unrounded: bool,
 }

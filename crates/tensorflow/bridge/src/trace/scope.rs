@@ -13,7 +13,8 @@ use tensorkiln_tensor::{DType, Shape, Tensor};
 use tensorkiln_value::{Reading, Variable};
 
 use super::dependence::Dependence;
-use super::{Local, Obstacle, Symbol, Tracer};
+use super::{Local, Symbol, Tracer};
+use crate::{Attempt, decline};
 
 /// The most elements of a constant that is worth evaluating just to have it as a literal.
 pub(super) const SMALL_CONSTANT: usize = 64;
@@ -99,8 +100,8 @@ impl Tracer {
     pub fn region(
         &mut self,
         ir: &mut Builder,
-        build: impl FnOnce(&mut Self, &mut Builder) -> Result<Vec<Symbol>>,
-    ) -> Result<Region> {
+        build: impl FnOnce(&mut Self, &mut Builder) -> Attempt<Vec<Symbol>>,
+    ) -> Attempt<Region> {
         let mut nested = ir.nested();
         self.outer.push(mem::take(ir));
         self.scopes.push(Scope::default());
@@ -109,7 +110,7 @@ impl Tracer {
         *ir = self.outer.pop().expect("it was just pushed");
         let results = results?;
         if results.iter().any(|result| result.local_from(self.scopes.len()).is_some()) {
-            return Err(self.obstruct(Obstacle::Host("it gives a handle to an array")));
+            return Err(decline("it gives a handle to an array"));
         }
         let captures = scope.parameters.iter().filter_map(|parameter| match parameter {
             Parameter::Captured(value, _) => Some(*value),

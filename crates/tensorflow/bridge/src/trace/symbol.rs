@@ -44,11 +44,12 @@ pub struct ListSymbol {
 }
 
 impl Symbol {
+    pub(crate) fn as_tensor(&self) -> Option<Value> {
+        if let Self::Tensor(value) = self { Some(*value) } else { None }
+    }
+
     pub(crate) fn tensor(&self) -> Result<Value> {
-        match self {
-            Self::Tensor(value) => Ok(*value),
-            _ => Err(invalid!("expected a tensor, but got a handle or a variant")),
-        }
+        self.as_tensor().ok_or_else(|| invalid!("expected a tensor, but got a handle or a variant"))
     }
 
     pub(crate) fn variable(&self) -> Result<&Arc<Variable>> {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use tensorkiln_error::{ErrorKind, Result};
 use tensorkiln_graph::{Attr, Attrs, Body, FuncRef, Graph, Node, Port};
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
@@ -38,8 +40,8 @@ fn call(fixture: &str, outputs: usize, attrs: Attrs, arguments: &[Tensor]) -> Re
     nodes.push(Node::new("call".to_owned(), "XlaCallModule", inputs, attrs));
     let graph = Arc::new(Graph { body: Body::new(nodes)?, library: FUNCTIONS.clone() });
     Ok(Session::new(graph, SessionOptions::default())
-        .prepare(&[], &["call"], &[])?
-        .call(Vec::new())?
+        .prepare(&[], &["call"], &[], Budget::UNLIMITED)?
+        .call(Vec::new(), Context::ISOLATED)?
         .remove(0))
 }
 

@@ -10,6 +10,8 @@ use tensorkiln_graph::{
     ArgDef, ArgType, Attr, AttrDef, AttrKind, Attrs, Body, DataType, FuncRef, Graph, Library, MetaGraph,
     Node, OpDef, PartialShape, Port,
 };
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::Tensor;
 
@@ -77,7 +79,9 @@ impl CaseGraph {
             let [feeds, fetches] =
                 [&feeds, &fetches].map(|names| names.iter().map(String::as_str).collect_vec());
             let targets = targets.iter().map(|port| self.nodes[port.node].name.as_str()).collect_vec();
-            session.prepare(&feeds, &fetches, &targets)?.call(values.clone())
+            session
+                .prepare(&feeds, &fetches, &targets, Budget::UNLIMITED)?
+                .call(values.clone(), Context::ISOLATED)
         };
         let (initializers, reads): (Vec<_>, Vec<_>) =
             self.variables.iter().map(|&[first, last]| (first, last)).unzip();

@@ -1,6 +1,8 @@
 //! What a table cannot say of random ops: how their samples are distributed, and how they change between calls.
 
 use tensorkiln_graph::MetaGraph;
+use tensorkiln_hlo::Context;
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::Tensor;
 
@@ -70,9 +72,9 @@ fn two_calls(seed: i64) -> [Vec<i64>; 2] {
     );
     let session =
         Session::new(MetaGraph::from_graph_def(text.into()).unwrap().graph, SessionOptions::default());
-    let function = session.prepare(&["shape", "low", "high"], &["samples"], &[]).unwrap();
+    let function = session.prepare(&["shape", "low", "high"], &["samples"], &[], Budget::UNLIMITED).unwrap();
     let arguments = vec![Tensor::vector(vec![3]), Tensor::scalar(0), Tensor::scalar(1_000_000)];
-    [(); 2].map(|()| function.call(arguments.clone()).unwrap()[0].to_i64s().unwrap())
+    [(); 2].map(|()| function.call(arguments.clone(), Context::ISOLATED).unwrap()[0].to_i64s().unwrap())
 }
 
 #[test]

@@ -27,6 +27,9 @@ pub(crate) struct Trial {
 }
 
 impl Code {
+    /// Light work on integers is interpreted until its shapes recur. For example, the index arithmetic on a sentence's
+    /// tokens has a new length in most calls, and compiling it would take longer than interpreting it once.
+    ///
     /// `is_first` says that the cluster has had no other shapes, so that these are likely to stay.
     pub fn new(program: Program, lowered: &Lowered, is_first: bool, run: Run) -> Result<Self> {
         // The interpreter rounds otherwise, so with floats the third call would differ from the first two.

@@ -67,8 +67,7 @@ impl Specialization {
     /// A variable that another call holds is taken to fit, since [`Self::run`] must wait for it and look again.
     #[inline]
     pub fn fits(&self, cluster: &Cluster, frame: &Frame) -> bool {
-        zip(&self.lowered.guards, &cluster.inputs)
-            .all(|(guard, &(_, place))| guard.admits(&frame.get(place).value))
+        zip(&self.lowered.guards, &cluster.inputs).all(|(guard, &(_, place))| frame.get(place).passes(guard))
             && self.is_current()
             && self
                 .lowered
@@ -79,7 +78,10 @@ impl Specialization {
 
     /// For each input, whether the code is only for one shape of it.
     pub fn assumes_shapes(&self) -> impl Iterator<Item = bool> {
-        self.lowered.guards.iter().map(|guard| matches!(guard, Guard::Shape(_) | Guard::Equal(_)))
+        self.lowered
+            .guards
+            .iter()
+            .map(|guard| matches!(guard, Guard::Shape(_) | Guard::Equal(_) | Guard::Fixed(_)))
     }
 
     /// Whether no variable that the code holds as a constant has been written.

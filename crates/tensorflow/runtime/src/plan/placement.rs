@@ -177,7 +177,7 @@ impl Partitions {
             // The partitions may hold locks.
             exchange.supervise(self.parts.len(), run.context.budget);
         });
-        exchange.budget.check()?;
+        exchange.outcome()?;
         for &slot in &self.fetches {
             let cell = exchange.receive((Cargo::Value(slot), CALLER))?;
             frame.set(plan.place(slot), cell.expect("a value is sent with its cell"));

@@ -11,6 +11,7 @@ use tensorkiln_device::{
 };
 use tensorkiln_error::{Result, internal};
 use tensorkiln_hlo::{Context, Program, interpret};
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::{Shape, Tensor};
 
@@ -227,10 +228,10 @@ fn tensors_stay_on_the_device_between_calls() {
     assert_eq!(model.fetch(&[(x, ints([1, 2]))], y), ints([2, 4]));
     assert_eq!(card.traffic(), (1, 1));
 
-    let double = model.session.prepare(&[&name(x)], &[&name(y)], &[]).unwrap();
+    let double = model.session.prepare(&[&name(x)], &[&name(y)], &[], Budget::UNLIMITED).unwrap();
     let mut values = vec![DeviceTensor::upload(&device, &ints([1, 2])).unwrap()];
     for _ in 0..3 {
-        values = double.call_on_device(values).unwrap();
+        values = double.call_on_device(values, Context::ISOLATED).unwrap();
     }
     assert_eq!(card.traffic(), (1, 0));
     assert_eq!(values.remove(0).download().unwrap(), ints([8, 16]));

@@ -124,6 +124,18 @@ fn heavy_work_is_not_compiled_again_for_shapes_that_it_does_not_see() {
 }
 
 #[test]
+fn a_network_is_not_compiled_again_for_each_size_of_picture() {
+    let mut g = Nodes::default();
+    let (picture, size, filter) = (g.input(F32), g.constant(ints([8, 8])), g.constant(ones(&[3, 3, 3, 256])));
+    let resized = g.op("ResizeBilinear", &[picture, size]);
+    let features = g.op_with("Conv2D", &[resized, filter], attrs!(strides = vec![1i64; 4], padding = "SAME"));
+    let y = g.with_int("Mean", features, 1);
+    let model = g.load();
+    (9..15).for_each(|side| drop(model.fetch(&[(picture, ones(&[1, side, side + 1, 3]))], y)));
+    assert_eq!(model.programs_with(|op| matches!(op, Op::Conv(_))), 2);
+}
+
+#[test]
 fn concurrent_first_calls_compile_once() {
     let mut g = Nodes::default();
     let x = g.input(I32);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tensorkiln_cpu::{CpuDevice, Isa};
 use tensorkiln_error::ErrorKind;
 use tensorkiln_graph::Port;
 use tensorkiln_limits::Limits;
@@ -83,5 +84,38 @@ fn values_that_grow_in_a_loop_run_into_the_memory_limit() {
         g.after(y, grown);
         let limits = Limits { max_memory: Some(1 << 20), ..Limits::default() };
         assert_bounded(g, limit, y, limits, ErrorKind::ResourceExhausted);
+    }
+}
+
+#[test]
+fn a_timeout_ends_a_call_that_updates_a_variable_and_leaves_it_whole() {
+    // With no trips each is over at once. Otherwise it would take from seconds to days.
+    type Work = fn(&mut Nodes, Port, Port) -> Port;
+    let in_loop: Work = |g, x, trips| g.repeat(trips, &[x], |g, _, x| vec![g.op("Tanh", x)])[0];
+    let in_chain: Work = |g, x, trips| {
+        let chain = |g: &mut Nodes, x| (0..500).fold(x, |y, _| g.op("MatMul", &[y, x]));
+        let is_long = g.with_int("Greater", trips, 0);
+        g.branch(is_long, x, chain, |_, x| x)
+    };
+    for work in [in_loop, in_chain] {
+        let mut g = Nodes::default();
+        let (x, trips, one, calls) = (g.input(F32), g.input(I32), g.int(1), g.variable(I32));
+        let (start, count) =
+            (g.op("AssignVariableOp", &[calls, trips]), g.op("AssignAddVariableOp", &[calls, one]));
+        let (y, read) = (work(&mut g, x, trips), g.read(calls, I32));
+        let model = g.load_on(CpuDevice::new(Some(1), Isa::detect()));
+        let feeds = |count| [(x, ones(&[1024, 1024])), (trips, int(count))];
+        model.run(&[(trips, int(10))], &[], &[start]).unwrap();
+        model.run(&feeds(0), &[y], &[count]).unwrap();
+        let compiled = model.session.statistics();
+
+        let limits = Limits { timeout: Some(Duration::from_millis(30)), ..Limits::default() };
+        let error = model.run_within(&limits, &feeds(i32::MAX), &[y], &[count]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Timeout, "{error}");
+        assert_eq!(model.session.statistics(), compiled, "it was the compiled code that stopped");
+        let after = model.fetch(&[], read).to_scalar::<i32>().unwrap();
+        assert!(after == 11 || after == 12, "{after}");
+        model.run(&feeds(0), &[y], &[count]).unwrap();
+        assert_eq!(model.fetch(&[], read), int(after + 1));
     }
 }

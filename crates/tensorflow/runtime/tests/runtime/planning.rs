@@ -1,6 +1,7 @@
 use tensorkiln_error::ErrorKind;
 use tensorkiln_graph::{Graph, Node, Port};
 use tensorkiln_hlo::Op;
+use tensorkiln_limits::Budget;
 use tensorkiln_runtime::{Session, SessionOptions};
 use tensorkiln_tensor::{DType, Tensor};
 
@@ -24,7 +25,7 @@ fn all_unknown_ops_are_named_at_once() {
     let nodes = ["Frobnicate", "Defenestrate", "Unreached"]
         .map(|op| Node::new(op.to_lowercase(), op, vec![], attrs!()));
     let session = Session::new(Graph::new(nodes.into()).unwrap().into(), SessionOptions::default());
-    let error = session.prepare(&[], &[], &["frobnicate", "defenestrate"]).err().unwrap();
+    let error = session.prepare(&[], &[], &["frobnicate", "defenestrate"], Budget::UNLIMITED).err().unwrap();
     assert_eq!(
         (error.kind(), error.message()),
         (ErrorKind::Unsupported, "2 ops are not supported: Defenestrate, Frobnicate")

@@ -1,7 +1,5 @@
 //! An update of some rows costs those rows, wherever it stands. These tests read the CPU's schedules.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use tensorkiln_codegen::schedule;
 use tensorkiln_cpu::{CpuDevice, Isa};

@@ -44,9 +44,8 @@ fn a_variable_is_a_constant_until_it_is_written_and_then_a_parameter_for_good() 
         // A light program for a new key is interpreted twice before it is compiled.
         (0..2).for_each(|_| drop(model.fetch(&[(x, int(10))], scaled)));
     }
-    let summary = |program: &tensorkiln_device::Program| {
-        (program.computation.parameters().len(), program.aliases.len())
-    };
+    let summary =
+        |program: &tensorkiln_hlo::Program| (program.computation.parameters().len(), program.aliases.len());
     assert_eq!(model.programs().iter().map(summary).collect::<Vec<_>>(), [(1, 0), (2, 1), (2, 0)]);
 }
 

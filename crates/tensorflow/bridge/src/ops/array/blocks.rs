@@ -8,7 +8,7 @@ use tensorkiln_hlo::{Builder, Padding, Value};
 use tensorkiln_tensor::{Dims, element_count};
 
 use super::indices::constant_pairs;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("SpaceToBatch", space_to_batch);
@@ -27,7 +27,7 @@ fn regroup(ir: &mut Builder, x: Value, split: &[usize], order: &[usize], merged:
 }
 
 /// The input, and the size of a block along each of its spatial axes.
-fn input_and_block(cx: &mut Lowering) -> Result<(Value, Dims)> {
+fn input_and_block(cx: &mut Lowering) -> Attempt<(Value, Dims)> {
     if let Some(size) = cx.optional_attr("block_size")? {
         return Ok((cx.input_of_rank("input", 4)?, Dims::from_elem(size, 2)));
     }
@@ -37,7 +37,7 @@ fn input_and_block(cx: &mut Lowering) -> Result<(Value, Dims)> {
     Ok((x, block))
 }
 
-fn space_to_batch(cx: &mut Lowering) -> Result<()> {
+fn space_to_batch(cx: &mut Lowering) -> Attempt {
     let (x, block) = input_and_block(cx)?;
     let count = block.len();
     let mut padding = vec![Padding::NONE; cx.rank(x)];
@@ -59,7 +59,7 @@ fn space_to_batch(cx: &mut Lowering) -> Result<()> {
     cx.output(moved)
 }
 
-fn batch_to_space(cx: &mut Lowering) -> Result<()> {
+fn batch_to_space(cx: &mut Lowering) -> Attempt {
     let (x, block) = input_and_block(cx)?;
     let (count, dims, pixels) = (block.len(), cx.dims(x), element_count(&block)?);
     ensure!(dims[0].is_multiple_of(pixels), "a batch of {} does not fill blocks of {block:?}", dims[0]);
@@ -79,7 +79,7 @@ fn batch_to_space(cx: &mut Lowering) -> Result<()> {
 type ImageOp = fn(&mut Builder, Value, [usize; 4], usize) -> Result<Value>;
 
 /// Applies an op on NHWC images, which also gets their dimensions and the block size, in the node's format.
-fn in_channels_last(cx: &mut Lowering, op: ImageOp) -> Result<()> {
+fn in_channels_last(cx: &mut Lowering, op: ImageOp) -> Attempt {
     /// How many channels `NCHW_VECT_C` keeps in its last axis.
     const LANES: usize = 4;
     let (x, block, format) = (cx.input("input")?, cx.attr("block_size")?, cx.attr::<&str>("data_format")?);
@@ -97,7 +97,7 @@ fn in_channels_last(cx: &mut Lowering, op: ImageOp) -> Result<()> {
             let y = cx.ir.reshape(y, &[&dims[..3], &[dims[3] / LANES, LANES]].concat())?;
             cx.ir.move_axis(y, 3, 1)?
         }
-        _ => return Err(invalid!("{} is not in the format {format}", cx.ir.shape(x))),
+        _ => return Err(invalid!("{} is not in the format {format}", cx.ir.shape(x)).into()),
     };
     cx.output(result)
 }

@@ -7,7 +7,7 @@ use tensorkiln_hlo::{Builder, Value};
 use tensorkiln_tensor::{DType, Dims};
 
 use super::indices::check_each;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Diag", diag);
@@ -20,7 +20,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("MatrixBandPart", matrix_band_part);
 }
 
-fn diag(cx: &mut Lowering) -> Result<()> {
+fn diag(cx: &mut Lowering) -> Attempt {
     let diagonal = cx.input("diagonal")?;
     let (dims, count) = (cx.dims(diagonal), cx.ir.shape(diagonal).len());
     ensure!(!dims.is_empty(), "`diagonal` must have at least one axis");
@@ -30,7 +30,7 @@ fn diag(cx: &mut Lowering) -> Result<()> {
     cx.output(tensor)
 }
 
-fn diag_part(cx: &mut Lowering) -> Result<()> {
+fn diag_part(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let dims = cx.dims(x);
     let (half, other) = dims.split_at(dims.len() / 2);
@@ -41,16 +41,19 @@ fn diag_part(cx: &mut Lowering) -> Result<()> {
     cx.output(diagonal)
 }
 
-fn matrix_diag(cx: &mut Lowering) -> Result<()> {
+fn matrix_diag(cx: &mut Lowering) -> Attempt {
     let (diagonals, band, fill) = (cx.input("diagonal")?, Band::of(cx)?, padding_value(cx)?);
     let dims = cx.dims(diagonals);
     let length = dims.last().copied().unwrap_or(0);
     let Some(batch) = dims.strip_suffix(&band.packed_dims(length)[..]) else {
-        return Err(invalid!("{} does not hold the diagonals {band}", cx.ir.shape(diagonals)));
+        return Err(invalid!("{} does not hold the diagonals {band}", cx.ir.shape(diagonals)).into());
     };
     let least = [length as i64 - band.upper.min(0), length as i64 + band.lower.max(0)];
     let mut asked = |name| match cx.has_input(name) {
-        true => cx.input_of_rank(name, 0).and_then(|_| cx.constant_int(name)),
+        true => {
+            cx.input_of_rank(name, 0)?;
+            cx.constant_int(name)
+        }
         false => Ok(-1),
     };
     let [rows, columns] = match [asked("num_rows")?, asked("num_cols")?] {
@@ -69,7 +72,7 @@ fn matrix_diag(cx: &mut Lowering) -> Result<()> {
     cx.output(matrices)
 }
 
-fn matrix_set_diag(cx: &mut Lowering) -> Result<()> {
+fn matrix_set_diag(cx: &mut Lowering) -> Attempt {
     let (x, diagonals, band) = (cx.input("input")?, cx.input("diagonal")?, Band::of(cx)?);
     let (batch, size) = matrices(cx.ir, x)?;
     band.check_within(size)?;
@@ -79,7 +82,7 @@ fn matrix_set_diag(cx: &mut Lowering) -> Result<()> {
     cx.output(updated)
 }
 
-fn matrix_diag_part(cx: &mut Lowering) -> Result<()> {
+fn matrix_diag_part(cx: &mut Lowering) -> Attempt {
     let (x, band, fill) = (cx.input("input")?, Band::of(cx)?, padding_value(cx)?);
     band.check_within(matrices(cx.ir, x)?.1)?;
     let diagonals = band.get(cx.ir, x, fill)?;
@@ -87,7 +90,7 @@ fn matrix_diag_part(cx: &mut Lowering) -> Result<()> {
 }
 
 /// A negative count keeps all the diagonals on its side.
-fn matrix_band_part(cx: &mut Lowering) -> Result<()> {
+fn matrix_band_part(cx: &mut Lowering) -> Attempt {
     let mut x = cx.input("input")?;
     let (size, zero) = (matrices(cx.ir, x)?.1, cx.ir.zeros(cx.dtype(x), &[])?);
     let [row, column] = coordinates(cx.ir, size)?;
@@ -142,7 +145,7 @@ impl fmt::Display for Band {
 impl Band {
     const MAIN: Self = Self { lower: 0, upper: 0, right_above: false, right_below: false };
 
-    fn of(cx: &mut Lowering) -> Result<Self> {
+    fn of(cx: &mut Lowering) -> Attempt<Self> {
         if !cx.has_input("k") {
             return Ok(Self::MAIN);
         }
@@ -154,7 +157,8 @@ impl Band {
                 return Err(invalid!(
                     "`k` must be one diagonal, or a lower and an upper one, but is {}",
                     k.summary(4)
-                ));
+                )
+                .into());
             }
         };
         Ok(Self {

@@ -3,12 +3,12 @@
 use std::iter::zip;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::{ensure, invalid};
 use tensorkiln_hlo::Value;
 use tensorkiln_tensor::{Dims, element_count};
 
 use super::indices::{constant_shape, lenient_scalar, widened};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Fill", fill);
@@ -22,37 +22,37 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("OneHot", one_hot);
 }
 
-fn fill(cx: &mut Lowering) -> Result<()> {
+fn fill(cx: &mut Lowering) -> Attempt {
     let (value, dims) = (lenient_scalar(cx, "value")?, constant_shape(cx, "dims")?);
     let filled = cx.ir.broadcast_to(value, &dims)?;
     cx.output(filled)
 }
 
-fn empty(cx: &mut Lowering) -> Result<()> {
+fn empty(cx: &mut Lowering) -> Attempt {
     let (dtype, dims) = (cx.attr("dtype")?, cx.constant_sizes("shape")?);
     let zeros = cx.ir.zeros(dtype, &dims)?;
     cx.output(zeros)
 }
 
-fn zeros_like(cx: &mut Lowering) -> Result<()> {
+fn zeros_like(cx: &mut Lowering) -> Attempt {
     let x = cx.input("x")?;
     let zeros = cx.ir.zeros(cx.dtype(x), &cx.dims(x))?;
     cx.output(zeros)
 }
 
-fn ones_like(cx: &mut Lowering) -> Result<()> {
+fn ones_like(cx: &mut Lowering) -> Attempt {
     let x = cx.input("x")?;
     let ones = cx.ir.full(cx.dtype(x), &cx.dims(x), 1.0)?;
     cx.output(ones)
 }
 
-fn broadcast_to(cx: &mut Lowering) -> Result<()> {
+fn broadcast_to(cx: &mut Lowering) -> Attempt {
     let (x, dims) = (cx.input("input")?, cx.constant_sizes("shape")?);
     let broadcast = cx.ir.broadcast_to(x, &dims)?;
     cx.output(broadcast)
 }
 
-fn tile(cx: &mut Lowering) -> Result<()> {
+fn tile(cx: &mut Lowering) -> Attempt {
     let (x, multiples) = (cx.input("input")?, cx.constant_sizes("multiples")?);
     let dims = cx.dims(x);
     let (count, rank) = (multiples.len(), dims.len());
@@ -70,7 +70,7 @@ fn tile(cx: &mut Lowering) -> Result<()> {
     cx.output(tiled)
 }
 
-fn range(cx: &mut Lowering) -> Result<()> {
+fn range(cx: &mut Lowering) -> Attempt {
     let bounds @ [start, _, delta] =
         [lenient_scalar(cx, "start")?, lenient_scalar(cx, "limit")?, lenient_scalar(cx, "delta")?];
     let count = range_length(cx, bounds)?;
@@ -80,7 +80,7 @@ fn range(cx: &mut Lowering) -> Result<()> {
     cx.output(range)
 }
 
-fn range_length(cx: &mut Lowering, bounds: [Value; 3]) -> Result<usize> {
+fn range_length(cx: &mut Lowering, bounds: [Value; 3]) -> Attempt<usize> {
     let dtype = cx.dtype(bounds[0]);
     let known: Vec<_> = bounds.iter().map(|&bound| cx.evaluate(bound)).try_collect()?;
     let length = if dtype.is_integer() {
@@ -97,13 +97,13 @@ fn range_length(cx: &mut Lowering, bounds: [Value; 3]) -> Result<usize> {
         let steps = cx.evaluate(steps)?.to_f64s()?[0];
         (steps >= 0.0 && steps.is_finite()).then(|| steps.ceil() as usize)
     };
-    length.ok_or_else(|| {
+    Ok(length.ok_or_else(|| {
         let [start, limit, delta] = [0, 1, 2].map(|i| known[i].format_element(0));
         invalid!("a range from {start} does not reach {limit} in steps of {delta}")
-    })
+    })?)
 }
 
-fn linspace(cx: &mut Lowering) -> Result<()> {
+fn linspace(cx: &mut Lowering) -> Attempt {
     let (start, stop) = (cx.input_of_rank("start", 0)?, cx.input_of_rank("stop", 0)?);
     cx.input_of_rank("num", 0)?;
     let count = cx.constant_size("num")?;
@@ -123,7 +123,7 @@ fn linspace(cx: &mut Lowering) -> Result<()> {
 }
 
 /// An index out of range is hot nowhere.
-fn one_hot(cx: &mut Lowering) -> Result<()> {
+fn one_hot(cx: &mut Lowering) -> Attempt {
     let (indices, on, off) =
         (cx.input("indices")?, cx.input_of_rank("on_value", 0)?, cx.input_of_rank("off_value", 0)?);
     cx.input_of_rank("depth", 0)?;
@@ -131,7 +131,7 @@ fn one_hot(cx: &mut Lowering) -> Result<()> {
     let axis = match cx.attr::<i64>("axis")? {
         -1 => dims.len(),
         axis if (0..=dims.len() as i64).contains(&axis) => axis as usize,
-        axis => return Err(invalid!("`axis` must be -1 or in [0, {}], but is {axis}", dims.len())),
+        axis => return Err(invalid!("`axis` must be -1 or in [0, {}], but is {axis}", dims.len()).into()),
     };
     dims.insert(axis, depth);
     let indices = widened(cx.ir, indices, depth)?;

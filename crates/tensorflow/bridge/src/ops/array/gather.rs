@@ -1,21 +1,27 @@
 //! Picking entries by index.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::Value;
 use tensorkiln_tensor::Dims;
 
 use super::indices::{check_range, check_vector_range, ignores_bad_indices, vectors_in_range};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Gather", |cx| gather(cx, cx.input("params")?));
     ops.add("GatherV2", |cx| gather(cx, cx.input("params")?));
-    ops.add("ResourceGather", |cx| cx.read_variable("resource").and_then(|params| gather(cx, params)));
+    ops.add("ResourceGather", |cx| {
+        let params = cx.read_variable("resource")?;
+        gather(cx, params)
+    });
     ops.add("GatherNd", |cx| gather_nd(cx, cx.input("params")?));
-    ops.add("ResourceGatherNd", |cx| cx.read_variable("resource").and_then(|params| gather_nd(cx, params)));
+    ops.add("ResourceGatherNd", |cx| {
+        let params = cx.read_variable("resource")?;
+        gather_nd(cx, params)
+    });
 }
 
-fn gather(cx: &mut Lowering, params: Value) -> Result<()> {
+fn gather(cx: &mut Lowering, params: Value) -> Attempt {
     let indices = cx.input("indices")?;
     let (dims, index_dims) = (cx.dims(params), cx.dims(indices));
     let (asked, index_rank) = (cx.optional_attr::<i64>("batch_dims")?.unwrap_or(0), index_dims.len() as i64);
@@ -41,7 +47,7 @@ fn gather(cx: &mut Lowering, params: Value) -> Result<()> {
     cx.output(picked)
 }
 
-fn gather_nd(cx: &mut Lowering, params: Value) -> Result<()> {
+fn gather_nd(cx: &mut Lowering, params: Value) -> Attempt {
     let indices = cx.input("indices")?;
     let (dims, mut points) = (cx.dims(params), cx.dims(indices));
     let fits = points.pop().is_some_and(|depth| depth <= dims.len()) && !dims.is_empty();

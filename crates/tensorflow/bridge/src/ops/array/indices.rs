@@ -5,7 +5,7 @@ use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_hlo::{Builder, Op, Piece, Reduction, Value};
 use tensorkiln_tensor::{DType, Dims, Tensor};
 
-use crate::Lowering;
+use crate::{Attempt, Lowering};
 
 /// `indices` in a signed type that also holds `limit`.
 pub fn widened(ir: &mut Builder, indices: Value, limit: usize) -> Result<Value> {
@@ -111,7 +111,7 @@ pub fn entry(ir: &mut Builder, mut vector: Value, mut index: usize) -> Result<Va
 }
 
 /// One entry of a vector, where it decides a result's shape.
-pub fn constant_entry(cx: &mut Lowering, vector: Value, index: usize) -> Result<i64> {
+pub fn constant_entry(cx: &mut Lowering, vector: Value, index: usize) -> Attempt<i64> {
     let scalar = entry(cx.ir, vector, index)?;
     Ok(cx.evaluate(scalar)?.to_i64s()?[0])
 }
@@ -155,21 +155,21 @@ pub fn constant_vector(ir: &mut Builder, dtype: DType, sizes: &[usize]) -> Resul
 }
 
 /// An input of shape `[rows, 2]` with no negative entry.
-pub fn constant_pairs(cx: &mut Lowering, name: &str, rows: usize) -> Result<Vec<[usize; 2]>> {
+pub fn constant_pairs(cx: &mut Lowering, name: &str, rows: usize) -> Attempt<Vec<[usize; 2]>> {
     let shape = cx.ir.shape(cx.input(name)?);
     ensure!(shape.dims() == [rows, 2], "`{name}` must have shape [{rows}, 2], but is {shape}");
     Ok(flat_sizes(cx, name)?.as_chunks().0.to_vec())
 }
 
 /// A shape that may also be given as a scalar, as old graphs do.
-pub fn constant_shape(cx: &mut Lowering, name: &str) -> Result<Dims> {
+pub fn constant_shape(cx: &mut Lowering, name: &str) -> Attempt<Dims> {
     if cx.rank(cx.input(name)?) == 0 { flat_sizes(cx, name) } else { cx.constant_sizes(name) }
 }
 
-fn flat_sizes(cx: &mut Lowering, name: &str) -> Result<Dims> {
+fn flat_sizes(cx: &mut Lowering, name: &str) -> Attempt<Dims> {
     let numbers = cx.constant_ints(name)?;
     let sizes = numbers.iter().map(|&number| usize::try_from(number)).try_collect();
-    sizes.map_err(|_| invalid!("`{name}` must have no negative entry, but has {numbers:?}"))
+    Ok(sizes.map_err(|_| invalid!("`{name}` must have no negative entry, but has {numbers:?}"))?)
 }
 
 /// A scalar input that may also be given as a vector of one element, as old graphs do.

@@ -3,12 +3,12 @@
 use std::iter::zip;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::{ensure, invalid};
 use tensorkiln_hlo::{Reduction, Value};
 use tensorkiln_tensor::{Dims, element_count};
 
 use super::indices::{check_range, constant_vector, lenient_scalar};
-use crate::{Lowering, Registry, normalize_axis};
+use crate::{Attempt, Lowering, Registry, normalize_axis};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Concat", |cx| concat(cx, "concat_dim"));
@@ -22,7 +22,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("ParallelDynamicStitch", dynamic_stitch);
 }
 
-fn concat(cx: &mut Lowering, axis: &str) -> Result<()> {
+fn concat(cx: &mut Lowering, axis: &str) -> Attempt {
     lenient_scalar(cx, axis)?;
     let parts = cx.inputs("values")?;
     let axis = cx.constant_axis(axis, cx.rank(parts[0]))?;
@@ -30,7 +30,7 @@ fn concat(cx: &mut Lowering, axis: &str) -> Result<()> {
     cx.output(joined)
 }
 
-fn concat_offset(cx: &mut Lowering) -> Result<()> {
+fn concat_offset(cx: &mut Lowering) -> Attempt {
     cx.input_of_rank("concat_dim", 0)?;
     let mut shapes = Vec::new();
     for shape in cx.inputs("shape")? {
@@ -49,17 +49,17 @@ fn concat_offset(cx: &mut Lowering) -> Result<()> {
     cx.set_all_outputs(offsets)
 }
 
-fn pack(cx: &mut Lowering) -> Result<()> {
+fn pack(cx: &mut Lowering) -> Attempt {
     let parts = cx.inputs("values")?;
     if let Err(Some((one, other))) = parts.iter().map(|&part| cx.ir.shape(part)).all_equal_value() {
-        return Err(invalid!("cannot stack {one} and {other}, whose shapes differ"));
+        return Err(invalid!("cannot stack {one} and {other}, whose shapes differ").into());
     }
     let axis = normalize_axis(cx.attr("axis")?, cx.rank(parts[0]) + 1)?;
     let stacked = cx.ir.stack(&parts, axis)?;
     cx.output(stacked)
 }
 
-fn unpack(cx: &mut Lowering) -> Result<()> {
+fn unpack(cx: &mut Lowering) -> Attempt {
     let (x, count) = (cx.input("value")?, cx.attr::<usize>("num")?);
     let axis = normalize_axis(cx.attr("axis")?, cx.rank(x))?;
     ensure!(cx.dims(x)[axis] == count, "axis {axis} of {} does not have {count} entries", cx.ir.shape(x));
@@ -67,7 +67,7 @@ fn unpack(cx: &mut Lowering) -> Result<()> {
     cx.set_all_outputs(parts)
 }
 
-fn split(cx: &mut Lowering) -> Result<()> {
+fn split(cx: &mut Lowering) -> Attempt {
     cx.input_of_rank("split_dim", 0)?;
     let (x, count) = (cx.input("value")?, cx.attr::<usize>("num_split")?);
     let axis = cx.constant_axis("split_dim", cx.rank(x))?;
@@ -79,7 +79,7 @@ fn split(cx: &mut Lowering) -> Result<()> {
     output_parts(cx, x, axis, &vec![size / count; count])
 }
 
-fn split_v(cx: &mut Lowering) -> Result<()> {
+fn split_v(cx: &mut Lowering) -> Attempt {
     cx.input_of_rank("size_splits", 1)?;
     let (x, count) = (cx.input("value")?, cx.attr::<usize>("num_split")?);
     let (axis, asked) = (cx.constant_axis("split_dim", cx.rank(x))?, cx.constant_ints("size_splits")?);
@@ -93,13 +93,14 @@ fn split_v(cx: &mut Lowering) -> Result<()> {
         _ => {
             return Err(invalid!(
                 "axis {axis}, of size {total}, does not split into parts of sizes {asked:?}"
-            ));
+            )
+            .into());
         }
     }
     output_parts(cx, x, axis, &sizes)
 }
 
-fn output_parts(cx: &mut Lowering, x: Value, axis: usize, sizes: &[usize]) -> Result<()> {
+fn output_parts(cx: &mut Lowering, x: Value, axis: usize, sizes: &[usize]) -> Attempt {
     let (mut start, mut parts) = (0, Vec::new());
     for size in sizes {
         parts.push(cx.ir.slice_axis(x, axis, start..start + size)?);
@@ -109,7 +110,7 @@ fn output_parts(cx: &mut Lowering, x: Value, axis: usize, sizes: &[usize]) -> Re
 }
 
 /// Of two rows with one index the later wins. Rows that nothing names are zeros.
-fn dynamic_stitch(cx: &mut Lowering) -> Result<()> {
+fn dynamic_stitch(cx: &mut Lowering) -> Attempt {
     let (indices, data) = (cx.inputs("indices")?, cx.inputs("data")?);
     let row: Dims = cx.dims(data[0]).into_iter().skip(cx.rank(indices[0])).collect();
     let (mut places, mut rows) = (Vec::new(), Vec::new());

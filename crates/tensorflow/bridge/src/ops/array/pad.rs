@@ -6,7 +6,7 @@ use tensorkiln_error::{Result, ensure};
 use tensorkiln_hlo::{Builder, Padding, Value};
 
 use super::indices::constant_pairs;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Pad", pad);
@@ -15,7 +15,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("MirrorPadGrad", mirror_pad_gradient);
 }
 
-fn pad(cx: &mut Lowering) -> Result<()> {
+fn pad(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let edges = constant_pairs(cx, "paddings", cx.rank(x))?;
     let fill = match cx.has_input("constant_values") {
@@ -46,7 +46,7 @@ fn reversed_range(ir: &mut Builder, x: Value, axis: usize, range: Range<usize>) 
     ir.reverse(part, &[axis])
 }
 
-fn mirror_pad(cx: &mut Lowering) -> Result<()> {
+fn mirror_pad(cx: &mut Lowering) -> Attempt {
     let mut x = cx.input("input")?;
     for (axis, edges) in constant_pairs(cx, "paddings", cx.rank(x))?.into_iter().enumerate() {
         let [before, after] = mirrored_ranges(cx, axis, cx.dims(x)[axis], edges)?;
@@ -59,7 +59,7 @@ fn mirror_pad(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Folds the padding back, and adds it to what it mirrored.
-fn mirror_pad_gradient(cx: &mut Lowering) -> Result<()> {
+fn mirror_pad_gradient(cx: &mut Lowering) -> Attempt {
     let mut x = cx.input("input")?;
     let rank = cx.rank(x);
     for (axis, [low, high]) in constant_pairs(cx, "paddings", rank)?.into_iter().enumerate() {

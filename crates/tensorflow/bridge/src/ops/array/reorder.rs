@@ -6,11 +6,14 @@ use tensorkiln_hlo::Value;
 use tensorkiln_tensor::{DType, Dims, row_major_strides};
 
 use super::indices::{Offset, check_each, check_range, constant_vector, in_range, widened};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Transpose", |cx| transpose(cx, cx.input("x")?));
-    ops.add("ConjugateTranspose", |cx| cx.ir.conj(cx.input("x")?).and_then(|x| transpose(cx, x)));
+    ops.add("ConjugateTranspose", |cx| {
+        let x = cx.ir.conj(cx.input("x")?)?;
+        transpose(cx, x)
+    });
     ops.add("Reverse", reverse_by_flags);
     ops.add("ReverseV2", reverse);
     ops.add("ReverseSequence", reverse_sequence);
@@ -21,14 +24,14 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("DataFormatVecPermute", permute_by_format);
 }
 
-fn transpose(cx: &mut Lowering, x: Value) -> Result<()> {
+fn transpose(cx: &mut Lowering, x: Value) -> Attempt {
     cx.input_of_rank("perm", 1)?;
     let permutation = cx.constant_axes("perm", cx.rank(x))?;
     let transposed = cx.ir.transpose(x, &permutation)?;
     cx.output(transposed)
 }
 
-fn reverse_by_flags(cx: &mut Lowering) -> Result<()> {
+fn reverse_by_flags(cx: &mut Lowering) -> Attempt {
     let x = cx.input("tensor")?;
     if cx.rank(x) == 0 {
         return cx.output(x);
@@ -40,7 +43,7 @@ fn reverse_by_flags(cx: &mut Lowering) -> Result<()> {
     cx.output(reversed)
 }
 
-fn reverse(cx: &mut Lowering) -> Result<()> {
+fn reverse(cx: &mut Lowering) -> Attempt {
     let x = cx.input("tensor")?;
     cx.input_of_rank("axis", 1)?;
     let axes = cx.constant_axes("axis", cx.rank(x))?;
@@ -49,7 +52,7 @@ fn reverse(cx: &mut Lowering) -> Result<()> {
     cx.output(reversed)
 }
 
-fn reverse_sequence(cx: &mut Lowering) -> Result<()> {
+fn reverse_sequence(cx: &mut Lowering) -> Attempt {
     let (x, lengths) = (cx.input("input")?, cx.input_of_rank("seq_lengths", 1)?);
     let (batch_axis, time_axis, dims) =
         (cx.attr::<usize>("batch_dim")?, cx.attr::<usize>("seq_dim")?, cx.dims(x));
@@ -80,7 +83,7 @@ fn reverse_sequence(cx: &mut Lowering) -> Result<()> {
     cx.output(restored)
 }
 
-fn roll(cx: &mut Lowering) -> Result<()> {
+fn roll(cx: &mut Lowering) -> Attempt {
     let (mut x, shifts, axes) = (cx.input("input")?, cx.input("shift")?, cx.input("axis")?);
     let dims = cx.dims(x);
     ensure!(!dims.is_empty(), "cannot roll a scalar");
@@ -108,7 +111,7 @@ fn roll(cx: &mut Lowering) -> Result<()> {
     cx.output(x)
 }
 
-fn invert_permutation(cx: &mut Lowering) -> Result<()> {
+fn invert_permutation(cx: &mut Lowering) -> Attempt {
     let x = cx.input_of_rank("x", 1)?;
     let count = cx.dims(x)[0];
     check_range(cx.ir, x, "x", count)?;
@@ -120,7 +123,7 @@ fn invert_permutation(cx: &mut Lowering) -> Result<()> {
     cx.output(inverse)
 }
 
-fn unravel_index(cx: &mut Lowering) -> Result<()> {
+fn unravel_index(cx: &mut Lowering) -> Attempt {
     let (indices, dims) = (cx.input("indices")?, cx.constant_sizes("dims")?);
     let shape = cx.ir.shape(indices).clone();
     ensure!(
@@ -160,7 +163,7 @@ fn places(letters: &[u8], format: &[u8]) -> Dims {
     letters.iter().filter_map(|letter| format.iter().position(|other| other == letter)).collect()
 }
 
-fn map_axis_numbers(cx: &mut Lowering) -> Result<()> {
+fn map_axis_numbers(cx: &mut Lowering) -> Attempt {
     let (x, [source, destination]) = (cx.input("x")?, formats(cx)?.map(str::as_bytes));
     let (rank, dtype) = (source.len(), cx.dtype(x));
     let table = constant_vector(cx.ir, dtype, &places(source, destination))?;
@@ -171,7 +174,7 @@ fn map_axis_numbers(cx: &mut Lowering) -> Result<()> {
 }
 
 /// `x` has an entry for each axis, or for each spatial one.
-fn permute_by_format(cx: &mut Lowering) -> Result<()> {
+fn permute_by_format(cx: &mut Lowering) -> Attempt {
     let (x, names) = (cx.input("x")?, formats(cx)?);
     let (rank, dims) = (names[0].len(), cx.dims(x));
     let fits = matches!(dims[..], [count] | [count, 2] if count == rank || count == rank - 2);

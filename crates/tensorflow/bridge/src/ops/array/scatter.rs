@@ -9,7 +9,7 @@ use super::indices::{
 };
 use crate::formula::formula;
 use crate::ops::rows::RowChanges;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// How an update meets the old value. Without an op it takes that value's place.
 type Combine = Option<BinaryOp>;
@@ -72,25 +72,25 @@ fn scatter_nd(cx: &mut Lowering, x: Value, combine: Combine) -> Result<Value> {
     scatter(cx.ir, x, indices, updates, combine)
 }
 
-fn into_tensor(cx: &mut Lowering, x: Value, combine: Combine) -> Result<()> {
+fn into_tensor(cx: &mut Lowering, x: Value, combine: Combine) -> Attempt {
     let updated = scatter_nd(cx, x, combine)?;
     cx.output(updated)
 }
 
-fn into_zeros(cx: &mut Lowering) -> Result<()> {
+fn into_zeros(cx: &mut Lowering) -> Attempt {
     let (dtype, dims) = (cx.attr("T")?, cx.constant_sizes("shape")?);
     let zeros = cx.ir.zeros(dtype, &dims)?;
     into_tensor(cx, zeros, Some(BinaryOp::Add))
 }
 
-fn into_variable(cx: &mut Lowering, combine: Combine) -> Result<()> {
+fn into_variable(cx: &mut Lowering, combine: Combine) -> Attempt {
     let current = cx.read_variable("ref")?;
     let updated = scatter_nd(cx, current, combine)?;
     cx.assign_variable("ref", updated)
 }
 
 /// Each index names an entry of the variable's first axis. A scalar update serves for all.
-fn into_rows(cx: &mut Lowering, target: &str, combine: Combine) -> Result<()> {
+fn into_rows(cx: &mut Lowering, target: &str, combine: Combine) -> Attempt {
     let (current, indices, updates) = (cx.read_variable(target)?, cx.input("indices")?, cx.input("updates")?);
     let dims = cx.dims(current);
     ensure!(!dims.is_empty(), "cannot scatter into a scalar variable");
@@ -123,7 +123,7 @@ fn divide_rows(ir: &mut Builder, table: Value, indices: Value, divisors: Value) 
 }
 
 /// Indices wrap around the first axis.
-fn into_wrapped_rows(cx: &mut Lowering, combine: Combine) -> Result<()> {
+fn into_wrapped_rows(cx: &mut Lowering, combine: Combine) -> Attempt {
     let (x, indices, rows) = (cx.input("x")?, cx.input_of_rank("i", 1)?, cx.input("v")?);
     let (dims, count) = (cx.dims(x), cx.dims(indices)[0]);
     let fits = !dims.is_empty() && cx.dims(rows)[..] == [&[count], &dims[1..]].concat();
@@ -135,7 +135,7 @@ fn into_wrapped_rows(cx: &mut Lowering, combine: Combine) -> Result<()> {
     cx.output(updated)
 }
 
-fn sparse_to_dense(cx: &mut Lowering) -> Result<()> {
+fn sparse_to_dense(cx: &mut Lowering) -> Attempt {
     let (indices, values) = (cx.input("sparse_indices")?, cx.input("sparse_values")?);
     let (default, dims) = (cx.input_of_rank("default_value", 0)?, cx.constant_sizes("output_shape")?);
     let size = |axis| cx.dims(indices).get(axis).copied().unwrap_or(1);

@@ -6,7 +6,7 @@ use tensorkiln_tensor::{DType, Dims, bf16, f16};
 
 use super::indices::{check_each, widened};
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     use Reduction::{Max, Min, Product, Sum};
@@ -21,7 +21,7 @@ pub(super) fn register(ops: &mut Registry) {
 }
 
 /// A negative id drops its entry.
-fn unsorted_segments(cx: &mut Lowering, reduction: Reduction) -> Result<()> {
+fn unsorted_segments(cx: &mut Lowering, reduction: Reduction) -> Attempt {
     reduce_segments(cx, reduction)?;
     let (ids, count) = (cx.input("segment_ids")?, cx.constant_size("num_segments")?);
     if cx.ir.shape(cx.input("data")?).is_empty() {
@@ -29,10 +29,10 @@ fn unsorted_segments(cx: &mut Lowering, reduction: Reduction) -> Result<()> {
     }
     let wide = widened(cx.ir, ids, count)?;
     let valid = cx.ir.lt(wide, count)?;
-    check_each(cx.ir, valid, ids, ["id", "segment_ids"], &format!("is outside [0, {count})"))
+    Ok(check_each(cx.ir, valid, ids, ["id", "segment_ids"], &format!("is outside [0, {count})"))?)
 }
 
-fn reduce_segments(cx: &mut Lowering, reduction: Reduction) -> Result<()> {
+fn reduce_segments(cx: &mut Lowering, reduction: Reduction) -> Attempt {
     let (data, ids) = (cx.input("data")?, cx.input("segment_ids")?);
     cx.input_of_rank("num_segments", 0)?;
     let (count, dims, id_dims) = (cx.constant_size("num_segments")?, cx.dims(data), cx.dims(ids));
@@ -64,7 +64,7 @@ fn largest(dtype: DType) -> f64 {
     }
 }
 
-fn bincount(cx: &mut Lowering) -> Result<()> {
+fn bincount(cx: &mut Lowering) -> Attempt {
     let (values, weights, size) = bins_and_weights(cx, "arr")?;
     let vectors = cx.ir.expand_dims(values, cx.rank(values))?;
     let counts = count_into(cx.ir, &[size], vectors, weights)?;
@@ -72,7 +72,7 @@ fn bincount(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Each row of a matrix has bins of its own.
-fn dense_bincount(cx: &mut Lowering) -> Result<()> {
+fn dense_bincount(cx: &mut Lowering) -> Attempt {
     let (values, mut weights, size) = bins_and_weights(cx, "input")?;
     let dims = cx.dims(values);
     ensure!(dims.len() <= 2, "`input` must have at most 2 axes, but is {}", cx.ir.shape(values));
@@ -93,7 +93,7 @@ fn dense_bincount(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Values outside the range count in the nearest bin.
-fn histogram(cx: &mut Lowering) -> Result<()> {
+fn histogram(cx: &mut Lowering) -> Attempt {
     let (values, range) = (cx.input("values")?, cx.input("value_range")?);
     ensure!(cx.dims(range)[..] == [2], "`value_range` must have 2 entries, but is {}", cx.ir.shape(range));
     cx.input_of_rank("nbins", 0)?;
@@ -118,7 +118,7 @@ fn histogram(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The bin of each value, its weight, and the number of bins. Values beyond the last bin are dropped.
-fn bins_and_weights(cx: &mut Lowering, name: &str) -> Result<(Value, Value, usize)> {
+fn bins_and_weights(cx: &mut Lowering, name: &str) -> Attempt<(Value, Value, usize)> {
     cx.input_of_rank("size", 0)?;
     let (values, mut weights, size) = (cx.input(name)?, cx.input("weights")?, cx.constant_size("size")?);
     let dims = cx.dims(values);

@@ -3,13 +3,13 @@
 use std::iter::{repeat_n, zip};
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure, invalid};
+use tensorkiln_error::{ensure, invalid};
 use tensorkiln_graph::PartialShape;
 use tensorkiln_hlo::broadcast_dims;
 use tensorkiln_tensor::{DType, Dims, element_count};
 
 use super::indices::constant_vector;
-use crate::{Lowering, Registry, normalize_axis};
+use crate::{Attempt, Lowering, Registry, normalize_axis};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Shape", shapes);
@@ -25,33 +25,33 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("BroadcastGradientArgs", broadcast_gradient_args);
 }
 
-fn shapes(cx: &mut Lowering) -> Result<()> {
+fn shapes(cx: &mut Lowering) -> Attempt {
     let dtype = cx.attr("out_type")?;
     let all = cx.inputs("input")?.into_iter().map(|x| cx.dims(x)).collect_vec();
     let vectors: Vec<_> = all.iter().map(|dims| constant_vector(cx.ir, dtype, dims)).try_collect()?;
     cx.set_all_outputs(vectors)
 }
 
-fn size(cx: &mut Lowering) -> Result<()> {
+fn size(cx: &mut Lowering) -> Attempt {
     let (count, dtype) = (cx.ir.shape(cx.input("input")?).len(), cx.attr("out_type")?);
     ensure!(dtype == DType::I64 || i32::try_from(count).is_ok(), "the size {count} does not fit in {dtype}");
     let size = cx.ir.integer(dtype, count as i64)?;
     cx.output(size)
 }
 
-fn rank(cx: &mut Lowering) -> Result<()> {
+fn rank(cx: &mut Lowering) -> Attempt {
     let rank = cx.rank(cx.input("input")?);
     let rank = cx.ir.integer(DType::I32, rank as i64)?;
     cx.output(rank)
 }
 
-fn ensure_shape(cx: &mut Lowering) -> Result<()> {
+fn ensure_shape(cx: &mut Lowering) -> Attempt {
     let (x, expected) = (cx.input("input")?, cx.attr::<&PartialShape>("shape")?);
     ensure!(expected.accepts(&cx.dims(x)), "{} does not have the expected shape {expected}", cx.ir.shape(x));
     cx.output(x)
 }
 
-fn reshape(cx: &mut Lowering) -> Result<()> {
+fn reshape(cx: &mut Lowering) -> Attempt {
     let (x, shape) = (cx.input("tensor")?, cx.input("shape")?);
     ensure!(cx.rank(shape) <= 1, "`shape` must be a vector, but is {}", cx.ir.shape(shape));
     let sizes = cx.constant_ints("shape")?;
@@ -70,20 +70,20 @@ fn reshape(cx: &mut Lowering) -> Result<()> {
     cx.output(reshaped)
 }
 
-fn expand_dims(cx: &mut Lowering) -> Result<()> {
+fn expand_dims(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let axis = cx.constant_axis("dim", cx.rank(x) + 1)?;
     let expanded = cx.ir.expand_dims(x, axis)?;
     cx.output(expanded)
 }
 
-fn squeeze(cx: &mut Lowering) -> Result<()> {
+fn squeeze(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let dims = cx.dims(x);
     let named = cx.attr::<Vec<i64>>("squeeze_dims")?.into_iter().map(|axis| normalize_axis(axis, dims.len()));
     let named: Dims = named.try_collect()?;
     if let Some(axis) = named.iter().find(|&&axis| dims[axis] != 1) {
-        return Err(invalid!("cannot squeeze axis {axis} of {}, whose size is not 1", cx.ir.shape(x)));
+        return Err(invalid!("cannot squeeze axis {axis} of {}, whose size is not 1", cx.ir.shape(x)).into());
     }
     let stays = |axis: &usize| if named.is_empty() { dims[*axis] != 1 } else { !named.contains(axis) };
     let squeezed =
@@ -91,13 +91,13 @@ fn squeeze(cx: &mut Lowering) -> Result<()> {
     cx.output(squeezed)
 }
 
-fn bitcast(cx: &mut Lowering) -> Result<()> {
+fn bitcast(cx: &mut Lowering) -> Attempt {
     let (x, dtype) = (cx.input("input")?, cx.attr("type")?);
     let cast = cx.ir.bitcast(x, dtype)?;
     cx.output(cast)
 }
 
-fn broadcast_args(cx: &mut Lowering) -> Result<()> {
+fn broadcast_args(cx: &mut Lowering) -> Attempt {
     let (dims, dtype) =
         (broadcast_dims(&cx.constant_sizes("s0")?, &cx.constant_sizes("s1")?)?, cx.attr("T")?);
     let shape = constant_vector(cx.ir, dtype, &dims)?;
@@ -105,7 +105,7 @@ fn broadcast_args(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The axes over which each operand's gradient is summed: all where it has size 1, unless the shapes are equal.
-fn broadcast_gradient_args(cx: &mut Lowering) -> Result<()> {
+fn broadcast_gradient_args(cx: &mut Lowering) -> Attempt {
     let (shapes, dtype) = ([cx.constant_sizes("s0")?, cx.constant_sizes("s1")?], cx.attr("T")?);
     let rank = broadcast_dims(&shapes[0], &shapes[1])?.len();
     for (dims, name) in zip(&shapes, ["r0", "r1"]) {

@@ -6,7 +6,7 @@ use tensorkiln_hlo::{Builder, Piece, Value};
 use tensorkiln_tensor::Dims;
 
 use super::indices::{Offset, constant_entry, in_range};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Slice", slice);
@@ -22,7 +22,7 @@ pub fn block_at(ir: &mut Builder, x: Value, starts: &[Offset], dims: &[usize]) -
     ir.dynamic_slice(x, &starts, dims)
 }
 
-fn slice(cx: &mut Lowering) -> Result<()> {
+fn slice(cx: &mut Lowering) -> Attempt {
     let (x, begin, size) = (cx.input("input")?, cx.input("begin")?, cx.input("size")?);
     let dims = cx.dims(x);
     let fits = cx.dims(begin)[..] == [dims.len()] && cx.dims(size)[..] == [dims.len()];

@@ -7,7 +7,7 @@ use tensorkiln_tensor::{DType, Dims};
 
 use super::indices::{Offset, constant_entry, in_range};
 use super::slice::block_at;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// A slice that spans more than so many times its own elements is written by index.
 const SPARSE: usize = 16;
@@ -20,13 +20,13 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("ResourceStridedSliceAssign", assign);
 }
 
-fn read(cx: &mut Lowering) -> Result<()> {
+fn read(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let picked = Selection::of(cx, &cx.dims(x))?.read(cx.ir, x)?;
     cx.output(picked)
 }
 
-fn gradient(cx: &mut Lowering) -> Result<()> {
+fn gradient(cx: &mut Lowering) -> Attempt {
     let (dims, dy) = (cx.constant_sizes("shape")?, cx.input("dy")?);
     let selection = Selection::of(cx, &dims)?;
     let (expected, given) = (&selection.dims, cx.ir.shape(dy));
@@ -36,18 +36,18 @@ fn gradient(cx: &mut Lowering) -> Result<()> {
     cx.output(spread)
 }
 
-fn update(cx: &mut Lowering) -> Result<()> {
+fn update(cx: &mut Lowering) -> Attempt {
     let updated = with_value(cx, cx.input("input")?)?;
     cx.output(updated)
 }
 
-fn assign(cx: &mut Lowering) -> Result<()> {
+fn assign(cx: &mut Lowering) -> Attempt {
     let current = cx.read_variable("ref")?;
     let updated = with_value(cx, current)?;
     cx.assign_variable("ref", updated)
 }
 
-fn with_value(cx: &mut Lowering, x: Value) -> Result<Value> {
+fn with_value(cx: &mut Lowering, x: Value) -> Attempt<Value> {
     let (selection, value) = (Selection::of(cx, &cx.dims(x))?, cx.input("value")?);
     if selection.dims.contains(&0) {
         return Ok(x);
@@ -60,7 +60,7 @@ fn with_value(cx: &mut Lowering, x: Value) -> Result<Value> {
     let value = cx.ir.broadcast_to(value, &selection.dims);
     let value = value
         .map_err(|_| invalid!("cannot assign shape {dims:?} to a slice of shape {:?}", selection.dims))?;
-    selection.write(cx.ir, x, value)
+    Ok(selection.write(cx.ir, x, value)?)
 }
 
 /// Evenly spaced entries of one axis, described from the lowest.
@@ -131,7 +131,7 @@ struct Selection {
 
 impl Selection {
     /// Reads the node's masks, `begin`, `end` and `strides`, for a tensor of `dims`.
-    fn of(cx: &mut Lowering, dims: &[usize]) -> Result<Self> {
+    fn of(cx: &mut Lowering, dims: &[usize]) -> Attempt<Self> {
         let [begin, end, strides] = [cx.input("begin")?, cx.input("end")?, cx.input("strides")?];
         let count = cx.ir.shape(strides).len();
         let alike = [begin, end, strides].iter().all(|&vector| cx.dims(vector)[..] == [count]);

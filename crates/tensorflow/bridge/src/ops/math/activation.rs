@@ -7,7 +7,7 @@ use tensorkiln_tensor::Dims;
 use super::layout::{Layout, along_axis};
 use super::unary::gradient;
 use crate::formula::{BinaryFormula, Term, UnaryFormula, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// From Klambauer et al., "Self-Normalizing Neural Networks": λ, and λ times α.
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
@@ -76,7 +76,7 @@ pub(super) fn add_bias(cx: &mut Lowering, x: Value, bias: Value) -> Result<Value
     cx.ir.add(x, bias)
 }
 
-fn bias_add_grad(cx: &mut Lowering) -> Result<()> {
+fn bias_add_grad(cx: &mut Lowering) -> Attempt {
     let dy = cx.input("out_backprop")?;
     let channels = channel_axis(cx, dy)?;
     let others: Dims = (0..cx.rank(dy)).filter(|&axis| axis != channels).collect();

@@ -1,11 +1,11 @@
 //! Elementwise arithmetic on two or more operands.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{Piece, broadcast_dims};
 use tensorkiln_tensor::DType;
 
 use crate::formula::{BinaryFormula, Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 const FUNCTIONS: &[(&str, BinaryFormula)] = &[
     ("Add", |x, y| x + y),
@@ -47,7 +47,7 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 /// Lowers an op whose two inputs broadcast against each other.
-pub(super) fn broadcasting(cx: &mut Lowering, function: BinaryFormula) -> Result<()> {
+pub(super) fn broadcasting(cx: &mut Lowering, function: BinaryFormula) -> Attempt {
     let result = formula(cx.ir, [cx.input_at(0)?, cx.input_at(1)?], |[x, y]| function(x, y))?;
     cx.output(result)
 }
@@ -128,13 +128,13 @@ fn next_after<'s>(from: Term<'s>, to: Term<'s>) -> Term<'s> {
     (from.is_nan() | to.is_nan()).select(f64::NAN, arrived.select(target, stepped).bitcast(from.dtype()))
 }
 
-fn complex(cx: &mut Lowering) -> Result<()> {
+fn complex(cx: &mut Lowering) -> Attempt {
     let (part, whole) = (cx.attr::<DType>("T")?, cx.attr::<DType>("Tout")?);
     ensure!(whole.real() == part, "the parts of {whole} are not {part}");
     broadcasting(cx, |real, imag| real.complex(imag))
 }
 
-fn add_n(cx: &mut Lowering) -> Result<()> {
+fn add_n(cx: &mut Lowering) -> Attempt {
     let terms = cx.inputs("inputs")?;
     let mut sum = terms[0];
     for &term in &terms[1..] {

@@ -1,17 +1,16 @@
 //! Changing the element type.
 
-use tensorkiln_error::Result;
 use tensorkiln_graph::DataType;
 use tensorkiln_tensor::DType::{self, BF16, Bool, F16, F32, F64, I32, I64};
 
 use crate::formula::{Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
-    ops.add("Cast", cast);
+    ops.add("Cast", cast).on_objects();
 }
 
-fn cast(cx: &mut Lowering) -> Result<()> {
+fn cast(cx: &mut Lowering) -> Attempt {
     if cx.attr::<DataType>("SrcT")? == cx.attr("DstT")? {
         return cx.output(cx.symbol("x")?.clone());
     }

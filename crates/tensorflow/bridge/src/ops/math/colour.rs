@@ -6,7 +6,7 @@ use tensorkiln_hlo::Value;
 use super::matmul::three_components;
 use super::reduction::mean;
 use crate::formula::{Sheet, Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// Red, green and blue; or hue, saturation and value. A full turn of the hue is 1.
 type Pixel<'s> = [Term<'s>; 3];
@@ -30,7 +30,7 @@ fn map_pixels<const N: usize>(
     cx: &mut Lowering,
     scalars: [Value; N],
     map: for<'s> fn(Pixel<'s>, [Term<'s>; N]) -> Pixel<'s>,
-) -> Result<()> {
+) -> Attempt {
     let images = cx.input("images")?;
     let (channels, dtype) = (three_components(cx.ir, images)?, cx.dtype(images));
     let channels = Sheet::with(cx.ir, |sheet| {
@@ -79,7 +79,7 @@ fn adjust_saturation<'s>(pixel: Pixel<'s>, [scale]: [Term<'s>; 1]) -> Pixel<'s> 
     to_rgb([hue, (saturation * scale).clamp(0, 1), value])
 }
 
-fn adjust_contrast(cx: &mut Lowering) -> Result<()> {
+fn adjust_contrast(cx: &mut Lowering) -> Attempt {
     let (images, factor) = (cx.input("images")?, amount(cx, "contrast_factor")?);
     let mut dims = cx.dims(images);
     let plane = [dims.len() - 3, dims.len() - 2];

@@ -7,7 +7,7 @@ use tensorkiln_hlo::{Builder, ConvDimensions, ConvLayout, GeneralWindow, SignedP
 use tensorkiln_tensor::{Dims, element_count};
 
 use super::layout::{Layout, check_result_shape, positions, sliding_windows, transposed_window};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// What an op's name says about its operands.
 #[derive(Clone, Copy, PartialEq)]
@@ -184,7 +184,7 @@ fn convolve_batch(cx: &mut Lowering, input: Value, depthwise: bool) -> Result<Va
 }
 
 /// Any number of batch and spatial axes.
-fn conv(cx: &mut Lowering) -> Result<()> {
+fn conv(cx: &mut Lowering) -> Attempt {
     let (input, batch_dims) = (cx.input("input")?, cx.attr::<usize>("batch_dims")?);
     let dims = cx.dims(input);
     ensure!(
@@ -199,7 +199,7 @@ fn conv(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The shape of the operand whose gradient is wanted. Some ops take the operand, and others its sizes.
-fn operand_dims(cx: &mut Lowering, name: &str) -> Result<Dims> {
+fn operand_dims(cx: &mut Lowering, name: &str) -> Attempt<Dims> {
     if cx.has_input(name) {
         Ok(cx.dims(cx.input(name)?))
     } else {
@@ -207,7 +207,7 @@ fn operand_dims(cx: &mut Lowering, name: &str) -> Result<Dims> {
     }
 }
 
-fn backprop_input(cx: &mut Lowering, kind: Kind) -> Result<()> {
+fn backprop_input(cx: &mut Lowering, kind: Kind) -> Attempt {
     let layout = Layout::of(cx)?;
     let (filter, dy) =
         (cx.input_of_rank("filter", kind.rank())?, layout.input(cx, "out_backprop", kind.rank())?);
@@ -222,7 +222,7 @@ fn backprop_input(cx: &mut Lowering, kind: Kind) -> Result<()> {
     layout.output(cx, gradient)
 }
 
-fn backprop_filter(cx: &mut Lowering, kind: Kind) -> Result<()> {
+fn backprop_filter(cx: &mut Lowering, kind: Kind) -> Attempt {
     let (layout, filter) = (Layout::of(cx)?, operand_dims(cx, "filter")?);
     let (input, dy) =
         (layout.input(cx, "input", kind.rank())?, layout.input(cx, "out_backprop", kind.rank())?);

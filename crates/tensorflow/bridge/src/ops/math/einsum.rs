@@ -9,7 +9,7 @@ use tensorkiln_hlo::{Builder, DotDimensions, Reduction, Value};
 use tensorkiln_tensor::{DType, Dims, MAX_RANK};
 
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Einsum", |cx| lower(cx, &cx.inputs("inputs")?));
@@ -52,7 +52,7 @@ impl Subscripts {
     }
 }
 
-fn lower(cx: &mut Lowering, operands: &[Value]) -> Result<()> {
+fn lower(cx: &mut Lowering, operands: &[Value]) -> Attempt {
     let equation = cx.attr::<&str>("equation")?;
     let result =
         einsum(cx.ir, equation, operands).map_err(|error| error.context(format_args!("{equation:?}")))?;

@@ -8,7 +8,7 @@ use super::layout::along_axis;
 use super::logic::clip;
 use super::quantize::{Levels, quantization_axis, range_inputs};
 use crate::formula::{Term, formula, formulas};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// Where a `FakeQuantWithMinMax` op finds its range.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +83,7 @@ fn range_attrs(
     Ok([cx.ir.scalar(dtype, min.into())?, cx.ir.scalar(dtype, max.into())?])
 }
 
-fn fake_quant(cx: &mut Lowering, range: Range) -> Result<()> {
+fn fake_quant(cx: &mut Lowering, range: Range) -> Attempt {
     let x = cx.input("inputs")?;
     let (levels, [min, max]) = levels_and_range(cx, range, x)?;
     let y = formula(cx.ir, [x, min, max], |[x, min, max]| {
@@ -99,7 +99,7 @@ fn fake_quant(cx: &mut Lowering, range: Range) -> Result<()> {
 }
 
 /// The gradient goes to the input where that is in range, and otherwise to the bound that it passed.
-fn fake_quant_gradient(cx: &mut Lowering, range: Range) -> Result<()> {
+fn fake_quant_gradient(cx: &mut Lowering, range: Range) -> Attempt {
     let [dy, x] = cx.inputs_alike(["gradients", "inputs"])?;
     let (levels, [min, max]) = levels_and_range(cx, range, x)?;
     let axes = Dims::from_iter(0..cx.rank(x) - cx.rank(min));
@@ -115,10 +115,13 @@ fn fake_quant_gradient(cx: &mut Lowering, range: Range) -> Result<()> {
     cx.set_all_outputs(gradients.into_iter().take(cx.node.output_count))
 }
 
-fn symmetric_levels(cx: &mut Lowering) -> Result<Levels> {
+fn symmetric_levels(cx: &mut Lowering) -> Attempt<Levels> {
     let bits = match cx.optional_attr("num_bits")? {
         Some(bits) => bits,
-        None => cx.input_of_rank("num_bits", 0).and_then(|_| cx.constant_int("num_bits"))?,
+        None => {
+            cx.input_of_rank("num_bits", 0)?;
+            cx.constant_int("num_bits")?
+        }
     };
     let signed = cx.attr::<bool>("signed_input")?;
     let limit = 63 - i64::from(signed);
@@ -131,7 +134,7 @@ fn symmetric_levels(cx: &mut Lowering) -> Result<Levels> {
     })
 }
 
-fn quantize_and_dequantize(cx: &mut Lowering) -> Result<()> {
+fn quantize_and_dequantize(cx: &mut Lowering) -> Attempt {
     let (x, levels, range_given) =
         (cx.input("input")?, symmetric_levels(cx)?, cx.attr::<bool>("range_given")?);
     let axis = quantization_axis(cx, "axis", x)?;
@@ -167,7 +170,7 @@ fn quantize_and_dequantize(cx: &mut Lowering) -> Result<()> {
     cx.output(y)
 }
 
-fn quantize_and_dequantize_grad(cx: &mut Lowering) -> Result<()> {
+fn quantize_and_dequantize_grad(cx: &mut Lowering) -> Attempt {
     let [dy, x] = cx.inputs_alike(["gradients", "input"])?;
     let [min, max] = range_inputs(cx, ["input_min", "input_max"], x, quantization_axis(cx, "axis", x)?)?;
     let dx =

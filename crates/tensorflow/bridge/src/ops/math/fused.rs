@@ -1,6 +1,6 @@
 //! The ops that TensorFlow's graph optimiser makes by merging a product with what follows it.
 
-use tensorkiln_error::{Result, invalid, unsupported};
+use tensorkiln_error::{invalid, unsupported};
 use tensorkiln_hlo::Value;
 
 use super::activation::{add_bias, leaky_relu};
@@ -10,18 +10,24 @@ use super::matmul::mat_mul;
 use super::normalization::normalize;
 use super::unary::apply_named;
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
-    ops.add("_FusedMatMul", |cx| mat_mul(cx).and_then(|product| finish(cx, product)));
+    ops.add("_FusedMatMul", |cx| {
+        let product = mat_mul(cx)?;
+        finish(cx, product)
+    });
     ops.add("_FusedConv2D", |cx| match cx.attr("filter_format")? {
-        "HWIO" => convolve(cx, Kind::Plane).and_then(|result| finish(cx, result)),
-        other => Err(unsupported!("the filter format {other}")),
+        "HWIO" => {
+            let result = convolve(cx, Kind::Plane)?;
+            finish(cx, result)
+        }
+        other => Err(unsupported!("the filter format {other}").into()),
     });
 }
 
 /// Applies `fused_ops` in order. Each takes its other operands from `args`.
-fn finish(cx: &mut Lowering, mut y: Value) -> Result<()> {
+fn finish(cx: &mut Lowering, mut y: Value) -> Attempt {
     let mut args = cx.inputs("args")?.into_iter();
     for op in cx.attr::<Vec<&str>>("fused_ops")? {
         let mut arg = || args.next().ok_or_else(|| invalid!("`args` has too few tensors for {op}"));

@@ -7,7 +7,7 @@ use tensorkiln_error::{Result, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Builder, GeneralWindow, Padding, SignedPadding, Value, Window};
 use tensorkiln_tensor::{Dims, element_count};
 
-use crate::Lowering;
+use crate::{Attempt, Lowering};
 
 /// The `data_format` attr. Lowerings work with the channels last, and transpose on the way in and out.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Layout {
         self.enter(cx.ir, cx.input_of_rank(name, rank)?)
     }
 
-    pub fn output(self, cx: &mut Lowering, result: Value) -> Result<()> {
+    pub fn output(self, cx: &mut Lowering, result: Value) -> Attempt {
         let result = self.leave(cx.ir, result)?;
         cx.output(result)
     }

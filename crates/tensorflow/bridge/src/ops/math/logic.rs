@@ -1,12 +1,12 @@
 //! Comparing and choosing.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{Comparison, Value, broadcast_dims};
 use tensorkiln_tensor::{DType, Tensor};
 
 use super::binary::broadcasting;
 use crate::formula::{Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Equal", |cx| equality(cx, Comparison::Eq));
@@ -24,7 +24,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("Bucketize", bucketize);
 }
 
-fn equality(cx: &mut Lowering, comparison: Comparison) -> Result<()> {
+fn equality(cx: &mut Lowering, comparison: Comparison) -> Attempt {
     let (x, y) = (cx.input("x")?, cx.input("y")?);
     let lenient = !cx.attr::<bool>("incompatible_shape_error")?;
     let result = if lenient && broadcast_dims(&cx.dims(x), &cx.dims(y)).is_err() {
@@ -35,19 +35,19 @@ fn equality(cx: &mut Lowering, comparison: Comparison) -> Result<()> {
     cx.output(result)
 }
 
-fn approximate_equal(cx: &mut Lowering) -> Result<()> {
+fn approximate_equal(cx: &mut Lowering) -> Attempt {
     let ([x, y], tolerance) = (cx.inputs_alike(["x", "y"])?, cx.attr::<f64>("tolerance")?);
     let close = formula(cx.ir, [x, y], |[x, y]| (x - y).abs().le(tolerance))?;
     cx.output(close)
 }
 
-fn choose(cx: &mut Lowering, condition: Value) -> Result<()> {
+fn choose(cx: &mut Lowering, condition: Value) -> Attempt {
     let chosen = cx.ir.select(condition, cx.input("t")?, cx.input("e")?)?;
     cx.output(chosen)
 }
 
 /// The condition picks everything, whole rows or single elements.
-fn select(cx: &mut Lowering) -> Result<()> {
+fn select(cx: &mut Lowering) -> Attempt {
     let (condition, [t, _]) = (cx.input("condition")?, cx.inputs_alike(["t", "e"])?);
     let (picks, dims) = (cx.dims(condition), cx.dims(t));
     let fits = dims.starts_with(&picks) && (picks.len() <= 1 || picks.len() == dims.len());
@@ -56,7 +56,7 @@ fn select(cx: &mut Lowering) -> Result<()> {
     choose(cx, condition)
 }
 
-fn clip_by_value(cx: &mut Lowering) -> Result<()> {
+fn clip_by_value(cx: &mut Lowering) -> Attempt {
     let (x, low, high) = (cx.input("t")?, cx.input("clip_value_min")?, cx.input("clip_value_max")?);
     for bound in [low, high] {
         let (own, given) = (cx.ir.shape(x), cx.ir.shape(bound));
@@ -82,7 +82,7 @@ pub(super) fn clip<'s>(x: Term<'s>, low: Term<'s>, high: Term<'s>) -> Term<'s> {
 }
 
 /// A binary search, one bit of the result at a time. NaN is above every boundary.
-fn bucketize(cx: &mut Lowering) -> Result<()> {
+fn bucketize(cx: &mut Lowering) -> Attempt {
     let (x, boundaries) = (cx.input("input")?, cx.attr::<Vec<f32>>("boundaries")?);
     let descent = boundaries.windows(2).find(|pair| pair[1] < pair[0]);
     ensure!(descent.is_none(), "`boundaries` must be sorted, but holds {:?}", descent.unwrap_or_default());

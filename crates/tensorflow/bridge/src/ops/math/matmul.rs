@@ -5,7 +5,7 @@ use tensorkiln_hlo::{Builder, Value};
 use tensorkiln_tensor::DType;
 
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     for op in ["MatMul", "SparseMatMul"] {
@@ -31,14 +31,14 @@ pub(super) fn mat_mul(cx: &mut Lowering) -> Result<Value> {
     cx.ir.dot(a, b)
 }
 
-fn same_batch_mat_mul(cx: &mut Lowering) -> Result<()> {
+fn same_batch_mat_mul(cx: &mut Lowering) -> Attempt {
     let (x, y) = (cx.dims(cx.input("x")?), cx.dims(cx.input("y")?));
     let alike = x.iter().rev().skip(2).eq(y.iter().rev().skip(2));
     ensure!(alike, "shapes {x:?} and {y:?} must have the same batch dimensions");
     batch_mat_mul(cx, cx.attr("T")?)
 }
 
-fn batch_mat_mul(cx: &mut Lowering, dtype: DType) -> Result<()> {
+fn batch_mat_mul(cx: &mut Lowering, dtype: DType) -> Attempt {
     let mut operand = |name, adjoint| {
         let matrices = cx.ir.convert(cx.input(name)?, dtype)?;
         if !cx.attr(adjoint)? {
@@ -59,7 +59,7 @@ pub(super) fn three_components(ir: &mut Builder, x: Value) -> Result<[Value; 3]>
     Ok([ir.index_axis(x, last, 0)?, ir.index_axis(x, last, 1)?, ir.index_axis(x, last, 2)?])
 }
 
-fn cross(cx: &mut Lowering) -> Result<()> {
+fn cross(cx: &mut Lowering) -> Attempt {
     let [a, b] = cx.inputs_alike(["a", "b"])?;
     let (u, v) = (three_components(cx.ir, a)?, three_components(cx.ir, b)?);
     let mut component =

@@ -8,7 +8,7 @@ use super::layout::{Layout, along_axis};
 use super::reduction::mean;
 use super::unary::apply_named;
 use crate::formula::{Term, formula, formulas};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     for version in ["", "V2", "V3"] {
@@ -39,7 +39,7 @@ fn per_channel(cx: &mut Lowering, name: &str, x: Value) -> Result<Value> {
     along_axis(cx, name, cx.input(name)?, x, cx.rank(x) - 1)
 }
 
-fn batch_norm(cx: &mut Lowering, finish: fn(&mut Lowering, Value) -> Result<Value>) -> Result<()> {
+fn batch_norm(cx: &mut Lowering, finish: fn(&mut Lowering, Value) -> Result<Value>) -> Attempt {
     let (layout, epsilon) = (Layout::of(cx)?, cx.attr("epsilon")?);
     let x = images(cx, layout, "x")?;
     let (scale, offset) = (per_channel(cx, "scale", x)?, per_channel(cx, "offset", x)?);
@@ -93,7 +93,7 @@ fn side_input_and_activation(cx: &mut Lowering, mut y: Value) -> Result<Value> {
     }
 }
 
-fn batch_norm_grad(cx: &mut Lowering) -> Result<()> {
+fn batch_norm_grad(cx: &mut Lowering) -> Attempt {
     let (layout, epsilon, training) =
         (Layout::of(cx)?, cx.attr::<f64>("epsilon")?, cx.attr::<bool>("is_training")?);
     cx.inputs_alike(["x", "y_backprop"])?;
@@ -120,7 +120,7 @@ fn batch_norm_grad(cx: &mut Lowering) -> Result<()> {
 }
 
 /// The batch norm of the oldest frozen graphs.
-fn global_normalization(cx: &mut Lowering) -> Result<()> {
+fn global_normalization(cx: &mut Lowering) -> Attempt {
     let (x, epsilon) = (cx.input_of_rank("t", 4)?, cx.attr("variance_epsilon")?);
     let scaled = cx.attr("scale_after_normalization")?;
     let scale = if scaled { per_channel(cx, "gamma", x)? } else { cx.ir.scalar(cx.dtype(x), 1.0)? };
@@ -168,14 +168,14 @@ impl LocalResponse {
     }
 }
 
-fn local_response(cx: &mut Lowering) -> Result<()> {
+fn local_response(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let norm = LocalResponse::of(cx, x)?;
     let y = formula(cx.ir, [x], |[x]| (x.widen() * norm.factor(x.widen())).cast(x.dtype()))?;
     cx.output(y)
 }
 
-fn local_response_grad(cx: &mut Lowering) -> Result<()> {
+fn local_response_grad(cx: &mut Lowering) -> Attempt {
     let operands = cx.inputs_alike(["input_grads", "input_image", "output_image"])?;
     let (norm, dtype) = (LocalResponse::of(cx, operands[0])?, cx.dtype(operands[0]));
     let dx = formula(cx.ir, operands, |operands| {

@@ -12,7 +12,7 @@ use tensorkiln_tensor::DType;
 use super::update_rules::{OPTIMIZERS, Optimizer};
 use crate::formula::{Sheet, Term, formula};
 use crate::ops::rows::RowChanges;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     for optimizer in OPTIMIZERS {
@@ -58,7 +58,7 @@ impl IndexMut<&str> for Update<'_, '_> {
     }
 }
 
-fn apply(cx: &mut Lowering, optimizer: &Optimizer) -> Result<()> {
+fn apply(cx: &mut Lowering, optimizer: &Optimizer) -> Attempt {
     let (node, dtype) = (cx.node, cx.attr::<DType>("T")?);
     let inputs = node.def()?.inputs.iter().map(|arg| arg.name.as_str()).collect_vec();
     let (slots, others) = inputs.split_at(optimizer.variables);
@@ -99,7 +99,7 @@ fn apply(cx: &mut Lowering, optimizer: &Optimizer) -> Result<()> {
     zip(slots, updated).try_for_each(|(slot, value)| cx.assign_variable(slot, value))
 }
 
-fn check_signs(cx: &mut Lowering) -> Result<()> {
+fn check_signs(cx: &mut Lowering) -> Attempt {
     // With this attr nothing is divided by the learning rate.
     let rate_may_be_zero = cx.optional_attr("multiply_linear_by_lr")? == Some(true);
     for name in ["lr", "l1", "l2", "l2_shrinkage", "lr_power"] {

@@ -6,7 +6,7 @@ use tensorkiln_tensor::{DType, Dims, element_count};
 
 use super::layout::{Layout, positions, sliding_windows};
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("ExtractImagePatches", |cx| extract_patches(cx, cx.input_of_rank("images", 4)?));
@@ -14,7 +14,7 @@ pub(super) fn register(ops: &mut Registry) {
 }
 
 /// Each window's pixels become the channels of one pixel.
-fn extract_patches(cx: &mut Lowering, x: Value) -> Result<()> {
+fn extract_patches(cx: &mut Lowering, x: Value) -> Attempt {
     let (dims, rank) = (cx.dims(x), cx.rank(x));
     let [sizes, strides, rates] =
         ["ksizes", "strides", "rates"].map(|name| Layout::ChannelsLast.spatial_attr(cx, name, rank));

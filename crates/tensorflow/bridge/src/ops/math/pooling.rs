@@ -9,7 +9,7 @@ use tensorkiln_tensor::{DType, Dims, element_count};
 use super::layout::{Layout, check_result_shape, positions, sliding_windows, transposed_window};
 use super::patches::{gather_patches, sum_patches};
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("MaxPool", |cx| max_pool(cx, 4));
@@ -36,12 +36,12 @@ struct Pooling {
 }
 
 impl Pooling {
-    fn new(cx: &mut Lowering, input: &[usize]) -> Result<Self> {
+    fn new(cx: &mut Lowering, input: &[usize]) -> Attempt<Self> {
         let (layout, rank) = (Layout::of(cx)?, input.len());
         element_count(input)?;
-        let mut list = |name| {
+        let mut list = |name| -> Attempt<_> {
             let given = if cx.has_input(name) { cx.constant_ints(name)? } else { cx.attr(name)? };
-            layout.positive(name, &given, rank)
+            Ok(layout.positive(name, &given, rank)?)
         };
         let (sizes, mut strides) = (list("ksize")?, list("strides")?);
         if sizes[rank - 1] == 1 {
@@ -59,7 +59,7 @@ impl Pooling {
     }
 
     /// The pooling of an input, and that input.
-    fn of(cx: &mut Lowering, name: &str, rank: usize) -> Result<(Self, Value)> {
+    fn of(cx: &mut Lowering, name: &str, rank: usize) -> Attempt<(Self, Value)> {
         let x = Layout::of(cx)?.input(cx, name, rank)?;
         Ok((Self::new(cx, &cx.dims(x))?, x))
     }
@@ -106,13 +106,13 @@ fn trimmed(window: Window, size: usize) -> Window {
     }
 }
 
-fn max_pool(cx: &mut Lowering, rank: usize) -> Result<()> {
+fn max_pool(cx: &mut Lowering, rank: usize) -> Attempt {
     let (pooling, x) = Pooling::of(cx, "input", rank)?;
     let y = cx.ir.reduce_window(Reduction::Max, x, pooling.windows)?;
     pooling.layout.output(cx, y)
 }
 
-fn max_pool_grad(cx: &mut Lowering) -> Result<()> {
+fn max_pool_grad(cx: &mut Lowering) -> Attempt {
     let (pooling, x) = Pooling::of(cx, "orig_input", 4)?;
     pooling.operand(cx, "orig_output", &pooling.output)?;
     let dy = pooling.operand(cx, "grad", &pooling.output)?;
@@ -121,7 +121,7 @@ fn max_pool_grad(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Unlike in two dimensions, every element that is nearly its window's maximum gets the whole gradient.
-fn max_pool_3d_grad(cx: &mut Lowering) -> Result<()> {
+fn max_pool_3d_grad(cx: &mut Lowering) -> Attempt {
     const TIE: f64 = 1e-5;
     let (pooling, x) = Pooling::of(cx, "orig_input", 5)?;
     let y = pooling.operand(cx, "orig_output", &pooling.output)?;
@@ -134,7 +134,7 @@ fn max_pool_3d_grad(cx: &mut Lowering) -> Result<()> {
 }
 
 /// For each window, the element of `grad` at the first place where the input equals the window's result.
-fn max_pool_grad_grad(cx: &mut Lowering, rank: usize) -> Result<()> {
+fn max_pool_grad_grad(cx: &mut Lowering, rank: usize) -> Attempt {
     let (pooling, x) = Pooling::of(cx, "orig_input", rank)?;
     let y = pooling.operand(cx, "orig_output", &pooling.output)?;
     let grad = pooling.operand(cx, "grad", &pooling.input)?;
@@ -153,7 +153,7 @@ fn max_pool_grad_grad(cx: &mut Lowering, rank: usize) -> Result<()> {
     pooling.layout.output(cx, result)
 }
 
-fn avg_pool(cx: &mut Lowering, input: &str, rank: usize) -> Result<()> {
+fn avg_pool(cx: &mut Lowering, input: &str, rank: usize) -> Attempt {
     let (pooling, x) = Pooling::of(cx, input, rank)?;
     let wide = cx.ir.convert(x, cx.dtype(x).accumulator())?;
     let sums = cx.ir.reduce_window(Reduction::Sum, wide, pooling.windows.clone())?;
@@ -162,7 +162,7 @@ fn avg_pool(cx: &mut Lowering, input: &str, rank: usize) -> Result<()> {
     pooling.layout.output(cx, y)
 }
 
-fn avg_pool_grad(cx: &mut Lowering, rank: usize) -> Result<()> {
+fn avg_pool_grad(cx: &mut Lowering, rank: usize) -> Attempt {
     let input =
         Layout::of(cx)?.per_axis("orig_input_shape", &cx.constant_sizes("orig_input_shape")?, rank)?;
     let pooling = Pooling::new(cx, &input)?;

@@ -6,7 +6,7 @@ use tensorkiln_tensor::DType;
 
 use super::layout::along_axis;
 use crate::formula::{Term, formula, formulas};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Dequantize", dequantize);
@@ -76,7 +76,7 @@ pub(super) fn range_inputs(
     Ok([first?, second?])
 }
 
-fn dequantize(cx: &mut Lowering) -> Result<()> {
+fn dequantize(cx: &mut Lowering) -> Attempt {
     let (x, mode, dtype) = (cx.input("input")?, cx.attr::<&str>("mode")?, cx.attr("dtype")?);
     let [min, max] = range_inputs(cx, ["min_range", "max_range"], x, quantization_axis(cx, "axis", x)?)?;
     let (levels, narrow) = (Levels::of(cx.dtype(x)), cx.attr("narrow_range")?);
@@ -96,13 +96,13 @@ fn dequantize(cx: &mut Lowering) -> Result<()> {
     cx.output(y)
 }
 
-fn quantize(cx: &mut Lowering) -> Result<()> {
+fn quantize(cx: &mut Lowering) -> Attempt {
     let (x, mode, dtype) = (cx.input("input")?, cx.attr::<&str>("mode")?, cx.attr("T")?);
     let (axis, to_even) =
         (quantization_axis(cx, "axis", x)?, cx.attr::<&str>("round_mode")? == "HALF_TO_EVEN");
     ensure!(!to_even || mode == "SCALED", "rounding half to even needs the mode SCALED, not {mode}");
     if mode == "MIN_FIRST" && axis.is_some() {
-        return Err(unsupported!("the mode MIN_FIRST along an axis"));
+        return Err(unsupported!("the mode MIN_FIRST along an axis").into());
     }
     let [min, max] = range_inputs(cx, ["min_range", "max_range"], x, axis)?;
     let (levels, narrow) = (Levels::of(dtype), cx.attr("narrow_range")?);

@@ -1,12 +1,12 @@
 //! Reductions over axes.
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::Reduction;
 use tensorkiln_tensor::{DType, Dims};
 
 use crate::formula::{Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Sum", |cx| reduce(cx, |x, axes| x.reduce(Reduction::Sum, axes)));
@@ -20,7 +20,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("L2Loss", l2_loss);
 }
 
-fn reduce(cx: &mut Lowering, over: for<'s> fn(Term<'s>, &[usize]) -> Term<'s>) -> Result<()> {
+fn reduce(cx: &mut Lowering, over: for<'s> fn(Term<'s>, &[usize]) -> Term<'s>) -> Attempt {
     let x = cx.input("input")?;
     let axes = cx.constant_axes("reduction_indices", cx.rank(x))?;
     ensure!(axes.iter().all_unique(), "axes {axes:?} include a duplicate");
@@ -51,7 +51,7 @@ fn euclidean_norm<'s>(x: Term<'s>, axes: &[usize]) -> Term<'s> {
     if x.dtype().is_integer() { squares.cast(DType::F64) } else { squares }.sqrt().cast(x.dtype())
 }
 
-fn l2_loss(cx: &mut Lowering) -> Result<()> {
+fn l2_loss(cx: &mut Lowering) -> Attempt {
     let x = cx.input("t")?;
     let axes = Dims::from_iter(0..cx.rank(x));
     let loss =

@@ -8,7 +8,7 @@ use tensorkiln_hlo::{Builder, Reduction, Value};
 use tensorkiln_tensor::DType;
 
 use crate::formula::{Term, formula, formulas};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("ResizeBilinear", bilinear);
@@ -35,7 +35,7 @@ impl Sampling {
     }
 
     /// For the op's `images` and `size`.
-    fn forward(cx: &mut Lowering) -> Result<(Self, Value)> {
+    fn forward(cx: &mut Lowering) -> Attempt<(Self, Value)> {
         let (images, size) = (cx.input_of_rank("images", 4)?, requested_size(cx)?);
         ensure!(
             cx.dims(images)[3] > 0,
@@ -152,12 +152,12 @@ fn image_size(cx: &Lowering, images: Value) -> [usize; 2] {
     [cx.dims(images)[1], cx.dims(images)[2]]
 }
 
-fn requested_size(cx: &mut Lowering) -> Result<[usize; 2]> {
+fn requested_size(cx: &mut Lowering) -> Attempt<[usize; 2]> {
     let size = cx.constant_sizes("size")?;
-    size[..].try_into().map_err(|_| invalid!("`size` must be a height and a width, but is {size:?}"))
+    Ok(size[..].try_into().map_err(|_| invalid!("`size` must be a height and a width, but is {size:?}"))?)
 }
 
-fn bilinear(cx: &mut Lowering) -> Result<()> {
+fn bilinear(cx: &mut Lowering) -> Attempt {
     let (sampling, images) = Sampling::forward(cx)?;
     if sampling.original == sampling.resized {
         let same = cx.ir.convert(images, DType::F32)?;
@@ -179,7 +179,7 @@ fn bilinear(cx: &mut Lowering) -> Result<()> {
     cx.output(resized)
 }
 
-fn bilinear_grad(cx: &mut Lowering) -> Result<()> {
+fn bilinear_grad(cx: &mut Lowering) -> Attempt {
     let (dy, original) = (cx.input_of_rank("grads", 4)?, cx.input_of_rank("original_image", 4)?);
     let sampling = Sampling::new(cx, image_size(cx, original), image_size(cx, dy))?;
     let (pixels, [down, across]) = sampling.corners(cx.ir)?;
@@ -192,14 +192,14 @@ fn bilinear_grad(cx: &mut Lowering) -> Result<()> {
     cx.output(dx)
 }
 
-fn nearest(cx: &mut Lowering) -> Result<()> {
+fn nearest(cx: &mut Lowering) -> Attempt {
     let (sampling, images) = Sampling::forward(cx)?;
     let pixels = sampling.nearest(cx.ir)?;
     let resized = sampling.gather(cx.ir, images, pixels)?;
     cx.output(resized)
 }
 
-fn nearest_grad(cx: &mut Lowering) -> Result<()> {
+fn nearest_grad(cx: &mut Lowering) -> Attempt {
     let (dy, size) = (cx.input_of_rank("grads", 4)?, requested_size(cx)?);
     if let [batch, 0, _, channels] | [batch, _, 0, channels] = cx.dims(dy)[..]
         && !size.contains(&0)

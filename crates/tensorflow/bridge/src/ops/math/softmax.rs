@@ -1,11 +1,11 @@
 //! Softmax and the cross entropies built on it.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{Piece, Reduction, broadcast_dims};
 use tensorkiln_tensor::DType;
 
 use crate::formula::{Term, formula, formulas};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("Softmax", |cx| softmax(cx, |row| row.probabilities()));
@@ -43,14 +43,14 @@ impl<'s> Softmax<'s> {
     }
 }
 
-fn softmax(cx: &mut Lowering, result: for<'s> fn(Softmax<'s>) -> Term<'s>) -> Result<()> {
+fn softmax(cx: &mut Lowering, result: for<'s> fn(Softmax<'s>) -> Term<'s>) -> Attempt {
     let logits = cx.input("logits")?;
     ensure!(cx.rank(logits) > 0, "`logits` must not be a scalar");
     let y = formula(cx.ir, [logits], |[logits]| result(Softmax::of(logits)).cast(logits.dtype()))?;
     cx.output(y)
 }
 
-fn cross_entropy(cx: &mut Lowering) -> Result<()> {
+fn cross_entropy(cx: &mut Lowering) -> Attempt {
     let (logits, labels) = (cx.input("features")?, cx.input("labels")?);
     let dims = broadcast_dims(&cx.dims(logits), &cx.dims(labels))?;
     ensure!(dims.len() == 2, "`features` and `labels` must broadcast to a matrix, not to {dims:?}");
@@ -63,7 +63,7 @@ fn cross_entropy(cx: &mut Lowering) -> Result<()> {
     cx.set_all_outputs(results)
 }
 
-fn sparse_cross_entropy(cx: &mut Lowering) -> Result<()> {
+fn sparse_cross_entropy(cx: &mut Lowering) -> Attempt {
     let (logits, labels) = (cx.input_of_rank("features", 2)?, cx.input_of_rank("labels", 1)?);
     let (dims, rows) = (cx.dims(logits), cx.dims(labels)[0]);
     ensure!(dims[0] == rows, "`features` has {} rows, but there are {rows} labels", dims[0]);

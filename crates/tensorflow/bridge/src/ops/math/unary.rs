@@ -7,7 +7,7 @@ use tensorkiln_tensor::DType;
 use super::activation::ACTIVATIONS;
 use super::binary::unless_zero;
 use crate::formula::{BinaryFormula, Term, UnaryFormula, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 const FUNCTIONS: &[(&str, UnaryFormula)] = &[
     ("Abs", |x| x.abs()),
@@ -101,14 +101,14 @@ pub(super) fn apply_named(cx: &mut Lowering, op: &str, x: Value) -> Result<Value
     apply(cx, x, known.ok_or_else(|| unsupported!("{op:?} cannot be part of a {}", cx.node.op))?.1)
 }
 
-fn composition(cx: &mut Lowering) -> Result<()> {
+fn composition(cx: &mut Lowering) -> Attempt {
     let (x, ops) = (cx.input("x")?, cx.attr::<Vec<&str>>("op_names")?);
     ensure!(!ops.is_empty(), "`op_names` must not be empty");
     let y = ops.into_iter().try_fold(x, |x, op| apply_named(cx, op, x))?;
     cx.output(y)
 }
 
-fn complex_part(cx: &mut Lowering, part: UnaryFormula) -> Result<()> {
+fn complex_part(cx: &mut Lowering, part: UnaryFormula) -> Attempt {
     let (z, wanted) = (cx.input_at(0)?, cx.attr::<DType>("Tout")?);
     ensure!(cx.dtype(z).real() == wanted, "the parts of {} are not {wanted}", cx.dtype(z));
     let y = apply(cx, z, part)?;
@@ -119,7 +119,7 @@ pub(super) fn gradient(
     cx: &mut Lowering,
     operands: [Value; 2],
     write: impl for<'s> FnOnce(Term<'s>, Term<'s>) -> Term<'s>,
-) -> Result<()> {
+) -> Attempt {
     let result = formula(cx.ir, operands, |[a, b]| write(a.widen(), b.widen()).cast(a.dtype()))?;
     cx.output(result)
 }
@@ -128,7 +128,7 @@ fn reciprocal_gradient<'s>(y: Term<'s>, dy: Term<'s>) -> Term<'s> {
     unless_zero(dy, -y.conj().square() * dy)
 }
 
-fn check_numerics(cx: &mut Lowering) -> Result<()> {
+fn check_numerics(cx: &mut Lowering) -> Attempt {
     let (x, prefix) = (cx.input("tensor")?, String::from_utf8_lossy(cx.attr("message")?));
     let message = [format!("{prefix}: element").into(), Piece::Position, " is ".into(), Piece::Element(0)];
     let finite = apply_named(cx, "IsFinite", x)?;

@@ -13,7 +13,7 @@ use tensorkiln_tensor::Dims;
 use super::layout::same_padding;
 use super::quantize::{quantization_axis, range_inputs};
 use crate::formula::{Term, formula};
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("UniformQuantize", quantize);
@@ -56,7 +56,7 @@ impl Affine {
     }
 
     /// Sets the op's output from distances to the zero point.
-    fn output(&self, cx: &mut Lowering, centred: Value) -> Result<()> {
+    fn output(&self, cx: &mut Lowering, centred: Value) -> Attempt {
         let dtype = cx.optional_attr("Tout")?.map_or_else(|| cx.attr("T"), Ok)?;
         let y = formula(cx.ir, [centred, self.zero_point], |[centred, zero_point]| {
             (centred + zero_point).min(self.most).max(self.least).cast(dtype)
@@ -92,7 +92,7 @@ fn multiply_fixed_point<'s>(x: Term<'s>, factor: Term<'s>) -> Term<'s> {
     shift.gt(62).select(0, product).clamp(i32::MIN, i32::MAX).cast(I32)
 }
 
-fn quantize(cx: &mut Lowering) -> Result<()> {
+fn quantize(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let affine = Affine::of(cx, "", x)?;
     let centred =
@@ -100,7 +100,7 @@ fn quantize(cx: &mut Lowering) -> Result<()> {
     affine.output(cx, centred)
 }
 
-fn dequantize(cx: &mut Lowering) -> Result<()> {
+fn dequantize(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let affine = Affine::of(cx, "", x)?;
     let centred = affine.centre(cx.ir, x)?;
@@ -108,7 +108,7 @@ fn dequantize(cx: &mut Lowering) -> Result<()> {
     cx.output(y)
 }
 
-fn requantize(cx: &mut Lowering) -> Result<()> {
+fn requantize(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let (from, to) = (Affine::of(cx, "input_", x)?, Affine::of(cx, "output_", x)?);
     if let (Some(first), Some(second)) = (from.axis, to.axis) {
@@ -119,7 +119,7 @@ fn requantize(cx: &mut Lowering) -> Result<()> {
     to.output(cx, rescaled)
 }
 
-fn clip_by_value(cx: &mut Lowering) -> Result<()> {
+fn clip_by_value(cx: &mut Lowering) -> Attempt {
     let (x, _) = (cx.input("operand")?, cx.inputs_alike(["min", "max"])?);
     let axis = quantization_axis(cx, "quantization_axis", x)?;
     Affine::of(cx, "", x)?;
@@ -128,7 +128,7 @@ fn clip_by_value(cx: &mut Lowering) -> Result<()> {
     cx.output(clipped)
 }
 
-fn add(cx: &mut Lowering) -> Result<()> {
+fn add(cx: &mut Lowering) -> Attempt {
     let (lhs, rhs) = (cx.input("lhs")?, cx.input("rhs")?);
     let mut sum = cx.ir.zeros(I32, &broadcast_dims(&cx.dims(lhs), &cx.dims(rhs))?)?;
     let to = Affine::of(cx, "output_", sum)?;
@@ -152,7 +152,7 @@ fn product(
     cx: &mut Lowering,
     features: [usize; 2],
     multiply: impl FnOnce(&mut Builder, Value, Value) -> Result<Value>,
-) -> Result<()> {
+) -> Attempt {
     let (lhs, rhs) = (cx.input("lhs")?, cx.input("rhs")?);
     let (left, right) = (Affine::of(cx, "lhs_", lhs)?, Affine::of(cx, "rhs_", rhs)?);
     let (lhs, rhs) = (left.centre(cx.ir, lhs)?, right.centre(cx.ir, rhs)?);
@@ -168,7 +168,7 @@ fn product(
     to.output(cx, rescaled)
 }
 
-fn dot(cx: &mut Lowering) -> Result<()> {
+fn dot(cx: &mut Lowering) -> Attempt {
     cx.input_of_rank("lhs", 2).and(cx.input_of_rank("rhs", 2))?;
     product(cx, [1, 1], Builder::dot)
 }
@@ -217,17 +217,18 @@ fn conv_dimensions(cx: &Lowering, rank: usize) -> Result<ConvDimensions> {
     })
 }
 
-fn convolution(cx: &mut Lowering) -> Result<()> {
+fn convolution(cx: &mut Lowering) -> Attempt {
     let input = cx.dims(cx.input("lhs")?);
     let (kernel, count) = (cx.dims(cx.input_of_rank("rhs", input.len())?), input.len().saturating_sub(2));
     ensure!(count > 0, "`lhs` must have a spatial axis, but has shape {input:?}");
     let numbers = conv_dimensions(cx, input.len())?;
-    let [strides, spreads, dilations] = ["window_strides", "lhs_dilation", "rhs_dilation"].map(|name| {
-        let given = cx.attr::<Vec<usize>>(name)?;
-        let valid = given.is_empty() || (given.len() == count && !given.contains(&0));
-        ensure!(valid, "`{name}` must be {count} positive numbers, but is {given:?}");
-        Ok(if given.is_empty() { vec![1; count] } else { given })
-    });
+    let [strides, spreads, dilations] =
+        ["window_strides", "lhs_dilation", "rhs_dilation"].map(|name| -> Result<_> {
+            let given = cx.attr::<Vec<usize>>(name)?;
+            let valid = given.is_empty() || (given.len() == count && !given.contains(&0));
+            ensure!(valid, "`{name}` must be {count} positive numbers, but is {given:?}");
+            Ok(if given.is_empty() { vec![1; count] } else { given })
+        });
     let (rule, edges) = (cx.attr::<&str>("padding")?, cx.attr::<Vec<i64>>("explicit_padding")?);
     let expected = if rule == "EXPLICIT" { 2 * count } else { 0 };
     let valid = matches!(rule, "SAME" | "VALID" | "EXPLICIT") && edges.len() == expected;

@@ -6,7 +6,7 @@ use tensorkiln_error::{Result, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Generator, Padding, RandomStream, Value};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 /// How far a generator's counter moves for each sample, which leaves room for rejections.
 const STEPS_PER_SAMPLE: usize = 256;
@@ -36,33 +36,33 @@ pub enum Source {
 
 impl Source {
     /// The stream for `count` samples. A source with state moves past them.
-    pub fn reserve(self, cx: &mut Lowering, count: usize) -> Result<RandomStream> {
+    pub fn reserve(self, cx: &mut Lowering, count: usize) -> Attempt<RandomStream> {
         self.reserve_steps(cx, count.wrapping_mul(STEPS_PER_SAMPLE))
     }
 
     /// For the distributions that only Philox has, with the number of the counter's steps to set aside.
-    pub fn reserve_philox(self, cx: &mut Lowering, steps: usize) -> Result<RandomStream> {
+    pub fn reserve_philox(self, cx: &mut Lowering, steps: usize) -> Attempt<RandomStream> {
         let stream = self.reserve_steps(cx, steps)?;
         match stream.generator {
             Generator::Philox => Ok(stream),
             Generator::ThreeFry => {
-                Err(unsupported!("this distribution has no form for the ThreeFry algorithm"))
+                Err(unsupported!("this distribution has no form for the ThreeFry algorithm").into())
             }
         }
     }
 
-    fn reserve_steps(self, cx: &mut Lowering, steps: usize) -> Result<RandomStream> {
+    fn reserve_steps(self, cx: &mut Lowering, steps: usize) -> Attempt<RandomStream> {
         let steps = cx.ir.integer(DType::U64, steps as i64)?;
         match self {
-            Self::Node => advance_node(cx, steps),
-            Self::Seed => scrambled_seed(cx),
+            Self::Node => Ok(advance_node(cx, steps)?),
+            Self::Seed => Ok(scrambled_seed(cx)?),
             Self::KeyCounter => key_and_counter(cx),
             Self::Resource => advance_resource(cx, steps).map(|(stream, _)| stream),
         }
     }
 }
 
-fn generator(cx: &mut Lowering) -> Result<Generator> {
+fn generator(cx: &mut Lowering) -> Attempt<Generator> {
     const THREE_FRY_ID: i32 = 2;
     const AUTO_SELECT_ID: i32 = 3;
     let name = if cx.has_input("alg") { "alg" } else { "algorithm" };
@@ -71,7 +71,7 @@ fn generator(cx: &mut Lowering) -> Result<Generator> {
     match id.try_into() {
         Ok(PHILOX_ID | AUTO_SELECT_ID) => Ok(Generator::Philox),
         Ok(THREE_FRY_ID) => Ok(Generator::ThreeFry),
-        _ => Err(invalid!("{id} is not the id of a random algorithm")),
+        _ => Err(invalid!("{id} is not the id of a random algorithm").into()),
     }
 }
 
@@ -99,7 +99,7 @@ fn advance_node(cx: &mut Lowering, steps: Value) -> Result<RandomStream> {
 }
 
 /// The stream, and the variable's value, before the move.
-fn advance_resource(cx: &mut Lowering, steps: Value) -> Result<(RandomStream, Value)> {
+fn advance_resource(cx: &mut Lowering, steps: Value) -> Attempt<(RandomStream, Value)> {
     let (generator, variable) = (generator(cx)?, cx.symbol("resource")?.variable()?);
     let stored = cx.read(variable)?;
     let (shape, size) = (cx.ir.shape(stored).clone(), generator.counter_size());
@@ -131,7 +131,7 @@ fn scrambled_seed(cx: &mut Lowering) -> Result<RandomStream> {
     Ok(RandomStream { generator, key, counter: ir.pad_with_zeros(high, vec![Padding::edges(1, 0)])? })
 }
 
-fn key_and_counter(cx: &mut Lowering) -> Result<RandomStream> {
+fn key_and_counter(cx: &mut Lowering) -> Attempt<RandomStream> {
     let (generator, key, counter) = (generator(cx)?, cx.input("key")?, cx.input_of_rank("counter", 1)?);
     let size = generator.counter_size();
     ensure!(*cx.dims(key) == [1], "`key` must have shape [1], but is {}", cx.ir.shape(key));
@@ -143,7 +143,7 @@ fn key_and_counter(cx: &mut Lowering) -> Result<RandomStream> {
     Ok(RandomStream { generator, key, counter: cx.ir.slice_axis(counter, 0, 0..size)? })
 }
 
-fn describe_seed(cx: &mut Lowering, with_stream: bool, with_algorithm: bool) -> Result<()> {
+fn describe_seed(cx: &mut Lowering, with_stream: bool, with_algorithm: bool) -> Attempt {
     let mut results = Vec::new();
     if with_stream {
         let stream = scrambled_seed(cx)?;
@@ -154,7 +154,7 @@ fn describe_seed(cx: &mut Lowering, with_stream: bool, with_algorithm: bool) -> 
 }
 
 /// Moves a variable's state past `delta` samples, and returns the earlier one.
-fn skip(cx: &mut Lowering) -> Result<(RandomStream, Value)> {
+fn skip(cx: &mut Lowering) -> Attempt<(RandomStream, Value)> {
     let samples = cx.input_of_rank("delta", 0)?;
     let samples = cx.ir.convert(samples, DType::U64)?;
     let steps = cx.ir.mul(samples, STEPS_PER_SAMPLE)?;
@@ -162,7 +162,7 @@ fn skip(cx: &mut Lowering) -> Result<(RandomStream, Value)> {
 }
 
 /// The result has room for the longest state.
-fn read_and_skip(cx: &mut Lowering) -> Result<()> {
+fn read_and_skip(cx: &mut Lowering) -> Attempt {
     let (stream, stored) = skip(cx)?;
     let size = stream.generator.counter_size() + 1;
     let state = cx.ir.slice_axis(stored, 0, 0..size)?;
@@ -170,7 +170,7 @@ fn read_and_skip(cx: &mut Lowering) -> Result<()> {
     cx.output(padded)
 }
 
-fn bit_generator(cx: &mut Lowering) -> Result<()> {
+fn bit_generator(cx: &mut Lowering) -> Attempt {
     let (generator, shape) = (generator(cx)?, super::requested_shape(cx)?);
     let results = cx.ir.rng_bit_generator(generator, cx.input("initial_state")?, &shape)?;
     cx.set_all_outputs(results)

@@ -8,7 +8,7 @@ use tensorkiln_tensor::Dims;
 use super::messages::index_dimensions;
 use super::reductions::scalar_body;
 use crate::ops::array::entry;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("XlaDynamicSlice", dynamic_slice);
@@ -32,35 +32,35 @@ fn starts(cx: &mut Lowering, name: &str, x: Value) -> Result<Vec<Value>> {
     (0..rank).map(|axis| entry(cx.ir, vector, axis)).collect()
 }
 
-fn dynamic_slice(cx: &mut Lowering) -> Result<()> {
+fn dynamic_slice(cx: &mut Lowering) -> Attempt {
     let (x, sizes) = (cx.input("input")?, cx.constant_sizes("size_indices")?);
     let starts = starts(cx, "start_indices", x)?;
     let block = cx.ir.dynamic_slice(x, &starts, &sizes)?;
     cx.output(block)
 }
 
-fn dynamic_update_slice(cx: &mut Lowering) -> Result<()> {
+fn dynamic_update_slice(cx: &mut Lowering) -> Attempt {
     let (x, update) = (cx.input("input")?, cx.input("update")?);
     let starts = starts(cx, "indices", x)?;
     let updated = cx.ir.dynamic_update_slice(x, update, &starts)?;
     cx.output(updated)
 }
 
-fn gather(cx: &mut Lowering) -> Result<()> {
+fn gather(cx: &mut Lowering) -> Attempt {
     let (x, indices, sizes) =
         (cx.input("operand")?, cx.input("start_indices")?, cx.constant_sizes("slice_sizes")?);
     let blocks = cx.ir.gather_general(x, indices, &index_dimensions(cx)?, &sizes)?;
     cx.output(blocks)
 }
 
-fn scatter(cx: &mut Lowering) -> Result<()> {
+fn scatter(cx: &mut Lowering) -> Attempt {
     let (x, indices, updates) = (cx.input("operand")?, cx.input("scatter_indices")?, cx.input("updates")?);
     let (numbers, combine) = (index_dimensions(cx)?, scalar_body(cx, "update_computation", &[x])?);
     let updated = cx.ir.scatter_general(&[x], indices, &[updates], &numbers, &combine)?;
     cx.set_all_outputs(updated)
 }
 
-fn pad(cx: &mut Lowering) -> Result<()> {
+fn pad(cx: &mut Lowering) -> Attempt {
     let (x, fill) = (cx.input("input")?, cx.input_of_rank("padding_value", 0)?);
     let (low, high) = (cx.constant_ints("padding_low")?, cx.constant_ints("padding_high")?);
     let (interior, rank) = (cx.constant_sizes("padding_interior")?, cx.rank(x));
@@ -72,7 +72,7 @@ fn pad(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Gives the operand of lower rank axes of size 1, so that NumPy's broadcasting does what XLA's would.
-fn broadcast_helper(cx: &mut Lowering) -> Result<()> {
+fn broadcast_helper(cx: &mut Lowering) -> Attempt {
     let mut operands = [cx.input("lhs")?, cx.input("rhs")?];
     let (ranks, axes) = (operands.map(|x| cx.rank(x)), cx.constant_ints("broadcast_dims")?);
     let smaller = usize::from(ranks[1] <= ranks[0]);
@@ -89,7 +89,7 @@ fn broadcast_helper(cx: &mut Lowering) -> Result<()> {
 }
 
 /// Shapes are exact here, so the axis is cut to its size.
-fn set_dynamic_size(cx: &mut Lowering) -> Result<()> {
+fn set_dynamic_size(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let (mut dims, axis, size) =
         (cx.dims(x), cx.constant_axis("dim_index", cx.rank(x))?, cx.constant_size("size")?);
@@ -102,14 +102,14 @@ fn set_dynamic_size(cx: &mut Lowering) -> Result<()> {
 }
 
 /// What was cut off can only be brought back if nothing has been computed from the rest.
-fn remove_dynamic_size(cx: &mut Lowering) -> Result<()> {
+fn remove_dynamic_size(cx: &mut Lowering) -> Attempt {
     let x = cx.input("input")?;
     let axis = cx.constant_axis("dim_index", cx.rank(x))?;
     let definition = cx.ir.definition(x);
     let was_cut =
         definition.origin.as_ref().is_some_and(|node| node.ends_with("(XlaSetDynamicDimensionSize)"));
     if !was_cut {
-        return Err(unsupported!("removing a dynamic size anywhere but right after it is set"));
+        return Err(unsupported!("removing a dynamic size anywhere but right after it is set").into());
     }
     let (whole, mut dims) = (definition.operands[0], cx.dims(x));
     dims[axis] = cx.dims(whole)[axis];

@@ -1,13 +1,13 @@
 //! XLA's products and convolutions, and its number formats.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::ensure;
 use tensorkiln_hlo::{ConvDimensions, Value};
 use tensorkiln_tensor::{DType, Dims, Tensor};
 
 use super::messages::{conv_layouts, dot_dimensions};
 use super::windows;
 use crate::formula::formula;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     for version in ["", "V2"] {
@@ -21,8 +21,8 @@ pub(super) fn register(ops: &mut Registry) {
 /// Computes in the widest of the operands' and the result's types.
 fn in_preferred_type(
     cx: &mut Lowering,
-    product: fn(&mut Lowering, Value, Value) -> Result<Value>,
-) -> Result<()> {
+    product: fn(&mut Lowering, Value, Value) -> Attempt<Value>,
+) -> Attempt {
     let (lhs, rhs) = (cx.input("lhs")?, cx.input("rhs")?);
     let preferred = cx.optional_attr("preferred_element_type")?.unwrap_or(cx.dtype(lhs));
     let width = |dtype: DType| (dtype.is_complex(), dtype.is_float(), dtype.size());
@@ -34,31 +34,31 @@ fn in_preferred_type(
     cx.output(result)
 }
 
-fn dot(cx: &mut Lowering, lhs: Value, rhs: Value) -> Result<Value> {
-    cx.ir.dot_general(lhs, rhs, &dot_dimensions(cx)?)
+fn dot(cx: &mut Lowering, lhs: Value, rhs: Value) -> Attempt<Value> {
+    Ok(cx.ir.dot_general(lhs, rhs, &dot_dimensions(cx)?)?)
 }
 
-fn convolution(cx: &mut Lowering, lhs: Value, rhs: Value) -> Result<Value> {
+fn convolution(cx: &mut Lowering, lhs: Value, rhs: Value) -> Attempt<Value> {
     let [input, kernel, output] = conv_layouts(cx)?;
     let windows = windows(cx, input.spatial.len(), None, Some(["lhs_dilation", "rhs_dilation"]))?;
     let feature_groups = cx.constant_size("feature_group_count")?;
     let batch_groups = cx.optional_attr("batch_group_count")?.unwrap_or(1);
-    cx.ir.conv_general(
+    Ok(cx.ir.conv_general(
         lhs,
         rhs,
         &windows,
         &ConvDimensions { input, kernel, output, feature_groups, batch_groups },
-    )
+    )?)
 }
 
-fn reduce_precision(cx: &mut Lowering) -> Result<()> {
+fn reduce_precision(cx: &mut Lowering) -> Attempt {
     let rounded =
         cx.ir.reduce_precision(cx.input("operand")?, cx.attr("exponent_bits")?, cx.attr("mantissa_bits")?)?;
     cx.output(rounded)
 }
 
 /// Each word packs four neighbours along the last axis, from its highest byte down.
-fn dequantize(cx: &mut Lowering) -> Result<()> {
+fn dequantize(cx: &mut Lowering) -> Attempt {
     let (words, mode) = (cx.input("input")?, cx.attr::<&str>("mode")?);
     ensure!(mode == "MIN_COMBINED", "`mode` must be MIN_COMBINED, not {mode:?}");
     let (low, high, mut dims) = (cx.attr::<f64>("min_range")?, cx.attr::<f64>("max_range")?, cx.dims(words));

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tensorkiln_error::Result;
 use tensorkiln_hlo::{Computation, Value};
 use tensorkiln_tensor::Shape;
 
 use super::windows;
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("XlaReduce", |cx| reduce(cx, "input", "init_value"));
@@ -19,19 +18,19 @@ pub(super) fn register(ops: &mut Registry) {
 }
 
 /// The function in `attr`, which takes an element of each of `arrays`, twice.
-pub(super) fn scalar_body(cx: &mut Lowering, attr: &str, arrays: &[Value]) -> Result<Arc<Computation>> {
+pub(super) fn scalar_body(cx: &mut Lowering, attr: &str, arrays: &[Value]) -> Attempt<Arc<Computation>> {
     let scalars = arrays.repeat(2).into_iter().map(|array| Shape::scalar(cx.dtype(array))).collect_vec();
     cx.computation(cx.attr(attr)?, &scalars)
 }
 
-fn reduce(cx: &mut Lowering, inputs: &str, initial: &str) -> Result<()> {
+fn reduce(cx: &mut Lowering, inputs: &str, initial: &str) -> Attempt {
     let (inputs, initial) = (cx.inputs(inputs)?, cx.inputs(initial)?);
     let (axes, body) = (cx.attr::<Vec<usize>>("dimensions_to_reduce")?, scalar_body(cx, "reducer", &inputs)?);
     let reduced = cx.ir.reduce_with(&inputs, &initial, &axes, &body)?;
     cx.set_all_outputs(reduced)
 }
 
-fn reduce_window(cx: &mut Lowering) -> Result<()> {
+fn reduce_window(cx: &mut Lowering) -> Attempt {
     let (x, initial) = (cx.input("input")?, cx.input("init_value")?);
     let windows =
         windows(cx, cx.rank(x), Some("window_dimensions"), Some(["base_dilations", "window_dilations"]))?;
@@ -40,7 +39,7 @@ fn reduce_window(cx: &mut Lowering) -> Result<()> {
     cx.set_all_outputs(reduced)
 }
 
-fn select_and_scatter(cx: &mut Lowering) -> Result<()> {
+fn select_and_scatter(cx: &mut Lowering) -> Attempt {
     let arrays @ [x, ..] = [cx.input("operand")?, cx.input("source")?, cx.input("init_value")?];
     let windows = windows(cx, cx.rank(x), Some("window_dimensions"), None)?;
     let (select, combine) = (scalar_body(cx, "select", &[x])?, scalar_body(cx, "scatter", &[x])?);

@@ -7,14 +7,21 @@ use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_hlo::{Padding, Value};
 use tensorkiln_tensor::{Dims, element_count, unravel};
 
-use crate::{Lowering, Registry};
+use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("XlaSplitND", |cx| split(cx, cx.input("input")?));
-    ops.add("ReadVariableXlaSplitND", |cx| cx.read_variable("resource").and_then(|x| split(cx, x)));
-    ops.add("XlaConcatND", |cx| join(cx).and_then(|whole| cx.output(whole)));
+    ops.add("ReadVariableXlaSplitND", |cx| {
+        let x = cx.read_variable("resource")?;
+        split(cx, x)
+    });
+    ops.add("XlaConcatND", |cx| {
+        let whole = join(cx)?;
+        cx.output(whole)
+    });
     ops.add("AssignVariableXlaConcatND", |cx| {
-        join(cx).and_then(|whole| cx.assign_variable("resource", whole))
+        let whole = join(cx)?;
+        cx.assign_variable("resource", whole)
     });
 }
 
@@ -32,7 +39,7 @@ fn grid(cx: &Lowering, attr: &str, rank: usize) -> Result<[Vec<usize>; 2]> {
     Ok([counts, padding])
 }
 
-fn split(cx: &mut Lowering, x: Value) -> Result<()> {
+fn split(cx: &mut Lowering, x: Value) -> Attempt {
     let [counts, padding] = grid(cx, "num_splits", cx.rank(x))?;
     let padded =
         cx.ir.pad_with_zeros(x, padding.into_iter().map(|high| Padding::edges(0, high)).collect())?;

@@ -16,7 +16,9 @@ impl Specialization {
     pub fn assumed_inputs(&self) -> Vec<String> {
         let shape = |guard: &Guard| match guard {
             Guard::Shape(shape) => Some(shape.to_string()),
-            Guard::Equal(tensor) => Some(format!("{} = {}", tensor.shape(), tensor.summary(SHOWN_ELEMENTS))),
+            Guard::Equal(tensor) | Guard::Fixed(tensor) => {
+                Some(format!("{} = {}", tensor.shape(), tensor.summary(SHOWN_ELEMENTS)))
+            }
             Guard::Any | Guard::Variable(_) | Guard::List(_) => None,
         };
         self.lowered.guards.iter().filter_map(shape).collect()
@@ -26,13 +28,13 @@ impl Specialization {
     pub fn misfit(&self, cluster: &Cluster, plan: &Plan, frame: &Frame) -> String {
         let lowered = &self.lowered;
         for (guard, &(slot, place)) in zip(&lowered.guards, &cluster.inputs) {
-            let given = &frame.get(place).value;
-            if guard.admits(given) {
+            let given = frame.get(place);
+            if given.passes(guard) {
                 continue;
             }
             let mut steps = cluster.steps.iter().map(|&step| &plan.routine.steps[step]);
             let user = steps.find(|step| step.inputs.contains(&slot)).expect("an input has a user");
-            return format!("an input of {} {}", *user.node, change(guard, given));
+            return format!("an input of {} {}", *user.node, change(guard, &given.value));
         }
         if let Some(variable) = lowered.baked.iter().find(|variable| !variable.is_constant()) {
             return format!("variable {:?} was a constant, and has been written", variable.name);
@@ -50,11 +52,15 @@ impl Specialization {
 
 fn change(guard: &Guard, given: &Value) -> String {
     match (guard, given) {
-        (Guard::Equal(old), Value::Tensor(new)) if old.shape() == new.shape() => {
+        (Guard::Fixed(old), Value::Tensor(new)) if old == new => "is no longer a constant".to_owned(),
+        (Guard::Equal(_) | Guard::Shape(_), _) if guard.admits(given, false) => {
+            "is now a constant".to_owned()
+        }
+        (Guard::Equal(old) | Guard::Fixed(old), Value::Tensor(new)) if old.shape() == new.shape() => {
             let [old, new] = [old, new].map(|tensor| tensor.summary(SHOWN_ELEMENTS));
             format!("was {old} and is now {new}, and the code depends on its value")
         }
-        (Guard::Equal(old), _) => format!("was {} and is now {given}", old.shape()),
+        (Guard::Equal(old) | Guard::Fixed(old), _) => format!("was {} and is now {given}", old.shape()),
         (Guard::Shape(old), _) => format!("was {old} and is now {given}"),
         (Guard::List(old), _) => format!("was a list of {} and is now a {given}", old.len),
         (Guard::Variable(_) | Guard::Any, _) => "is another variable".to_owned(),

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
-use tensorkiln_error::{Error, Result, internal};
+use tensorkiln_error::{Error, ErrorKind, Result, internal};
 use tensorkiln_limits::Budget;
 
 use super::Edge;
@@ -14,7 +14,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Where the partitions of one run meet.
 pub(super) struct Exchange {
-    /// The partitions share it. It ends with their first error, which is the cause of any others.
+    /// The partitions share it. It ends when one of them fails.
     pub budget: Budget,
     state: Mutex<State>,
     changed: Condvar,
@@ -24,6 +24,8 @@ pub(super) struct Exchange {
 struct State {
     sent: FxHashMap<Edge, Option<Cell>>,
     finished: usize,
+    /// The first, which is the cause of any others.
+    error: Option<Error>,
 }
 
 /// Counts a partition as finished when it is dropped, even by a panic.
@@ -66,9 +68,15 @@ impl Exchange {
 
     pub fn fail(&self, error: Error) {
         // With the lock, so that nobody who is about to wait misses the news.
-        let _state = self.state.lock();
-        self.budget.end(error);
+        let mut state = self.state.lock();
+        state.error.get_or_insert(error);
+        // The others must not take the error for a fault of their own steps, which their caches would keep.
+        self.budget.end(Error::new(ErrorKind::Interrupted, "another device has failed"));
         self.changed.notify_all();
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        self.state.lock().error.clone().map_or(Ok(()), Err)
     }
 
     /// Waits for all the partitions or for a failure, and passes on the caller's wish to stop.
