@@ -44,9 +44,12 @@ impl Members<'_> {
         }
         match (obstacles.is_empty(), is_strict) {
             (true, true) => Ok(Decision::Compile),
-            (true, false) => Ok((self.around_strings(lowered).map(|marks| self.cut(marks)))
-                .or_else(|| self.around_varying_shapes(lowered, first_shapes).map(Decision::CutForGood))
-                .unwrap_or(Decision::Compile)),
+            (true, false) => {
+                let apart = self
+                    .around_strings(lowered)
+                    .or_else(|| self.around_varying_shapes(lowered, first_shapes));
+                Ok(apart.map_or(Decision::Compile, |marks| self.cut(marks)))
+            }
             (false, false) => {
                 Ok(self.cut(Marks { obstacles: obstacles.into_iter().collect(), ..Marks::default() }))
             }

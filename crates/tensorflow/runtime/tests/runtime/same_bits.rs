@@ -68,6 +68,14 @@ fn swapped(g: &mut Nodes, x: Port, order: &[i32]) -> Port {
     g.op("Transpose", &[x, order])
 }
 
+/// A stack of one is left as it is.
+fn resized(g: &mut Nodes, stack: Port) -> Port {
+    let (dims, size) = (g.constant(ints([1, -1, SIDE as i32, 1])), g.constant(ints([SIDE as i32; 2])));
+    let picture = g.op("Reshape", &[stack, dims]);
+    let resized = g.op("ResizeBilinear", &[picture, size]);
+    g.op("Squeeze", &[resized])
+}
+
 fn weights(g: &mut Nodes) -> Port {
     g.constant(uneven(&[SIDE, SIDE]))
 }
@@ -126,11 +134,23 @@ const FIXING: &[Stage] = &[
         let x = g.op("AddV2", &[x, row]);
         first(g, x)
     }),
-    ("resized", |g, x| {
-        let (dims, size) = (g.constant(ints([1, -1, SIDE as i32, 1])), g.constant(ints([SIDE as i32; 2])));
-        let picture = g.op("Reshape", &[x, dims]);
-        let resized = g.op("ResizeBilinear", &[picture, size]);
-        g.op("Squeeze", &[resized])
+    ("resized", resized),
+    ("resized squares", |g, x| {
+        let x = g.op("Mul", &[x, x]);
+        resized(g, x)
+    }),
+    ("transposed only if there is one", |g, x| {
+        let size = g.op("Size", &[x]);
+        let is_one = g.with_int("Equal", size, (SIDE * SIDE) as i32);
+        let transposed = |g: &mut Nodes, x| {
+            let x = first(g, x);
+            swapped(g, x, &[1, 0])
+        };
+        g.branch(is_one, x, transposed, |g, x| g.with_int("Sum", x, 0))
+    }),
+    ("sum of squares", |g, x| {
+        let x = g.op("Mul", &[x, x]);
+        g.with_int("Sum", x, 0)
     }),
     ("count", |g, x| {
         let (count, weights) = (count(g, x), weights(g));
