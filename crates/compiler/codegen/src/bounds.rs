@@ -35,6 +35,12 @@ fn reaches(action: &Action) -> Vec<Reach> {
         }
         Action::MatMul(it) => of_product([&it.lhs, &it.rhs], &it.output, &it.epilogue),
         Action::Conv(it) => of_product([&it.input, &it.filter], &it.output, &it.epilogue),
+        Action::NarrowProduct(it) => [&it.lhs, &it.output]
+            .map(of_array)
+            .into_iter()
+            .chain(it.epilogue.iter().flat_map(of_kernel))
+            .collect(),
+        Action::Routine(it) => it.members().iter().flat_map(|step| reaches(&step.action)).collect(),
         Action::Op { operands, results, .. } => operands.iter().chain(results).map(of_array).collect(),
         Action::Copy { from, to } => {
             vec![of_array(from), of_array(&Array { shape: from.shape.clone(), ..to.clone() })]

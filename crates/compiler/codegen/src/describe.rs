@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensorkiln_hlo::Op;
 use tensorkiln_hlo::report::StepReport;
 
-use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Step, Strided};
+use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Routine, Step, Strided};
 
 impl Step {
     pub fn report(&self) -> StepReport {
@@ -18,7 +18,7 @@ impl Step {
 impl Action {
     /// Its kind and its stages.
     fn outline(&self) -> StepReport {
-        let product = |lhs: &Strided, rhs: &Strided, epilogue: &Option<LoopKernel>| {
+        let product = |lhs: &dyn fmt::Display, rhs: &dyn fmt::Display, epilogue: &Option<LoopKernel>| {
             let then = epilogue.iter().map(|kernel| format!(" then {}", operations(kernel).format(" ")));
             vec![format!("{lhs} {rhs}{}", then.format(""))]
         };
@@ -28,6 +28,11 @@ impl Action {
             Action::Pipeline(it) => ("pipeline", it.stages.iter().map(|it| it.action.to_string()).collect()),
             Action::MatMul(it) => ("matmul", product(&it.lhs, &it.rhs, &it.epilogue)),
             Action::Conv(it) => ("conv", product(&it.input, &it.filter, &it.epilogue)),
+            Action::NarrowProduct(it) => (
+                "matmul",
+                product(&format_args!("{:?}", it.lhs.shape.dims()), it.weights.shape(), &it.epilogue),
+            ),
+            Action::Routine(it) => ("routine", outline_of_routine(it)),
             Action::Op { op, .. } => (op.name(), Vec::new()),
             Action::Copy { from, .. } => ("copy", vec![from.shape.to_string()]),
             Action::While { .. } => ("while", Vec::new()),
@@ -35,6 +40,13 @@ impl Action {
         };
         StepReport { kind, stages, ..StepReport::default() }
     }
+}
+
+/// A routine may have thousands of steps, so each kind is only counted: `1 while`, `12 loop`.
+fn outline_of_routine(routine: &Routine) -> Vec<String> {
+    let kinds = routine.members().into_iter().map(|step| step.action.outline().kind).collect_vec();
+    let counts = kinds.iter().counts();
+    vec![kinds.iter().unique().map(|kind| format!("{} {kind}", counts[kind])).join(", ")]
 }
 
 impl fmt::Display for Action {
@@ -81,7 +93,9 @@ impl Action {
             }
             Action::Conv(conv) => (2 * conv.output.shape.len())
                 .saturating_mul(conv.filter.dims().iter().rev().skip(1).product()),
-            _ => 0,
+            Action::NarrowProduct(it) => (2 * it.output.shape.len()).saturating_mul(it.lhs.shape.dims()[1]),
+            Action::Routine(it) => it.members().iter().map(|step| step.action.flops()).sum(),
+            Action::Op { .. } | Action::Copy { .. } | Action::While { .. } | Action::Case { .. } => 0,
         }
     }
 
@@ -116,6 +130,10 @@ impl Action {
                 let passed_on = course.stages.iter().rev().skip(1).map(|it| 2 * it.unit_bytes * it.units);
                 stages.iter().map(|stage| stage.action.bytes()).sum::<usize>().saturating_sub(passed_on.sum())
             }
+            Action::NarrowProduct(it) => {
+                it.lhs.shape.byte_size() + it.weights.shape().byte_size() + it.output.shape.byte_size()
+            }
+            Action::Routine(it) => it.members().iter().map(|step| step.action.bytes()).sum(),
             Action::Copy { from, .. } => 2 * from.shape.byte_size(),
             Action::While { .. } | Action::Case { .. } => 0,
         }

@@ -1,10 +1,13 @@
 //! Decides which values get a buffer. Every other one is computed inside the kernels that use it.
 
+use smallvec::SmallVec;
 use tensorkiln_hlo::{Computation, Instruction, Op, Value};
-use tensorkiln_tensor::DType;
 
+use crate::Tuning;
 use crate::kernel::op_cost;
 use crate::kernel_builder::MAX_VALUES;
+use crate::legalize::paired_operands;
+use crate::narrow_weights::narrow_weights;
 use crate::view::{Footprint, layout};
 
 /// Reductions up to these lengths are written out as elementwise ops, which frees them to fuse into their users.
@@ -47,10 +50,8 @@ pub(crate) fn role(computation: &Computation, instruction: &Instruction) -> Role
         Op::Reduce { .. } => unrolled(UNROLLED_REDUCTION),
         Op::ReduceWindow { .. } => unrolled(UNROLLED_WINDOW),
         Op::Concat { .. } | Op::Pad(_) => Role::Root,
-        Op::Dot | Op::Conv(_) if dtype() == DType::F32 => Role::Contraction,
-        Op::Dot
-        | Op::Conv(_)
-        | Op::Bitcast(_)
+        Op::Dot | Op::Conv(_) => Role::Contraction,
+        Op::Bitcast(_)
         | Op::Parameter { .. }
         | Op::Constant(_)
         | Op::Iota { .. }
@@ -105,7 +106,7 @@ impl Demand {
 }
 
 /// For each value, whether kernels load it rather than compute it. Building the kernels may store more.
-pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
+pub(crate) fn stored_values(computation: &Computation, tuning: Tuning) -> Vec<bool> {
     const DENSE: Demand = Demand { dense: true, strided: false, kernels: Users::None, repeated: false };
     let recomputable = recomputable_values(computation);
     let mut stored = vec![true; computation.values().len()];
@@ -116,6 +117,9 @@ pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
     for instruction in computation.instructions().iter().rev() {
         let passed_on = match role(computation, instruction) {
             Role::Opaque => DENSE,
+            Role::Contraction if !tuning.product_types.contains(&computation.dtype(instruction.result())) => {
+                DENSE
+            }
             Role::Contraction => Demand { strided: true, ..Demand::default() },
             Role::Root => {
                 Demand { repeated: overlaps(instruction), ..Demand::by_kernel(instruction.result()) }
@@ -149,9 +153,28 @@ pub(crate) fn stored_values(computation: &Computation) -> Vec<bool> {
                 Demand { repeated: overlaps(instruction), ..demand }
             }
         };
-        instruction.operands.iter().for_each(|operand| demands[operand.index()].add(passed_on));
+        operands_read(computation, instruction, tuning)
+            .iter()
+            .for_each(|operand| demands[operand.index()].add(passed_on));
     }
     stored
+}
+
+/// The values that an instruction's step reads, which for a product may be the narrow forms of its operands.
+pub(crate) fn operands_read(
+    computation: &Computation,
+    instruction: &Instruction,
+    tuning: Tuning,
+) -> SmallVec<[Value; 3]> {
+    let is_narrow = narrow_weights(computation, instruction, tuning).is_some();
+    match paired_operands(computation, &instruction.op, &instruction.operands)
+        .filter(|_| tuning.reads_narrow_operands)
+    {
+        Some(operands) => SmallVec::from_slice(&operands),
+        None => SmallVec::from_slice(
+            &instruction.operands[..if is_narrow { 1 } else { instruction.operands.len() }],
+        ),
+    }
 }
 
 fn overlaps(instruction: &Instruction) -> bool {

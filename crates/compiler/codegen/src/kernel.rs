@@ -74,6 +74,11 @@ impl LoopKernel {
         1 + self.body.iter().map(|node| node.expr.cost()).sum::<usize>()
     }
 
+    /// Whether it has an op that takes a long formula, or a call.
+    pub fn has_costly_op(&self) -> bool {
+        self.body.iter().any(|node| node.expr.cost() >= COSTLY)
+    }
+
     /// A kernel that stores one value over the whole of an access.
     pub fn fill(extents: &[usize], store: Access, value: Tensor) -> Self {
         let body = vec![Node { dtype: store.dtype, expr: Expr::Constant(value) }];
@@ -152,7 +157,7 @@ impl LoopKernel {
             .product()
     }
 
-    /// The loop that is cheapest to run in vectors of `lanes`, with the rest done an element at a time.
+    /// The loop that is cheapest to run in vectors of `lanes` 32-bit elements, with the rest done an element at a time.
     pub fn vector_level(&self, lanes: usize) -> usize {
         self.vector_level_if(lanes, |_| false)
     }
@@ -160,6 +165,8 @@ impl LoopKernel {
     /// As [`Self::vector_level`], supposing that the loads which are `movable` get any layout for free.
     pub(crate) fn vector_level_if(&self, lanes: usize, movable: impl Fn(&Access) -> bool) -> usize {
         const ROW_OVERHEAD: usize = 8;
+        let lanes =
+            if self.body.iter().any(|node| node.dtype.size() >= 8) { lanes.div_ceil(2) } else { lanes };
         let cost_per_element = |level: usize| {
             let scattered = |access: &Access| !matches!(access.view.strides[level], 0 | 1);
             let gathers = self.loads.iter().filter(|load| scattered(load) && !movable(load)).count();
@@ -194,6 +201,8 @@ impl Expr {
     }
 }
 
+const COSTLY: usize = 20;
+
 /// Rough cost of an elementwise op, in simple operations.
 pub(crate) fn op_cost(op: &Op) -> usize {
     use tensorkiln_hlo::{BinaryOp as B, UnaryOp as U};
@@ -202,7 +211,7 @@ pub(crate) fn op_cost(op: &Op) -> usize {
             1
         }
         Op::Unary(U::Sqrt | U::Rsqrt) | Op::Binary(B::Div) => 8,
-        Op::Unary(_) | Op::Binary(B::Rem | B::Pow | B::Atan2) => 20,
+        Op::Unary(_) | Op::Binary(B::Rem | B::Pow | B::Atan2) => COSTLY,
         _ => 1,
     }
 }

@@ -5,6 +5,7 @@
 
 mod convolutions;
 mod degenerate;
+mod integers;
 mod products;
 mod reductions;
 
@@ -17,6 +18,7 @@ use tensorkiln_hlo::{Builder, Computation, Context, Op, Value};
 use tensorkiln_tensor::Shape;
 
 use crate::Target;
+pub(crate) use integers::paired_operands;
 
 #[derive(Clone, Copy)]
 pub struct Rule {
@@ -42,12 +44,15 @@ rules! {
     STAGE_LONG_REDUCTIONS = reductions::stage_long_reductions,
     WINDOWS_BY_AXES = reductions::windows_by_axes,
     WIDEN_NARROW_PRODUCTS = products::widen_narrow_products,
+    WIDEN_SHORT_INTEGERS = integers::widen_short_integers,
     SPLIT_COMPLEX_PRODUCTS = products::split_complex_products,
     MATRIX_VECTOR_AS_REDUCTION = products::matrix_vector_as_reduction,
     SPLIT_DEEP_PRODUCTS = products::split_deep_products,
     REPEAT_FOR_DEPTH_MULTIPLIER = convolutions::repeat_for_depth_multiplier,
     CONVOLVE_BY_PHASE = convolutions::convolve_by_phase,
     CONVOLVE_BY_TAP = convolutions::convolve_by_tap,
+    DEPTHWISE_AS_SUM = convolutions::depthwise_as_sum,
+    MULTIPLY_IN_PAIRS = integers::multiply_in_pairs,
     PAD_CONVOLUTIONS = convolutions::pad_convolutions,
 }
 
@@ -107,6 +112,11 @@ impl Legalizer<'_> {
         }
         let mut outcomes = self.rules.iter().filter_map(|rule| (rule.apply)(self, &node).transpose());
         outcomes.next().unwrap_or_else(|| self.ir.push(op, operands))
+    }
+
+    /// Whether the back end has steps for products of a node's type.
+    fn has_product_step(&self, node: &Node) -> bool {
+        self.target.tuning().product_types.contains(&node.shape.dtype())
     }
 
     /// Does a sum in its type's accumulator, if that is another.

@@ -4,7 +4,7 @@
 //! | Stage | Module |
 //! |---|---|
 //! | Rewrite ops into the forms that kernels take | `legalize` |
-//! | Compute once what depends only on weights | `precompute` |
+//! | Compute once what depends only on weights | `precompute`, `narrow_weights` |
 //! | Choose the values that are stored; all others are recomputed where they are used | `fusion` |
 //! | Make the steps that compute each stored value | `tasks`, `kernel_builder`, `view` |
 //! | Let results, loop state and updated variables share memory | `placement`, `updates` |
@@ -12,6 +12,7 @@
 //! | Do the same for chains of products, with windows that slide | `pipelines` |
 //! | Find where a call may be stopped without leaving a variable half written | `stops` |
 //! | Check that every access stays inside its buffer | `bounds` |
+//! | Group small steps, with their loops and branches, into routines | `routines` |
 //! | Give every temporary an offset in one arena | `arena` |
 #![forbid(unsafe_code)]
 
@@ -21,12 +22,15 @@ mod bounds;
 mod buffers;
 mod describe;
 mod fusion;
+mod integer_range;
 mod kernel;
 mod kernel_builder;
 mod legalize;
+mod narrow_weights;
 mod pipelines;
 mod placement;
 mod precompute;
+mod routines;
 mod schedule;
 mod stops;
 mod target;
@@ -90,6 +94,9 @@ pub fn schedule(program: &Program, target: &dyn Target, context: &Context) -> Re
         stops::mark_stops(&mut steps, &buffers, &unassigned);
     }
     bounds::verify(&steps, &buffers)?;
+    if tuning.has_routines {
+        routines::form_routines(&mut steps, &buffers);
+    }
     let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers, tuning.unshared_bytes);
     Ok(Schedule {
         steps,

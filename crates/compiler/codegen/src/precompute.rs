@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use smallvec::smallvec;
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Computation, Context, Op, Value};
+use tensorkiln_hlo::{Builder, Computation, Context, Instruction, Op, Value};
 use tensorkiln_tensor::Tensor;
 
-use crate::Target;
-use crate::fusion::{Role, role};
+use crate::fusion::{Role, operands_read, role};
+use crate::{Target, Tuning};
 
 /// Bounds the time that finding one value's instructions takes.
 const MAX_INSTRUCTIONS: usize = 256;
@@ -30,7 +30,7 @@ pub(crate) fn precompute(
     context: &Context,
     made: &mut Vec<Arc<Precomputed>>,
 ) -> Result<Computation> {
-    let derived = derived_constants(&computation);
+    let derived = derived_constants(&computation, target.tuning());
     if derived.is_empty() && computation.instructions().iter().all(|it| it.op.regions().next().is_none()) {
         return Ok(computation);
     }
@@ -41,36 +41,35 @@ pub(crate) fn precompute(
             *region = Arc::new(precompute(Computation::clone(region), target, context, made)?);
         }
         let value = instruction.results().next().filter(|value| derived.contains(value));
-        let Some(recipe) = value.and_then(|value| recipe(&computation, value)) else {
+        let Some(recipe) = value.and_then(|value| Recipe::of(&computation, value)) else {
             return ir.push_many(op, operands);
         };
-        made.push(target.precompute(recipe?, &context.aside())?);
+        made.push(target.precompute(recipe.finish(), &context.aside())?);
         Ok(smallvec![ir.constant(made[made.len() - 1].value.clone())])
     })?;
     Ok(ir.finish(&results))
 }
 
 /// The computed values that depend only on constants, are no larger than those, and that other code reads.
-fn derived_constants(computation: &Computation) -> BTreeSet<Value> {
+fn derived_constants(computation: &Computation, tuning: Tuning) -> BTreeSet<Value> {
     // For each value that depends only on constants, the number of elements in them.
     let mut sources: Vec<Option<usize>> = vec![None; computation.values().len()];
     let mut derived = BTreeSet::new();
     for instruction in computation.instructions() {
         let op = &instruction.op;
-        let is_plain = !op.has_effect() && op.regions().next().is_none() && instruction.results().len() == 1;
         let mut operands = instruction.operands.iter().map(|operand| sources[operand.index()]);
         let total = match op {
             Op::Constant(tensor) => Some(tensor.len()),
             Op::Parameter { .. } => None,
             _ => operands
                 .try_fold(0usize, |total, count| Some(total.saturating_add(count?)))
-                .filter(|_| is_plain),
+                .filter(|_| is_plain(instruction)),
         };
         if total.is_some() {
             sources[instruction.result().index()] = total;
             continue;
         }
-        for &operand in &instruction.operands {
+        for operand in operands_read(computation, instruction, tuning) {
             let source = sources[operand.index()].map(|_| behind_views(computation, operand));
             let is_small = |value: &Value| Some(computation.shape(*value).len()) <= sources[value.index()];
             derived
@@ -92,21 +91,42 @@ pub(crate) fn is_view_of_constant(computation: &Computation, value: Value) -> bo
     computation.as_constant(behind_views(computation, value)).is_some()
 }
 
-/// A computation without parameters that gives `value`, unless it would be too long.
-fn recipe(computation: &Computation, value: Value) -> Option<Result<Computation>> {
-    let (mut needed, mut pending) = (BTreeSet::from([value]), vec![value]);
-    while let Some(value) = pending.pop() {
-        pending
-            .extend(computation.definition(value).operands.iter().filter(|&&operand| needed.insert(operand)));
-        if needed.len() > MAX_INSTRUCTIONS {
-            return None;
+/// A value and all that it is computed from, apart from the rest of its computation.
+pub(crate) struct Recipe {
+    pub ir: Builder,
+    pub value: Value,
+}
+
+impl Recipe {
+    /// Nothing, if the value depends on more than constants, or if the recipe would be too long.
+    pub fn of(computation: &Computation, value: Value) -> Option<Self> {
+        let (mut needed, mut pending) = (BTreeSet::from([value]), vec![value]);
+        while let Some(value) = pending.pop() {
+            let instruction = computation.definition(value);
+            pending.extend(instruction.operands.iter().filter(|&&operand| needed.insert(operand)));
+            if needed.len() > MAX_INSTRUCTIONS
+                || !is_plain(instruction)
+                || matches!(instruction.op, Op::Parameter { .. })
+            {
+                return None;
+            }
         }
+        let (mut ir, mut copies) = (Builder::new(), FxHashMap::default());
+        for value in needed {
+            let instruction = computation.definition(value);
+            let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand]).collect();
+            copies.insert(value, ir.push(instruction.op.clone(), &operands).ok()?);
+        }
+        Some(Self { ir, value: copies[&value] })
     }
-    let (mut ir, mut copies) = (Builder::new(), FxHashMap::default());
-    let copied = needed.into_iter().try_for_each(|value| {
-        let instruction = computation.definition(value);
-        let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand]).collect();
-        ir.push(instruction.op.clone(), &operands).map(|copy| _ = copies.insert(value, copy))
-    });
-    Some(copied.map(|()| ir.finish(&[copies[&value]])))
+
+    pub fn finish(self) -> Computation {
+        self.ir.finish(&[self.value])
+    }
+}
+
+fn is_plain(instruction: &Instruction) -> bool {
+    !instruction.op.has_effect()
+        && instruction.op.regions().next().is_none()
+        && instruction.results().len() == 1
 }

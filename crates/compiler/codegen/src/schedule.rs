@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tensorkiln_hlo::report::Temporary;
-use tensorkiln_hlo::{Convolution, Op};
+use tensorkiln_hlo::{Computation, Convolution, Op};
 use tensorkiln_tensor::{DType, Dims, Shape};
 
 use crate::{Array, Buffer, ConvShape, Course, Location, LoopKernel, Precomputed, Walk};
@@ -25,6 +25,11 @@ pub struct Schedule {
 impl Schedule {
     pub fn location(&self, buffer: Buffer) -> &Location {
         &self.locations[buffer.index()]
+    }
+
+    /// The buffer that owns the memory which this one names.
+    pub fn storage(&self, buffer: Buffer) -> Buffer {
+        self.buffers.storage(buffer)
     }
 }
 
@@ -49,6 +54,16 @@ impl Step {
     pub(crate) fn new(action: Action, origins: Vec<Arc<str>>) -> Self {
         Self { action, origins, stop: Stop::Anywhere }
     }
+
+    /// The steps, each before those of its loops and branches.
+    pub(crate) fn with_nested(steps: &[Self]) -> Vec<&Self> {
+        let mut all = Vec::new();
+        for step in steps {
+            all.push(step);
+            all.extend(step.action.blocks().into_iter().flat_map(|block| Self::with_nested(block)));
+        }
+        all
+    }
 }
 
 /// Outputs never overlap inputs, except where that is said.
@@ -59,6 +74,8 @@ pub enum Action {
     Pipeline(Pipeline),
     MatMul(Box<MatMul>),
     Conv(Box<Conv>),
+    NarrowProduct(Box<NarrowProduct>),
+    Routine(Routine),
     /// An op that does not fuse. For a scatter or a dynamic update, the result already holds the first operand,
     /// and that operand is the result.
     Op {
@@ -105,13 +122,71 @@ impl Pipeline {
     pub const MAX_STAGES: usize = 4;
 }
 
-/// An `f32` product of `[batch, m, k]` and `[batch, k, n]`.
+/// Small steps, loops and branches that are compiled as one function. Its temporaries share no memory with each other.
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub steps: Vec<Step>,
+    /// The storages that no other step uses.
+    pub private: Vec<Buffer>,
+}
+
+impl Routine {
+    /// Each step, before those nested in it.
+    pub fn members(&self) -> Vec<&Step> {
+        Step::with_nested(&self.steps)
+    }
+
+    pub fn checks(&self) -> Vec<&Step> {
+        let is_check = |step: &&Step| matches!(step.action, Action::Op { op: Op::Check(_), .. });
+        self.members().into_iter().filter(is_check).collect()
+    }
+}
+
+/// An `f32` matrix times weights that are stored in fewer bits.
+#[derive(Clone, Debug)]
+pub struct NarrowProduct {
+    pub lhs: Array,
+    pub weights: NarrowWeights,
+    pub output: Array,
+    /// As for a [`MatMul`].
+    pub epilogue: Option<LoopKernel>,
+}
+
+/// Computations without parameters, for the back end to run while it packs the weights.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NarrowWeights {
+    /// A matrix of `f16` or `bf16`, or with a scaling of `i8` or `u8`.
+    pub codes: Computation,
+    pub scaling: Option<Scaling>,
+}
+
+impl NarrowWeights {
+    /// That of the codes.
+    pub fn shape(&self) -> &Shape {
+        self.codes.shape(self.codes.results()[0])
+    }
+}
+
+/// A weight is `(code - zero) * scale`. Each table has a row of `f32` for each `group` rows of codes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scaling {
+    pub group: usize,
+    /// Integers of 16 bits at most.
+    pub zeros: Option<Computation>,
+    pub scales: Option<Computation>,
+}
+
+/// A product of `[batch, m, k]` and `[batch, k, n]`, summed in the output's type.
+///
+/// The operands have that type too, but for one case. With sums of `i32`, the left operand may be a dense array of
+/// `i16` whose terms come in pairs, and the right one `i8` or `i16`.
 #[derive(Clone, Debug)]
 pub struct MatMul {
     pub lhs: Strided,
     pub rhs: Strided,
     pub output: Array,
-    /// Finishes the output in place, as loops over all its rows and over its columns.
+    /// Finishes the output in place, as loops over all its rows and over its columns. It may store another type of
+    /// the same size.
     pub epilogue: Option<LoopKernel>,
 }
 
@@ -126,7 +201,7 @@ impl MatMul {
     }
 }
 
-/// An `f32` convolution.
+/// A convolution, with types as for a [`MatMul`].
 #[derive(Clone, Debug)]
 pub struct Conv {
     pub spec: Convolution,
@@ -143,7 +218,13 @@ pub struct Conv {
 impl Conv {
     pub fn with_shape<T>(&self, ask: impl FnOnce(ConvShape) -> T) -> T {
         let (input, filter) = (&self.input.dims(), &self.filter.dims());
-        ask(ConvShape { spec: &self.spec, input, filter, is_filter_fixed: self.is_filter_fixed })
+        ask(ConvShape {
+            spec: &self.spec,
+            dtype: self.output.shape.dtype(),
+            input,
+            filter,
+            is_filter_fixed: self.is_filter_fixed,
+        })
     }
 }
 
@@ -193,6 +274,8 @@ impl Action {
             Action::Pipeline(it) => it.stages.iter().flat_map(|stage| stage.action.written()).collect(),
             Action::MatMul(it) => vec![it.output.buffer],
             Action::Conv(it) => vec![it.output.buffer],
+            Action::NarrowProduct(it) => vec![it.output.buffer],
+            Action::Routine(it) => it.members().iter().flat_map(|step| step.action.written()).collect(),
             Action::Op { results, .. } => results.iter().map(|result| result.buffer).collect(),
             Action::Copy { to, .. } => vec![to.buffer],
             Action::While { .. } | Action::Case { .. } => Vec::new(),
@@ -212,6 +295,10 @@ impl Action {
             }
             Action::Conv(it) => {
                 (vec![it.input.buffer, it.filter.buffer, it.output.buffer], it.epilogue.as_slice())
+            }
+            Action::NarrowProduct(it) => (vec![it.lhs.buffer, it.output.buffer], it.epilogue.as_slice()),
+            Action::Routine(it) => {
+                return it.members().iter().for_each(|step| step.action.for_each_buffer(visit));
             }
             Action::Op { operands, results, .. } => {
                 (operands.iter().chain(results).map(|x| x.buffer).collect(), &[])

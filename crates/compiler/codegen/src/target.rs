@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Computation, Context, Convolution, Value};
+use tensorkiln_tensor::DType;
 
 use crate::precompute::is_view_of_constant;
 use crate::{Precomputed, Rule};
@@ -37,12 +38,20 @@ pub struct Tuning {
     pub window_bytes: usize,
     /// Temporaries below this size share no memory, so that steps which are independent can run at once.
     pub unshared_bytes: usize,
+    /// The types of the sums for which it has [`MatMul`](crate::MatMul) and [`Conv`](crate::Conv) steps.
+    pub product_types: &'static [DType],
+    /// Whether those steps take operands that are narrower than their sums.
+    pub reads_narrow_operands: bool,
+    /// Whether it compiles [`Routine`](crate::Routine)s.
+    pub has_routines: bool,
 }
 
 /// All that the choice of a convolution's kernel depends on.
 #[derive(Clone, Copy)]
 pub struct ConvShape<'a> {
     pub spec: &'a Convolution,
+    /// That of the sums.
+    pub dtype: DType,
     pub input: &'a [usize],
     pub filter: &'a [usize],
     /// Whether the filter is a constant.
@@ -65,5 +74,11 @@ pub(crate) fn conv_traits(
 ) -> ConvTraits {
     let [input, filter] = [0, 1].map(|index| computation.shape(operands[index]).dims());
     let is_filter_fixed = is_view_of_constant(computation, operands[1]);
-    target.conv_traits(ConvShape { spec, input, filter, is_filter_fixed })
+    target.conv_traits(ConvShape {
+        spec,
+        dtype: computation.dtype(operands[0]),
+        input,
+        filter,
+        is_filter_fixed,
+    })
 }

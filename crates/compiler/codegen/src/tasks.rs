@@ -67,7 +67,7 @@ pub(crate) fn block<'a>(
         buffers.add(computation.shape(value).byte_size(), home)
     };
     let homes: Vec<Buffer> = computation.values().map(own_buffer).collect();
-    let mut stored = stored_values(computation);
+    let mut stored = stored_values(computation, target.tuning());
     early_reads::store_slices(computation, &mut stored);
     let mut maker = TaskMaker {
         computation,
@@ -116,8 +116,16 @@ impl<'a> TaskMaker<'a, '_> {
             return;
         }
         match role(self.computation, instruction) {
-            Role::Opaque => self.add_opaque(instruction),
-            Role::Contraction => self.add_contraction(instruction),
+            Role::Contraction
+                if self
+                    .target
+                    .tuning()
+                    .product_types
+                    .contains(&self.computation.dtype(instruction.result())) =>
+            {
+                self.add_contraction(instruction)
+            }
+            Role::Contraction | Role::Opaque => self.add_opaque(instruction),
             Role::View | Role::Pointwise | Role::Root => {
                 let steps = self.loop_steps(instruction);
                 self.add_steps(instruction, steps);

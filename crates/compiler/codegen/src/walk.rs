@@ -7,7 +7,9 @@ use tensorkiln_error::Result;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Dims;
 
-use crate::view::{Strides, View, merge_axes};
+use tensorkiln_hlo::{Computation, Value};
+
+use crate::view::{Obstacle, Strides, View, layout, merge_axes};
 
 /// The way along one axis, or several: nested loops, outermost first, with strides in elements.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -87,6 +89,39 @@ impl Walk {
             offset
         })
     }
+}
+
+/// `value` as seen in whatever its views are views of, or in the first value on the way that `is_stored`: that source,
+/// the offset there, and the way along each axis.
+pub(crate) fn walks(
+    computation: &Computation,
+    value: Value,
+    is_stored: impl Fn(Value) -> bool,
+) -> Option<(Value, usize, Vec<Walk>)> {
+    let shape = computation.shape(value);
+    let (mut source, mut view) = (value, View::dense(shape.dims()));
+    let mut extents = Dims::from_slice(shape.dims());
+    let mut axis_of_loop: Dims = (0..shape.rank()).collect();
+    while !is_stored(source)
+        && let instruction = computation.definition(source)
+        && let Some(layout) = layout(computation, instruction)
+    {
+        match view.through(&extents, computation.shape(source).dims(), &layout) {
+            Ok(inner) => (source, view) = (instruction.operands[0], inner),
+            Err(Obstacle::Irregular) => return None,
+            Err(Obstacle::Split { level, inner }) => {
+                extents[level] /= inner;
+                extents.insert(level + 1, inner);
+                axis_of_loop.insert(level, axis_of_loop[level]);
+                view.split(level, inner);
+            }
+        }
+    }
+    let walk = |axis: usize| {
+        let loops = axis_of_loop.partition_point(|&a| a < axis)..axis_of_loop.partition_point(|&a| a <= axis);
+        Walk::new(&extents[loops.clone()], &view.strides[loops])
+    };
+    Some((source, view.offset as usize, (0..shape.rank()).map(walk).collect()))
 }
 
 /// One of `parts` ranges that cover `0..len`, and whose lengths differ by at most one.

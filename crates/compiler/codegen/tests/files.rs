@@ -10,8 +10,11 @@ use tensorkiln_codegen::{
 use tensorkiln_error::Result;
 use tensorkiln_hlo::testing::{check_file, check_rewrites};
 use tensorkiln_hlo::{Alias, Computation, Context, Program, interpret, text};
+use tensorkiln_tensor::DType;
 
-struct TwoCores;
+struct TwoCores {
+    has_routines: bool,
+}
 
 impl Target for TwoCores {
     fn rules(&self) -> &[Rule] {
@@ -27,6 +30,9 @@ impl Target for TwoCores {
             max_slab_iterations: usize::MAX,
             window_bytes: 192 << 10,
             unshared_bytes: 0,
+            product_types: &[DType::F32, DType::F64, DType::I32],
+            reads_narrow_operands: true,
+            has_routines: self.has_routines,
         }
     }
 
@@ -47,7 +53,8 @@ fn folder(name: &str) -> PathBuf {
 fn each_rule_does_what_its_file_says() {
     let names: Vec<_> = Rule::ALL.iter().map(|rule| rule.name).collect();
     check_rewrites(&folder("legalize"), &names, false, |rule, computation| {
-        legalize(computation, &[Rule::ALL[rule]], &TwoCores, Context::ISOLATED).unwrap()
+        legalize(computation, &[Rule::ALL[rule]], &TwoCores { has_routines: false }, Context::ISOLATED)
+            .unwrap()
     });
 }
 
@@ -63,14 +70,16 @@ fn write_steps(steps: &[Step], depth: usize, lines: &mut Vec<String>) {
     }
 }
 
-/// A line `// reuses: 2 0` says that the first two results reuse those arguments.
+/// A line `// reuses: 2 0` says that the first two results reuse those arguments. Small steps stay apart, unless
+/// a line says `// with routines`.
 fn scheduled(source: &str) -> String {
     let reused =
         source.lines().filter_map(|line| line.strip_prefix("// reuses:")).flat_map(str::split_whitespace);
     let aliases =
         reused.enumerate().map(|(result, it)| Alias { result, argument: it.parse().unwrap() }).collect();
     let program = Program { computation: text::parse(source, &[]).unwrap(), aliases };
-    let (schedule, mut lines) = (schedule(&program, &TwoCores, Context::ISOLATED).unwrap(), Vec::new());
+    let target = TwoCores { has_routines: source.contains("// with routines") };
+    let (schedule, mut lines) = (schedule(&program, &target, Context::ISOLATED).unwrap(), Vec::new());
     write_steps(&schedule.steps, 0, &mut lines);
     lines.push(format!("arena: {} bytes", schedule.arena_bytes));
     if !schedule.precomputed.is_empty() {

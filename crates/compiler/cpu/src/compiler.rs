@@ -9,6 +9,7 @@ use tensorkiln_hlo::report::Row;
 
 use crate::control::{self, Pause, Sequence};
 use crate::pipeline::Pipeline;
+use crate::routine::Routine;
 use crate::setup::Setup;
 use crate::workspace::Kernel;
 use crate::{indexing, loops, opaque, products};
@@ -75,11 +76,8 @@ fn plain_kernel(setup: &mut Setup, step: &Step) -> Result<Box<dyn Kernel>> {
         Action::Pipeline(pipeline) => Box::new(Pipeline::new(setup, pipeline, plain_kernel)?),
         Action::MatMul(product) => products::matmul(setup, product)?,
         Action::Conv(conv) => products::conv(setup, conv)?,
-        Action::Op { op: Op::Dot, operands, results }
-            if let Some(product) = products::Dense::new(setup, &operands[0], &operands[1], &results[0]) =>
-        {
-            Box::new(product)
-        }
+        Action::NarrowProduct(product) => products::narrow_product(setup, product)?,
+        Action::Routine(routine) => Box::new(Routine::new(setup, routine)?),
         Action::Op { op, operands, results } => match indexing::kernel(setup, op, operands, results) {
             Some(kernel) => kernel,
             None => opaque::kernel(setup, op, operands, results, &step.origins.first().cloned()),

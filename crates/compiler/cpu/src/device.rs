@@ -10,6 +10,8 @@ use tensorkiln_codegen::{ConvShape, ConvTraits, Precomputed, Rule, Target, Tunin
 use tensorkiln_device::{Device, DeviceName, Executable, Interpreted, ShapedBuffer, has_strings};
 use tensorkiln_error::{Result, invalid};
 use tensorkiln_hlo::{Computation, Context, Program, optimize};
+use tensorkiln_jit::Generator;
+use tensorkiln_tensor::{DType, Tensor};
 
 use crate::executable::{CpuExecutable, Machine};
 use crate::pool::Pool;
@@ -56,7 +58,7 @@ impl CpuDevice {
 
     /// Whether fused loops become machine code, rather than run on the tile evaluator.
     pub fn generates_code(&self) -> bool {
-        self.isa().has_avx2()
+        Generator::of(self.isa()).is_some()
     }
 
     /// Takes a few tenths of a second.
@@ -65,7 +67,20 @@ impl CpuDevice {
     }
 
     fn executable(&self, program: &Program, context: &Context) -> Result<CpuExecutable> {
-        CpuExecutable::new(&self.machine, program, schedule(program, self, context)?, context)
+        let evaluate = |recipe: &Computation| self.evaluate(recipe, &context.aside());
+        CpuExecutable::new(&self.machine, program, schedule(program, self, context)?, &evaluate, context)
+    }
+
+    /// Runs a computation without parameters. The weights that it reads do not stay in memory.
+    fn evaluate(&self, recipe: &Computation, context: &Context) -> Result<Tensor> {
+        let recipe = stored::with_brief_constants(recipe)?;
+        if let Some(constant) = recipe.as_constant(recipe.results()[0]) {
+            return Ok(constant.clone());
+        }
+        self.executable(&recipe.into(), context)?
+            .run(&mut ShapedBuffer::default(), context)?
+            .get(0)?
+            .download()
     }
 }
 
@@ -98,6 +113,9 @@ impl Target for CpuDevice {
             max_slab_iterations: usize::MAX,
             window_bytes: 192 << 10,
             unshared_bytes: 0,
+            product_types: &[DType::F32, DType::F64, DType::I32, DType::U32, DType::I64, DType::U64],
+            reads_narrow_operands: true,
+            has_routines: self.generates_code(),
         }
     }
 
@@ -113,11 +131,7 @@ impl Target for CpuDevice {
     fn precompute(&self, recipe: Computation, context: &Context) -> Result<Arc<Precomputed>> {
         // By hash, since a key that held the recipe would keep a dropped model's weights alive.
         static KNOWN: WeakCache<u64, Precomputed> = WeakCache::new();
-        let compute = || {
-            let executable = self.executable(&stored::with_brief_constants(&recipe)?.into(), context)?;
-            let value = executable.run(&mut ShapedBuffer::default(), context)?.get(0)?.download()?;
-            Ok(Precomputed { value, recipe: recipe.clone() })
-        };
+        let compute = || Ok(Precomputed { value: self.evaluate(&recipe, context)?, recipe: recipe.clone() });
         let known = KNOWN.get_or_make(FxBuildHasher.hash_one(&recipe), |_| compute())?;
         if known.recipe == recipe { Ok(known) } else { compute().map(Arc::new) }
     }

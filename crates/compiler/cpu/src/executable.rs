@@ -17,7 +17,7 @@ use crate::control::Sequence;
 use crate::float_mode::FlushToZero;
 use crate::outputs::Outputs;
 use crate::pool::Pool;
-use crate::setup::Setup;
+use crate::setup::{Evaluate, Setup};
 use crate::workspace::{Address, Workspace};
 use crate::{Isa, stored};
 
@@ -46,11 +46,12 @@ impl CpuExecutable {
         machine: &Arc<Machine>,
         program: &Program,
         schedule: Schedule,
+        evaluate: Evaluate,
         context: &Context,
     ) -> Result<Self> {
         #[cfg(feature = "guard-pages")]
         let (schedule, guarded) = with_guards_if_wanted(schedule);
-        let setup = Setup::new(machine.isa, &machine.pool, context.budget, &schedule);
+        let setup = Setup::new(machine.isa, &machine.pool, context.budget, &schedule, evaluate);
         let is_timed = context.observer.is_some_and(|observer| observer.times_steps());
         let mut compiler = Compiler { setup, rows: is_timed.then(Vec::new) };
         let kernels = compiler.sequence(&schedule.steps, 0)?;

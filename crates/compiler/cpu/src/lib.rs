@@ -6,7 +6,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | The device, and what it compiles to | `device`, `executable`, `compiler` |
-//! | Kernels | `loops`, `products`, `pipeline`, `indexing`, `batched`, `opaque`, `control` |
+//! | Kernels | `loops`, `routine`, `products`, `pipeline`, `indexing`, `batched`, `opaque`, `control` |
 //! | What a kernel sees when it is made, and when it runs | `setup`, `stored`, `placed`, `workspace` |
 //! | Threads and memory | `pool`, `arenas`, `outputs`, `memory` |
 //!
@@ -30,6 +30,7 @@ mod pipeline;
 mod placed;
 mod pool;
 mod products;
+mod routine;
 mod setup;
 mod stored;
 mod weak_cache;

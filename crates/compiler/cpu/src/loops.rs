@@ -1,50 +1,19 @@
 //! Fused loops: how they are shared among threads. A [`Nest`] runs one thread's part.
 #![allow(unsafe_code)]
 
-mod lane_program;
 mod nest;
 mod tiles;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use tensorkiln_codegen::{Bands, Body, LoopKernel, part};
+use tensorkiln_codegen::{Bands, LoopKernel, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::Reduction;
 
 pub(crate) use nest::Nest;
 
 use crate::setup::Setup;
 use crate::workspace::{Kernel, Workspace};
-
-/// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the store.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Inner {
-    body: Body,
-    /// How each stream moves from one column to the next.
-    motions: Vec<Motion>,
-    /// Combines each row into the element that the store holds. Without one, each result is stored.
-    row_reduction: Option<Reduction>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Motion {
-    Fixed,
-    Contiguous,
-    Strided,
-}
-
-/// Compiled [`Inner`] loops.
-trait Rows: Send + Sync {
-    /// `strides` has each stream's step in bytes from row to row, and then from column to column. `addresses` is
-    /// left in any state.
-    ///
-    /// # Safety
-    /// Every element that the streams visit can be read, and those of the store written. No extent is zero.
-    unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize);
-}
 
 pub(crate) struct Loop {
     nest: Nest,

@@ -1,10 +1,11 @@
 //! Matrix products and convolutions.
 
-mod dense;
 mod depthwise;
 mod epilogue;
 mod gemm;
 mod grid;
+mod narrow;
+mod strips;
 mod weights;
 mod windows;
 mod winograd;
@@ -12,12 +13,12 @@ mod winograd;
 use std::cmp::Reverse;
 use std::iter::zip;
 
-use tensorkiln_codegen::{Conv, ConvShape, MatMul, Walk};
+use tensorkiln_codegen::{Conv, ConvShape, MatMul, NarrowProduct, Walk};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Window;
-use tensorkiln_kernels::Isa;
+use tensorkiln_kernels::{Isa, Pairs};
+use tensorkiln_tensor::DType;
 
-pub(crate) use dense::Dense;
 pub(crate) use windows::Windows;
 
 use crate::setup::Setup;
@@ -36,9 +37,12 @@ pub(crate) enum Algorithm {
 impl Algorithm {
     /// A filter that changes is being trained. There Winograd's larger rounding errors would flip activations and ties
     /// of a maximum, and with them whole gradients.
-    pub fn choose(isa: Isa, ConvShape { spec: conv, input, filter, is_filter_fixed }: ConvShape) -> Self {
+    pub fn choose(
+        isa: Isa,
+        ConvShape { spec: conv, dtype, input, filter, is_filter_fixed }: ConvShape,
+    ) -> Self {
         let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
-        if !Windows::suit(&conv.windows) || channels < isa.lanes() {
+        if dtype != DType::F32 || !Windows::suit(&conv.windows) || channels < isa.lanes() {
             Self::Direct
         } else if conv.groups == channels && features == channels {
             Self::Depthwise
@@ -57,7 +61,35 @@ pub(crate) fn matmul(setup: &mut Setup, product: &MatMul) -> Result<Box<dyn Kern
         Matrices::new(operand, Walk::nested(batch), rows.clone(), columns.clone())
     });
     let output = Output::new(setup, output, epilogue.as_ref())?;
-    Ok(Box::new(Gemm::new(setup, lhs, rhs, output, Batching::Stacked, product.unit_rows())?))
+    gemm(setup, [lhs, rhs], output, Batching::Stacked, product.unit_rows())
+}
+
+pub(crate) fn narrow_product(setup: &mut Setup, product: &NarrowProduct) -> Result<Box<dyn Kernel>> {
+    Ok(Box::new(narrow::Narrow::new(setup, product)?))
+}
+
+/// The operands' types decide the arithmetic.
+fn gemm(
+    setup: &mut Setup,
+    [lhs, rhs]: [Matrices; 2],
+    output: Output,
+    batching: Batching,
+    unit_rows: usize,
+) -> Result<Box<dyn Kernel>> {
+    macro_rules! with {
+        ($arithmetic:ty) => {
+            Box::new(Gemm::<$arithmetic>::new(setup, lhs, rhs, output, batching, unit_rows)?)
+        };
+    }
+    Ok(match rhs.dtype() {
+        DType::F32 => with!(f32),
+        DType::F64 => with!(f64),
+        DType::I8 => with!(Pairs<i8>),
+        DType::I16 => with!(Pairs<i16>),
+        DType::I32 | DType::U32 => with!(i32),
+        DType::I64 | DType::U64 => with!(i64),
+        other => unreachable!("no step multiplies {other}"),
+    })
 }
 
 pub(crate) fn conv(setup: &mut Setup, conv: &Conv) -> Result<Box<dyn Kernel>> {
@@ -68,7 +100,7 @@ pub(crate) fn conv(setup: &mut Setup, conv: &Conv) -> Result<Box<dyn Kernel>> {
         Algorithm::Direct => {
             let (lhs, rhs) = as_matrices(conv);
             let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();
-            Box::new(Gemm::new(setup, lhs, rhs, output, Batching::SideBySide, row_pixels)?)
+            gemm(setup, [lhs, rhs], output, Batching::SideBySide, row_pixels)?
         }
     })
 }

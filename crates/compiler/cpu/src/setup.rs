@@ -1,6 +1,9 @@
 //! What a kernel may ask for while it is being made: addresses, scratch memory, threads and constants.
 
 use tensorkiln_codegen::{Array, Buffer, Location, Schedule};
+use tensorkiln_error::Result;
+use tensorkiln_hlo::Computation;
+use tensorkiln_jit::Generator;
 use tensorkiln_kernels::Isa;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
@@ -18,11 +21,17 @@ const TASKS_PER_THREAD: usize = 8;
 /// A call that is to end waits for the tasks under way, so none should have more work than this.
 const MAX_WORK_PER_TASK: usize = 1 << 27;
 
+/// Runs a computation that has no parameters and one result.
+pub(crate) type Evaluate<'a> = &'a dyn Fn(&Computation) -> Result<Tensor>;
+
 pub(crate) struct Setup<'a> {
     pub isa: Isa,
+    /// Absent if the instruction set has none.
+    pub generator: Option<Generator>,
     pub pool: &'a Pool,
     pub budget: &'a Budget,
-    schedule: &'a Schedule,
+    pub schedule: &'a Schedule,
+    pub evaluate: Evaluate<'a>,
     /// The constants whose addresses have been taken. They must be loaded before a kernel runs.
     pub constants: Vec<Tensor>,
     pub staging: Staging,
@@ -33,9 +42,26 @@ pub(crate) struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(isa: Isa, pool: &'a Pool, budget: &'a Budget, schedule: &'a Schedule) -> Self {
+    pub fn new(
+        isa: Isa,
+        pool: &'a Pool,
+        budget: &'a Budget,
+        schedule: &'a Schedule,
+        evaluate: Evaluate<'a>,
+    ) -> Self {
         let (constants, staging, scratch_bytes) = (Vec::new(), Staging::default(), schedule.scratch_bytes);
-        Self { isa, pool, budget, schedule, constants, staging, may_fail: false, scratch_bytes }
+        Self {
+            isa,
+            generator: Generator::of(isa),
+            pool,
+            budget,
+            schedule,
+            evaluate,
+            constants,
+            staging,
+            may_fail: false,
+            scratch_bytes,
+        }
     }
 
     /// How many tasks to make of so many simple operations: one, or a multiple of the threads if there are enough.

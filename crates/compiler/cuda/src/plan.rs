@@ -167,6 +167,9 @@ impl Target for CudaDevice {
             max_slab_iterations: bands::MAX_ITERATIONS,
             window_bytes: 0,
             unshared_bytes: 256 << 10,
+            product_types: &[tensorkiln_tensor::DType::F32],
+            reads_narrow_operands: false,
+            has_routines: false,
         }
     }
 

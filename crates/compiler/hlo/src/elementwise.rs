@@ -102,13 +102,13 @@ fn binary(op: BinaryOp, x: &Tensor, y: &Tensor, result: &mut Tensor, len: usize)
 }
 
 /// The unary and binary ops of a type, whose results have that type too.
-trait Arithmetic: Element {
+pub trait Arithmetic: Element {
     fn unary(op: UnaryOp, x: &[Self], result: &mut [Self]) -> Result<()>;
     fn binary(x: &[Self], y: &[Self], result: &mut [Self], op: BinaryOp) -> Result<()>;
 }
 
 /// The ops that make a real number of a complex one.
-trait Parts: Element {
+pub trait Parts: Element {
     type Real;
 
     fn part(op: UnaryOp, x: &[Self], result: &mut [Self::Real]) -> Result<()>;

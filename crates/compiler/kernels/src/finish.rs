@@ -33,7 +33,7 @@ impl Finish {
 
     /// Prepares for storing to the cache lines at these addresses, which may be any.
     #[inline(always)]
-    pub(crate) fn prefetch<const R: usize>(&self, outputs: [*mut f32; R]) {
+    pub(crate) fn prefetch<T, const R: usize>(&self, outputs: [*mut T; R]) {
         outputs.into_iter().for_each(prefetch_for_writing);
         if let Some(distance) = self.residual {
             outputs.into_iter().for_each(|output| prefetch(output.wrapping_byte_offset(distance)));
@@ -100,7 +100,7 @@ type Row = [f32; 2 * MAX_LANES];
 /// Finishes the last columns of a matrix, which do not fill their vectors, in copies that do.
 pub(crate) struct Edge {
     finish: Finish,
-    columns: usize,
+    pub columns: usize,
     /// The bias, the centre, the scale and the shift.
     parts: [Row; 4],
     /// The residuals, and then the results.

@@ -12,25 +12,25 @@ use fearless_simd::{Simd, dispatch, prelude::*};
 
 use crate::depth::RUN;
 use crate::finish::Edge;
-use crate::{Depth, Finish, Isa, load, prefetch};
+use crate::{Arithmetic, Depth, Finish, Isa, prefetch};
 
 /// Rows in a tile: with two vectors of columns that is twelve sums, which hide the latency of a multiply-add
 /// and leave room for the operands in sixteen registers.
 pub const TILE_ROWS: usize = 6;
 
-/// The number of columns in a packed panel.
+/// The number of columns in a packed panel of `f32`.
 pub fn panel_width(isa: Isa) -> usize {
-    2 * isa.lanes()
+    f32::panel_width(isa)
 }
 
 /// Some rows of the left operand times some consecutive panels of the right one.
-pub struct ProductBlock<'a> {
-    pub rows: &'a [*const f32],
+pub struct ProductBlock<'a, A: Arithmetic> {
+    pub rows: &'a [*const A::Term],
     pub depth: &'a Depth,
     /// `[columns / panel_width, depth, panel_width]`, with the last panel filled up.
-    pub panels: *const f32,
+    pub panels: *const A::Weight,
     pub columns: usize,
-    pub output: *mut f32,
+    pub output: *mut A::Sum,
     pub output_stride: usize,
     pub finish: Finish,
     /// What this thread will need after the block, to be fetched meanwhile. Any addresses will do.
@@ -39,37 +39,45 @@ pub struct ProductBlock<'a> {
 
 #[derive(Clone, Copy, Default)]
 pub struct Next {
-    pub panels: *const f32,
-    pub output: *mut f32,
+    pub panels: *const u8,
+    pub output: *mut u8,
     /// A range of the left operand, and its length in bytes.
-    pub input: (*const f32, usize),
+    pub input: (*const u8, usize),
 }
 
 /// # Safety
 /// Every element that the block describes can be read, and those of the output written.
-pub unsafe fn multiply(isa: Isa, block: &ProductBlock) {
+pub unsafe fn multiply<A: Arithmetic>(isa: Isa, block: &ProductBlock<A>) {
+    // SAFETY: the caller's promise.
+    unsafe { A::MULTIPLY(isa, block) }
+}
+
+/// As [`multiply`]. Only this crate instantiates it, so that it is optimised in every build.
+pub(crate) unsafe fn multiply_as<A: Arithmetic>(isa: Isa, block: &ProductBlock<A>) {
     // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe { by_panel(simd, block) });
 }
 
 #[inline(always)]
-unsafe fn by_panel<S: Simd>(simd: S, block: &ProductBlock) {
-    let (lanes, rows) = (S::f32s::LEN, block.rows.len());
+unsafe fn by_panel<S: Simd, A: Arithmetic>(simd: S, block: &ProductBlock<A>) {
+    let (lanes, rows) = (A::Sums::<S>::LEN, block.rows.len());
     let mut column = 0;
     while column < block.columns {
         let left = block.columns - column;
         // SAFETY: each call stays within the block's rows and columns, or within its padded panels.
         column += unsafe {
-            // Too few rows cannot fill a tile, so they take several panels at once.
-            if rows == 1 && left >= 8 * lanes {
-                strips::<S, 1, 8>(simd, block, column, 0, 1)
+            if const { !A::HAS_ALL_TILES } {
+                strips::<S, A, 4, 2>(simd, block, column, 0, rows.div_ceil(4))
+            } else if rows == 1 && left >= 8 * lanes {
+                // Too few rows cannot fill a tile, so they take several panels at once.
+                strips::<S, A, 1, 8>(simd, block, column, 0, 1)
             } else if rows <= 2 && left >= 4 * lanes {
-                strips::<S, 2, 4>(simd, block, column, 0, 1)
+                strips::<S, A, 2, 4>(simd, block, column, 0, 1)
             } else if left == 3 * lanes {
                 // A last vector by itself would have too few sums to hide the latency.
-                strips::<S, 3, 3>(simd, block, column, 0, rows.div_ceil(3))
+                strips::<S, A, 3, 3>(simd, block, column, 0, rows.div_ceil(3))
             } else if left <= lanes {
-                strips::<S, 6, 1>(simd, block, column, 0, rows.div_ceil(6))
+                strips::<S, A, 6, 1>(simd, block, column, 0, rows.div_ceil(6))
             } else {
                 // Strips of equal height, give or take a row, waste less than a short one at the end.
                 let count = rows.div_ceil(TILE_ROWS);
@@ -78,9 +86,9 @@ unsafe fn by_panel<S: Simd>(simd: S, block: &ProductBlock) {
                 for (height, count) in [(height + 1, taller), (height, count - taller)] {
                     match height {
                         _ if count == 0 => 0,
-                        6 => strips::<S, 6, 2>(simd, block, column, first, count),
-                        5 => strips::<S, 5, 2>(simd, block, column, first, count),
-                        _ => strips::<S, 4, 2>(simd, block, column, first, count),
+                        6 => strips::<S, A, 6, 2>(simd, block, column, first, count),
+                        5 => strips::<S, A, 5, 2>(simd, block, column, first, count),
+                        _ => strips::<S, A, 4, 2>(simd, block, column, first, count),
                     };
                     first += height * count;
                 }
@@ -92,19 +100,19 @@ unsafe fn by_panel<S: Simd>(simd: S, block: &ProductBlock) {
 
 /// Computes `count` tiles of `R` rows and `V` vectors, one below the other. Returns their width.
 #[inline(never)]
-unsafe fn strips<S: Simd, const R: usize, const V: usize>(
+unsafe fn strips<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
     simd: S,
-    block: &ProductBlock,
+    block: &ProductBlock<A>,
     column: usize,
     first_row: usize,
     count: usize,
 ) -> usize {
-    let (lanes, rows) = (S::f32s::LEN, block.rows.len());
+    let (lanes, rows) = (A::Sums::<S>::LEN, block.rows.len());
     let (width, panel_len) = (V * lanes, block.depth.len() * 2 * lanes);
     let panel = block.panels.wrapping_add(column * block.depth.len());
     let (next_panel, next_output) = match column + width < block.columns {
         true => (panel.wrapping_add(panel_len * V.div_ceil(2)), block.output.wrapping_add(column + width)),
-        false => (block.next.panels, block.next.output),
+        false => (block.next.panels.cast(), block.next.output.cast()),
     };
     // The tiles of a panel share the fetching of the next one, and all the tiles that of the next input.
     let (strips, panels) = (rows.div_ceil(TILE_ROWS), block.columns.div_ceil(2 * lanes));
@@ -112,7 +120,7 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
     let (groups, runs) = ((block.depth.len() / UNROLL).max(1), (block.depth.len() / RUN).max(1));
     let ((input, input_bytes), tiles_done) = (block.next.input, column / (2 * lanes) * strips + strip);
     let mut ahead = [
-        Stream::new(next_panel, panel_len * size_of::<f32>(), strips * groups, strip * groups),
+        Stream::new(next_panel.cast(), panel_len * size_of::<A::Weight>(), strips * groups, strip * groups),
         Stream::new(input, input_bytes, panels * strips * runs, tiles_done * runs),
     ];
     // A block with fewer rows than a tile repeats its last one; otherwise the last tile moves up to fit.
@@ -127,20 +135,16 @@ unsafe fn strips<S: Simd, const R: usize, const V: usize>(
             let mut edge = (left < width)
                 .then(|| room.write(unsafe { Edge::new(block.finish.from_column(column), left) }));
             for first in (0..count).map(|strip| (first_row + strip * R).min(rows.saturating_sub(R))) {
-                let in_rows_of = |output: *mut f32| {
+                let in_rows_of = |output: *mut A::Sum| {
                     output_offsets.map(|at| output.wrapping_add(first * block.output_stride + at))
                 };
                 block.finish.prefetch(in_rows_of(next_output));
                 // SAFETY: the rows are the block's, and `by_panel` chose columns that its panels have.
                 unsafe {
                     let inputs = within.map(|r| *block.rows.get_unchecked(first + r));
-                    let sums = tile::<S, R, V>(simd, inputs, block.depth, panel, panel_len, &mut ahead);
-                    match &mut edge {
-                        Some(edge) if V <= 2 => {
-                            edge.store(simd, sums, in_rows_of(block.output.wrapping_add(column)))
-                        }
-                        _ => block.finish.store(simd, sums, in_rows_of(block.output), column),
-                    }
+                    let sums = tile::<S, A, R, V>(simd, inputs, block.depth, panel, panel_len, &mut ahead);
+                    let edge = edge.as_deref_mut().filter(|_| V <= 2);
+                    A::store(simd, (&block.finish, edge), sums, in_rows_of(block.output), column);
                 }
             }
         },
@@ -158,9 +162,9 @@ struct Stream {
 impl Stream {
     /// To be finished in `steps`, of which `done` have been taken.
     #[inline(always)]
-    fn new(start: *const f32, bytes: usize, steps: usize, done: usize) -> Self {
+    fn new(start: *const u8, bytes: usize, steps: usize, done: usize) -> Self {
         let step = bytes.div_ceil(steps).min(CACHE_LINE);
-        Self { at: start.cast::<u8>().wrapping_add(done * step), step }
+        Self { at: start.wrapping_add(done * step), step }
     }
 
     #[inline(always)]
@@ -175,28 +179,28 @@ const UNROLL: usize = 4;
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-unsafe fn tile<S: Simd, const R: usize, const V: usize>(
+unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
     simd: S,
-    rows: [*const f32; R],
+    rows: [*const A::Term; R],
     depth: &Depth,
-    mut panel: *const f32,
+    mut panel: *const A::Weight,
     panel_len: usize,
     ahead: &mut [Stream; 2],
-) -> [[S::f32s; V]; R] {
-    let lanes = S::f32s::LEN;
-    let mut sums = [[S::f32s::splat(simd, 0.0); V]; R];
+) -> [[A::Sums<S>; V]; R] {
+    let lanes = A::Sums::<S>::LEN;
+    let mut sums = [[A::zero(simd); V]; R];
     macro_rules! step {
         ($rows:expr, $offset:expr) => {
             // SAFETY: the offset is one of the block's, and `panel` is at its row of the panel.
             unsafe {
-                let mut weights = [S::f32s::splat(simd, 0.0); V];
+                let mut weights = [A::zero(simd); V];
                 for v in 0..V {
-                    weights[v] = load(simd, panel.add(v / 2 * panel_len + v % 2 * lanes));
+                    weights[v] = A::weights(simd, panel.add(v / 2 * panel_len + v % 2 * lanes));
                 }
                 for r in 0..R {
-                    let x = S::f32s::splat(simd, *$rows[r].offset($offset));
+                    let x = A::factor(simd, *$rows[r].offset($offset));
                     for v in 0..V {
-                        sums[r][v] = x.mul_add(weights[v], sums[r][v]);
+                        sums[r][v] = A::add_product(simd, sums[r][v], x, weights[v]);
                     }
                 }
                 panel = panel.add(2 * lanes);

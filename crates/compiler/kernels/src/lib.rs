@@ -3,7 +3,9 @@
 //! A kernel does one block of work on one thread, through raw pointers. The CPU back end chooses the blocks.
 #![allow(unsafe_code)]
 
-pub mod dense;
+mod arithmetic;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod depth;
 pub mod depthwise;
 mod finish;
@@ -11,6 +13,7 @@ pub mod gemm;
 mod isa;
 pub mod lanes;
 pub mod math;
+pub mod narrow;
 pub mod pack;
 pub mod wide_math;
 pub mod window_max;
@@ -18,6 +21,7 @@ pub mod winograd;
 
 use fearless_simd::{Simd, prelude::*};
 
+pub use arithmetic::{Arithmetic, Pairs};
 pub use depth::Depth;
 pub use finish::Finish;
 pub use isa::Isa;
@@ -30,7 +34,14 @@ const MAX_LANES: usize = 16;
 #[inline(always)]
 unsafe fn load<S: Simd>(simd: S, at: *const f32) -> S::f32s {
     // SAFETY: the caller's promise.
-    S::f32s::load_array(simd, unsafe { at.cast::<<S::f32s as SimdBase<S>>::Array>().read_unaligned() })
+    unsafe { read(simd, at) }
+}
+
+/// As [`load`], for a vector of any type.
+#[inline(always)]
+unsafe fn read<S: Simd, V: SimdBase<S>>(simd: S, at: *const V::Element) -> V {
+    // SAFETY: the caller's promise.
+    V::load_array(simd, unsafe { at.cast::<V::Array>().read_unaligned() })
 }
 
 /// # Safety

@@ -4,7 +4,7 @@ use std::array;
 
 use fearless_simd::{Simd, dispatch, f32x4, prelude::*};
 
-use crate::{Isa, load, store};
+use crate::{Arithmetic, Isa, load, store};
 
 /// Packs the matrix whose element `(k, n)` is at `source + depth[k] + columns[n]`, and fills up the last panel.
 ///
@@ -13,6 +13,43 @@ use crate::{Isa, load, store};
 pub unsafe fn pack(isa: Isa, source: *const f32, depth: &[isize], columns: &[isize], panels: *mut f32) {
     // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe { pack_with(simd, source, depth, columns, panels) });
+}
+
+/// As [`pack`], for any type. `depth` has the elements of one term after another.
+pub(crate) unsafe fn pack_any<A: Arithmetic>(
+    isa: Isa,
+    source: *const A::Source,
+    depth: &[isize],
+    columns: &[isize],
+    panels: *mut A::Weight,
+) {
+    const TERMS_AT_ONCE: usize = 8;
+    let (terms, are_neighbours) = (depth.len() / A::ELEMENTS, is_contiguous(columns));
+    dispatch!(isa.0, simd => {
+        let width = 2 * lanes_of::<_, A>(simd);
+        for first in (0..terms).step_by(TERMS_AT_ONCE) {
+            for (panel, columns) in columns.chunks(width).enumerate() {
+                for term in first..terms.min(first + TERMS_AT_ONCE) {
+                    // SAFETY: every read is of an element of the matrix, and every write is within its panels.
+                    unsafe {
+                        let row = std::slice::from_raw_parts_mut(panels.add((panel * terms + term) * width), width);
+                        let weight = |column: isize| A::weight(|it| *source.offset(*depth.get_unchecked(term * A::ELEMENTS + it) + column));
+                        if are_neighbours && columns.len() == width {
+                            row.iter_mut().zip(columns[0]..).for_each(|(to, column)| *to = weight(column));
+                        } else {
+                            row.fill(A::Weight::default());
+                            row.iter_mut().zip(columns).for_each(|(to, &column)| *to = weight(column));
+                        }
+                    }
+                }
+            }
+        }
+    });
+}
+
+#[inline(always)]
+fn lanes_of<S: Simd, A: Arithmetic>(_: S) -> usize {
+    A::Sums::<S>::LEN
 }
 
 fn is_contiguous(offsets: &[isize]) -> bool {

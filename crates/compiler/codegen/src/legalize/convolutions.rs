@@ -28,14 +28,57 @@ pub(super) fn repeat_for_depth_multiplier(ir: &mut Legalizer, node: &Node) -> Re
 
 /// Gives a padded copy of its input to a kernel that does not pad by itself.
 pub(super) fn pad_convolutions(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
-    let (Op::Conv(conv), DType::F32) = (node.op, node.shape.dtype()) else { return Ok(None) };
+    let (Op::Conv(conv), true) = (node.op, ir.has_product_step(node)) else { return Ok(None) };
     if conv_traits(ir.target, ir, conv, node.operands).pads {
         return Ok(None);
     }
-    let Convolution { mut windows, groups } = conv.clone();
-    let padding = [vec![Padding::NONE], take_padding(&mut windows), vec![Padding::NONE]].concat();
-    let padded = ir.pad_with_zeros(node.operands[0], padding)?;
+    let (padded, Convolution { windows, groups }) = without_padding(ir, conv, node.operands[0])?;
     ir.conv(padded, node.operands[1], windows, groups).map(Some)
+}
+
+/// The padded input, and the convolution that is left to do on it.
+pub(super) fn without_padding(
+    ir: &mut Builder,
+    conv: &Convolution,
+    input: Value,
+) -> Result<(Value, Convolution)> {
+    let mut conv = conv.clone();
+    let padding = [vec![Padding::NONE], take_padding(&mut conv.windows), vec![Padding::NONE]].concat();
+    Ok((ir.pad_with_zeros(input, padding)?, conv))
+}
+
+/// Only `f32` has a depthwise kernel, and a product for each channel would fill one lane of each vector. In another
+/// type the convolution is a loop that adds up the shifted input times each tap.
+pub(super) fn depthwise_as_sum(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    const MAX_TAPS: usize = 128;
+    let (Op::Conv(conv), &[input, filter], result) = (node.op, node.operands, node.shape) else {
+        return Ok(None);
+    };
+    let (sizes, channels) =
+        (conv.windows.iter().map(|it| it.size).collect_vec(), result.dims()[result.rank() - 1]);
+    let taps: usize = sizes.iter().product();
+    let is_depthwise = conv.groups == channels && ir.shape(filter).len() == taps * channels;
+    if result.dtype() == DType::F32 || !is_depthwise || taps > MAX_TAPS {
+        return Ok(None);
+    }
+    let ((padded, conv), by_tap) =
+        (without_padding(ir, conv, input)?, ir.reshape(filter, &[taps, channels])?);
+    let strides = itertools::chain!([1], conv.windows.iter().map(|window| window.stride), [1]).collect_vec();
+    let mut sum = ir.zeros(result.dtype(), result.dims())?;
+    for tap in 0..taps {
+        let shifts =
+            unravel(tap, &sizes).into_iter().zip(&conv.windows).map(|(at, window)| at * window.dilation);
+        let pixels = ir.strided_slice(
+            padded,
+            &itertools::chain!([0], shifts, [0]).collect_vec(),
+            &strides,
+            result.dims(),
+        )?;
+        let weights = ir.slice_axis(by_tap, 0, tap..tap + 1)?;
+        let term = ir.mul(pixels, weights)?;
+        sum = ir.add(sum, term)?;
+    }
+    Ok(Some(sum))
 }
 
 /// Whether the features would leave most of a vector idle, as in the last layer of a network that makes images.

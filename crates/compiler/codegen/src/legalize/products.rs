@@ -19,7 +19,9 @@ pub(super) fn widen_narrow_products(ir: &mut Legalizer, node: &Node) -> Result<O
 
 /// A complex product is four real ones.
 pub(super) fn split_complex_products(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
-    let (Op::Dot, &[lhs, rhs], true) = (node.op, node.operands, node.shape.dtype().is_complex()) else {
+    let (Op::Dot | Op::Conv(_), &[lhs, rhs], true) =
+        (node.op, node.operands, node.shape.dtype().is_complex())
+    else {
         return Ok(None);
     };
     let (a, b, c, d) = (ir.real(lhs)?, ir.imag(lhs)?, ir.real(rhs)?, ir.imag(rhs)?);
@@ -32,10 +34,16 @@ pub(super) fn split_complex_products(ir: &mut Legalizer, node: &Node) -> Result<
 /// With one column, a product kernel would fill one lane of each vector. With one row and a right operand that
 /// changes, it would spend longer packing that than using it. Such a product is a loop that ends in a sum.
 pub(super) fn matrix_vector_as_reduction(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
-    let (Op::Dot, &[lhs, rhs], DType::F32) = (node.op, node.operands, node.shape.dtype()) else {
+    let (Op::Dot, &[lhs, rhs], true) = (node.op, node.operands, ir.has_product_step(node)) else {
         return Ok(None);
     };
-    let is_argument = matches!(ir.definition(behind_views(ir, rhs)).op, Op::Parameter { .. });
+    let source = ir.definition(behind_views(ir, rhs));
+    let source = if matches!(source.op, Op::Convert(_)) {
+        ir.definition(behind_views(ir, source.operands[0]))
+    } else {
+        source
+    };
+    let is_argument = matches!(source.op, Op::Parameter { .. });
     match node.shape.dims() {
         [.., _, 1] => {}
         [.., 1, columns] if is_argument || node.shape.len() > *columns => {}

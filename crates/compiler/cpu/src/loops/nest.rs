@@ -9,11 +9,12 @@ use smallvec::{SmallVec, smallvec};
 use tensorkiln_codegen::{Access, Expr, LoopKernel, Node};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Op;
+use tensorkiln_jit::{Generator, Motion, RowLoop, RowsCode};
 use tensorkiln_tensor::Dims;
 
 use super::tiles::TileEvaluator;
-use super::{Inner, Motion, Rows};
 use crate::setup::Setup;
+use crate::weak_cache::WeakCache;
 use crate::workspace::{Address, Workspace};
 
 /// A transposing loop takes this many columns at a time, so that the next row finds their cache lines again.
@@ -25,7 +26,7 @@ const MIN_INNER_ITERATIONS: usize = 256;
 type Addresses = SmallVec<[usize; 16]>;
 
 pub(crate) struct Nest {
-    inner: Arc<dyn Rows>,
+    inner: Inner,
     streams: Vec<Address>,
     /// The kernel's loops, and after them one of a single iteration to stand for absent rows.
     extents: Dims,
@@ -90,7 +91,7 @@ impl Nest {
             |access: &Access| setup.address(access.buffer, access.view.offset as usize * access.dtype.size());
         Ok(Self {
             streams: accesses.iter().map(start).collect(),
-            inner: compile(setup, Inner { body, motions, row_reduction })?,
+            inner: Inner::new(setup, RowLoop { body, motions, row_reduction })?,
             extents: kernel.extents.iter().copied().chain([1]).collect(),
             outer: others().filter(|&level| level != rows).collect(),
             rows,
@@ -197,12 +198,33 @@ impl Nest {
     }
 }
 
-fn compile(setup: &Setup, inner: Inner) -> Result<Arc<dyn Rows>> {
-    #[cfg(target_arch = "x86_64")]
-    if setup.isa.has_avx2()
-        && let Some(code) = super::x86::compile(&inner)?
-    {
-        return Ok(code);
+/// The two innermost loops.
+enum Inner {
+    Generated(Arc<RowsCode>),
+    Evaluated(Box<TileEvaluator>),
+}
+
+impl Inner {
+    fn new(setup: &Setup, kernel: RowLoop) -> Result<Self> {
+        static CODE: WeakCache<(Generator, RowLoop), RowsCode> = WeakCache::new();
+        match setup.generator {
+            Some(generator) => {
+                CODE.get_or_make((generator, kernel), |(_, it)| generator.rows(it)).map(Self::Generated)
+            }
+            None => Ok(Self::Evaluated(Box::new(TileEvaluator::new(setup.isa, kernel)))),
+        }
     }
-    Ok(Arc::new(TileEvaluator::new(setup.isa, inner)))
+
+    /// # Safety
+    /// As for [`RowsCode::run`].
+    #[inline]
+    unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Generated(code) => code.run(addresses, strides, rows, columns),
+                Self::Evaluated(evaluator) => evaluator.run(addresses, strides, rows, columns),
+            }
+        }
+    }
 }

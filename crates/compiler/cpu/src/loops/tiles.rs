@@ -9,17 +9,15 @@ use smallvec::SmallVec;
 use tensorkiln_codegen::Expr;
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{BinaryOp, Op, Reduction, UnaryOp, elementwise};
+use tensorkiln_jit::{RowLoop, shared_function};
 use tensorkiln_kernels::{Isa, wide_math};
 use tensorkiln_tensor::{DType, Shape, Tensor};
-
-use super::lane_program::math_function;
-use super::{Inner, Rows};
 
 const TILE: usize = 256;
 
 pub(super) struct TileEvaluator {
     isa: Isa,
-    inner: Inner,
+    inner: RowLoop,
     /// Sets of tiles that no thread is using: one for each node, and then four for reducing.
     idle: Mutex<Vec<Vec<Tensor>>>,
 }
@@ -35,7 +33,7 @@ struct Patch {
 }
 
 impl TileEvaluator {
-    pub fn new(isa: Isa, inner: Inner) -> Self {
+    pub fn new(isa: Isa, inner: RowLoop) -> Self {
         Self { isa, inner, idle: Mutex::default() }
     }
 
@@ -83,10 +81,10 @@ impl TileEvaluator {
         }
         Ok(())
     }
-}
 
-impl Rows for TileEvaluator {
-    unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize) {
+    /// # Safety
+    /// As for [`tensorkiln_jit::RowsCode::run`].
+    pub unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize) {
         const INFALLIBLE: &str = "tiles are small, and the body's types have been checked";
         let (row_strides, column_strides) = strides.split_at(addresses.len());
         let idle = self.idle.lock().pop();
@@ -118,7 +116,8 @@ impl Rows for TileEvaluator {
 /// Computes the first `len` elements of a tile, with vector code for the functions that have some.
 fn apply(isa: Isa, op: &Op, operands: &[&Tensor], tile: &mut Tensor, len: usize) -> Result<()> {
     let operand = |index: usize| operands[index].as_slice::<f32>().map(|elements| &elements[..len]);
-    match (op, math_function(op), tile.dtype()) {
+    let function = if let Op::Unary(op) = op { shared_function(*op) } else { None };
+    match (op, function, tile.dtype()) {
         (_, Some(function), DType::F32) => function.map(isa, operand(0)?, tile.as_mut_slice()?),
         (_, Some(function), DType::F64)
             if wide_math::apply(isa, function, &operands[0].as_slice()?[..len], tile.as_mut_slice()?) => {}

@@ -9,6 +9,7 @@ use tensorkiln_codegen::{Access, Array, Expr, LoopKernel, Node};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{BinaryOp, Op};
 use tensorkiln_kernels::Finish;
+use tensorkiln_tensor::DType;
 
 use crate::loops::Nest;
 use crate::setup::Setup;
@@ -49,7 +50,9 @@ enum Stage {
 impl Output {
     pub fn new(setup: &mut Setup, array: &Array, epilogue: Option<&LoopKernel>) -> Result<Self> {
         let mut parts = Parts::default();
-        let rest = epilogue.and_then(|kernel| parts.peel(setup, kernel));
+        let is_float = array.shape.dtype() == DType::F32;
+        let rest = epilogue
+            .and_then(|kernel| if is_float { parts.peel(setup, kernel) } else { Some(kernel.clone()) });
         let rest = rest.map(|kernel| Nest::new(setup, &kernel)).transpose()?;
         Ok(Self {
             address: setup.array(array),
@@ -59,8 +62,8 @@ impl Output {
         })
     }
 
-    pub fn at(&self, workspace: &Workspace, row: usize, column: usize) -> *mut f32 {
-        workspace.at::<f32>(self.address).wrapping_add(row * self.columns + column)
+    pub fn at<T>(&self, workspace: &Workspace, row: usize, column: usize) -> *mut T {
+        workspace.at::<T>(self.address).wrapping_add(row * self.columns + column)
     }
 
     /// For a block that starts at `column`.
@@ -90,8 +93,10 @@ impl Parts {
     /// Takes over the first ops on the product, and returns the kernel that is left, if any.
     fn peel(&mut self, setup: &mut Setup, kernel: &LoopKernel) -> Option<LoopKernel> {
         let body = &kernel.body;
+        let is_output =
+            |load: &Access| (load.buffer, &load.view) == (kernel.store.buffer, &kernel.store.view);
         let is_product =
-            |node: &Node| matches!(node.expr, Expr::Load(load) if kernel.loads[load] == kernel.store);
+            |node: &Node| matches!(node.expr, Expr::Load(load) if is_output(&kernel.loads[load]));
         // A second load would see what the first one's ops have made of the product.
         let Ok(product) = body.iter().positions(is_product).exactly_one() else {
             return Some(kernel.clone());

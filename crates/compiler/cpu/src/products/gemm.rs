@@ -2,14 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::iter::zip;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensorkiln_codegen::{Strided, Walk, by_block, parts};
 use tensorkiln_error::Result;
-use tensorkiln_kernels::gemm::{Next, ProductBlock, TILE_ROWS, multiply, panel_width};
-use tensorkiln_kernels::pack::pack;
-use tensorkiln_kernels::{Depth, Isa};
+use tensorkiln_kernels::gemm::{Next, ProductBlock, TILE_ROWS, multiply};
+use tensorkiln_kernels::{Arithmetic, Depth, Isa};
+use tensorkiln_tensor::DType;
 
 use super::epilogue::Output;
 use super::grid::{Grid, MAX_ROWS, Place, panels_part};
@@ -19,7 +20,7 @@ use crate::setup::Setup;
 use crate::workspace::{Address, Kernel, Workspace};
 
 /// The gap between copied rows: one cache line.
-const SKEW: usize = 16;
+const SKEW_BYTES: usize = 64;
 
 /// A batch of matrices, in elements from the start of an operand.
 pub(super) struct Matrices {
@@ -34,12 +35,16 @@ impl Matrices {
         Self { operand: operand.clone(), batch, rows, columns }
     }
 
+    pub fn dtype(&self) -> DType {
+        self.operand.dtype
+    }
+
     /// Whether the rows are dense and whole pages apart, so that those of a tile compete for one set of the cache.
     fn rows_collide(&self) -> bool {
-        const PAGE_FLOATS: isize = 1024;
+        const PAGE_BYTES: isize = 4096;
         self.columns.stride() == Some(1)
             && self.rows.len() > TILE_ROWS
-            && self.rows.offset(1) % PAGE_FLOATS == 0
+            && self.rows.offset(1) * self.dtype().size() as isize % PAGE_BYTES == 0
     }
 }
 
@@ -51,14 +56,14 @@ pub(super) enum Batching {
     SideBySide,
 }
 
-pub(super) struct Gemm {
+pub(super) struct Gemm<A> {
     lhs: Address,
     lhs_batch: Walk,
     lhs_rows: Walk,
     lhs_depth: Depth,
     /// From the start of a row to its last element.
     lhs_row_end: isize,
-    rhs: Rhs,
+    rhs: Rhs<A>,
     weights: Weights,
     output: Output,
     grid: Grid,
@@ -68,7 +73,7 @@ pub(super) struct Gemm {
 }
 
 /// Where the elements of the right operand are, and where they go in its panels.
-struct Rhs {
+struct Rhs<A> {
     isa: Isa,
     batching: Batching,
     batch: Walk,
@@ -77,9 +82,13 @@ struct Rhs {
     /// The columns of one product, without and with the filling of the last panel.
     width: usize,
     padded_width: usize,
+    arithmetic: PhantomData<fn(A)>,
 }
 
-impl Gemm {
+impl<A: Arithmetic> Gemm<A> {
+    /// The size of an element of the left operand.
+    const ELEMENT_BYTES: isize = (size_of::<A::Term>() / A::ELEMENTS) as isize;
+
     pub fn new(
         setup: &mut Setup,
         lhs: Matrices,
@@ -88,46 +97,72 @@ impl Gemm {
         batching: Batching,
         unit_rows: usize,
     ) -> Result<Self> {
-        let (isa, batch, depth) = (setup.isa, lhs.batch.len(), lhs.columns.len());
+        let (isa, batch, depth) = (setup.isa, lhs.batch.len(), lhs.columns.len() / A::ELEMENTS);
+        let (panel_width, words) = (A::panel_width(isa), size_of::<A::Term>() / size_of::<f32>());
         let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
-        let (lhs_depth, order) = Depth::reordered(&lhs.columns.table(setup.budget)?);
+        let terms = lhs.columns.table(setup.budget)?.into_iter().step_by(A::ELEMENTS);
+        let (lhs_depth, order) = Depth::reordered(&Vec::from_iter(terms.map(|at| at / A::ELEMENTS as isize)));
         let rhs_depth = matrices.rows.table(setup.budget)?;
         let rhs = Rhs {
             isa,
             batching,
             batch: matrices.batch.clone(),
-            depth: order.iter().map(|&term| rhs_depth[term]).collect(),
+            depth: order
+                .iter()
+                .flat_map(|&term| &rhs_depth[term * A::ELEMENTS..][..A::ELEMENTS])
+                .copied()
+                .collect(),
             columns: matrices.columns.table(setup.budget)?,
             width,
-            padded_width: width.next_multiple_of(panel_width(isa)),
+            padded_width: width.next_multiple_of(panel_width),
+            arithmetic: PhantomData,
         };
         let walks = vec![matrices.batch, matrices.rows, matrices.columns];
         let moved = if order.is_sorted() { Vec::new() } else { order };
-        let layout = Layout::new("gemm", walks, [vec![width, panel_width(isa)], moved].concat());
-        let (pool, floats) = (setup.pool, batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
-        let pack_parts = setup
-            .tasks_for(floats.saturating_mul(4))
-            .div_ceil(batch)
-            .min(rhs.padded_width / panel_width(isa));
-        let weights = Weights::new(setup, &matrices.operand, layout, floats, |packing| {
-            pool.run(batch * pack_parts, &|task, _| {
-                let (product, columns) =
-                    (task / pack_parts, panels_part(width, panel_width(isa), pack_parts, task % pack_parts));
-                let panels = packing.target().wrapping_add(rhs.packed_start(product, columns.start));
-                // SAFETY: the walks stay inside the constant, and each task fills panels of its own.
-                unsafe { rhs.pack(packing.source(), product, columns, panels) };
-            });
-        })?;
+        let layout = Layout::new(
+            "gemm",
+            walks,
+            [vec![width, panel_width, size_of::<A::Weight>(), A::ELEMENTS], moved].concat(),
+        );
+        let (pool, count) = (setup.pool, batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
+        let pack_parts =
+            setup.tasks_for(count.saturating_mul(4)).div_ceil(batch).min(rhs.padded_width / panel_width);
+        let weights = Weights::new(
+            setup,
+            &matrices.operand,
+            layout,
+            count.saturating_mul(size_of::<A::Weight>()),
+            |packing| {
+                pool.run(batch * pack_parts, &|task, _| {
+                    let (product, columns) =
+                        (task / pack_parts, panels_part(width, panel_width, pack_parts, task % pack_parts));
+                    let panels =
+                        packing.target::<A::Weight>().wrapping_add(rhs.packed_start(product, columns.start));
+                    // SAFETY: the walks stay inside the constant, and each task fills panels of its own.
+                    unsafe { rhs.pack(packing.source(), product, columns, panels) };
+                });
+            },
+        )?;
         let rows_collide = weights.is_packed() && lhs.rows_collide();
-        let grid = Grid::new(setup, [batch, lhs.rows.len(), width, depth], weights.is_packed(), rows_collide);
-        let panel_floats = if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth) };
-
-        let row_floats = if grid.copies_rows { grid.block_rows * (depth + SKEW) } else { 0 };
+        let grid = Grid::new(
+            setup,
+            [batch, lhs.rows.len(), width, depth * words],
+            panel_width,
+            weights.is_packed(),
+            rows_collide,
+        );
+        let panel_floats =
+            if weights.is_packed() { 0 } else { grid.block_columns.saturating_mul(depth * words) };
+        let row_floats = if grid.copies_rows {
+            grid.block_rows * (depth * words + SKEW_BYTES / size_of::<f32>())
+        } else {
+            0
+        };
         setup.need_scratch(panel_floats.max(row_floats));
         Ok(Self {
-            lhs: setup.address(lhs.operand.buffer, lhs.operand.offset * size_of::<f32>()),
+            lhs: setup.address(lhs.operand.buffer, lhs.operand.offset * lhs.dtype().size()),
             lhs_depth,
-            lhs_row_end: lhs.columns.offset(depth - 1),
+            lhs_row_end: lhs.columns.offset(lhs.columns.len() - 1),
             lhs_batch: lhs.batch,
             lhs_rows: lhs.rows,
             rhs,
@@ -207,27 +242,30 @@ impl Gemm {
         workspace: &Workspace,
         product: usize,
         rows: &Range<usize>,
-        starts: &mut RowStarts,
+        starts: &mut [*const A::Term; MAX_ROWS],
     ) -> Below {
-        let matrix =
-            workspace.at::<f32>(self.lhs).cast_const().wrapping_offset(self.lhs_batch.offset(product));
+        let moved = |start: *const A::Term, elements: isize| {
+            start.wrapping_byte_offset(elements * Self::ELEMENT_BYTES)
+        };
+        let matrix = moved(workspace.at(self.lhs), self.lhs_batch.offset(product));
         let starts = &mut starts[..rows.len()];
         match self.lhs_rows.stride() {
             Some(stride) => zip(&mut *starts, rows.clone())
-                .for_each(|(start, row)| *start = matrix.wrapping_offset(row as isize * stride)),
+                .for_each(|(start, row)| *start = moved(matrix, row as isize * stride)),
             None => zip(&mut *starts, self.lhs_rows.offsets(rows.start))
-                .for_each(|(start, row)| *start = matrix.wrapping_offset(row)),
+                .for_each(|(start, row)| *start = moved(matrix, row)),
         }
         let (first, last) = (starts[0], starts[starts.len() - 1]);
-        (last.wrapping_offset(self.lhs_row_end), last.addr().saturating_sub(first.addr()))
+        (moved(last, self.lhs_row_end).cast(), last.addr().saturating_sub(first.addr()))
     }
 
     /// # Safety
     /// The rows are those of one block.
-    unsafe fn copy_rows(&self, workspace: &Workspace, starts: &mut [*const f32]) {
+    unsafe fn copy_rows(&self, workspace: &Workspace, starts: &mut [*const A::Term]) {
         let len = self.lhs_depth.len();
         for (row, start) in starts.iter_mut().enumerate() {
-            let copy = workspace.scratch::<f32>().wrapping_add(row * (len + SKEW));
+            let copy =
+                workspace.scratch::<A::Term>().wrapping_add(row * len).wrapping_byte_add(row * SKEW_BYTES);
             // SAFETY: the row is dense, and the scratch memory has room for a block of them.
             unsafe { copy.copy_from_nonoverlapping(*start, len) };
             *start = copy;
@@ -239,8 +277,8 @@ impl Gemm {
     unsafe fn block(
         &self,
         workspace: &Workspace,
-        (starts, below): (&[*const f32], Below),
-        panels: [*const f32; 2],
+        (starts, below): (&[*const A::Term], Below),
+        panels: [*const A::Weight; 2],
         place: Place,
         next: (usize, usize),
     ) {
@@ -254,7 +292,7 @@ impl Gemm {
         };
         let ((row, column), (next_row, next_column)) =
             (in_output(rows.start, columns.start), in_output(next.0, next.1));
-        let block = ProductBlock {
+        let block = ProductBlock::<A> {
             rows: &starts[..rows.len()],
             depth: &self.lhs_depth,
             panels: panels[0],
@@ -263,8 +301,8 @@ impl Gemm {
             output_stride: self.output.columns,
             finish: self.output.finish(workspace, column),
             next: Next {
-                panels: panels[1],
-                output: self.output.at(workspace, next_row, next_column),
+                panels: panels[1].cast(),
+                output: self.output.at::<A::Sum>(workspace, next_row, next_column).cast(),
                 input: (below.0, if next.0 > rows.start { below.1 } else { 0 }),
             },
         };
@@ -277,10 +315,9 @@ impl Gemm {
 }
 
 /// An address, and a number of bytes.
-type Below = (*const f32, usize);
-type RowStarts = [*const f32; MAX_ROWS];
+type Below = (*const u8, usize);
 
-impl Kernel for Gemm {
+impl<A: Arithmetic> Kernel for Gemm<A> {
     unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let tasks = self.grid.tasks();
         let backwards = self.grid.zigzags && self.ran_forwards.0.fetch_not(Ordering::Relaxed);
@@ -312,19 +349,25 @@ impl Kernel for Gemm {
     }
 }
 
-impl Rhs {
+impl<A: Arithmetic> Rhs<A> {
     fn packed_start(&self, product: usize, column: usize) -> usize {
-        (product * self.padded_width + column) * self.depth.len()
+        (product * self.padded_width + column) * (self.depth.len() / A::ELEMENTS)
     }
 
     /// # Safety
     /// `source` is the operand, and `panels` has room for these columns.
-    unsafe fn pack(&self, source: *const f32, product: usize, columns: Range<usize>, panels: *mut f32) {
+    unsafe fn pack(
+        &self,
+        source: *const A::Source,
+        product: usize,
+        columns: Range<usize>,
+        panels: *mut A::Weight,
+    ) {
         let (matrix, first) = match self.batching {
             Batching::Stacked => (source.wrapping_offset(self.batch.offset(product)), 0),
             Batching::SideBySide => (source, product * self.width),
         };
         // SAFETY: the caller's promise.
-        unsafe { pack(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }
+        unsafe { A::PACK(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tensorkiln_codegen::part;
-use tensorkiln_kernels::gemm::{TILE_ROWS, panel_width};
+use tensorkiln_kernels::gemm::TILE_ROWS;
 
 use crate::setup::Setup;
 
@@ -116,8 +116,16 @@ fn work([batch, rows, columns, depth]: [usize; 4], panel_width: usize) -> usize 
 }
 
 impl Grid {
-    pub fn new(setup: &Setup, sizes: [usize; 4], is_packed: bool, rows_collide: bool) -> Self {
-        let (panel_width, threads) = (panel_width(setup.isa), setup.pool.threads());
+    /// `sizes` are the batch, the rows, the columns and the depth. That counts 32-bit words, so a row of `f64` is twice
+    /// as deep as it is long.
+    pub fn new(
+        setup: &Setup,
+        sizes: [usize; 4],
+        panel_width: usize,
+        is_packed: bool,
+        rows_collide: bool,
+    ) -> Self {
+        let threads = setup.pool.threads();
         let ([batch, rows, columns, depth], tasks) = (sizes, setup.tasks_for(work(sizes, panel_width)));
         let (wanted, busy) = (tasks.div_ceil(batch), tasks.min(threads).div_ceil(batch));
         let problem = Problem { rows, columns, depth, panel_width, is_packed, rows_collide, wanted, busy };

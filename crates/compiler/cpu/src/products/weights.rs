@@ -81,29 +81,29 @@ pub(super) struct Packing {
 }
 
 impl Packing {
-    pub fn source(self) -> *const f32 {
+    pub fn source<T>(self) -> *const T {
         std::ptr::with_exposed_provenance(self.source)
     }
 
-    pub fn target(self) -> *mut f32 {
+    pub fn target<T>(self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.target)
     }
 }
 
 impl Weights {
-    /// If the operand is a constant, `pack` is to fill `floats` elements from it, unless that has been done before.
+    /// If the operand is a constant, `pack` is to fill so many `bytes` from it, unless that has been done before.
     pub fn new(
         setup: &mut Setup,
         operand: &Strided,
         layout: Layout,
-        floats: usize,
+        bytes: usize,
         pack: impl FnOnce(Packing),
     ) -> Result<Self> {
         static PACKED: WeakCache<(usize, Layout), Packed> = WeakCache::new();
         let Some(constant) = Constant::of(setup, operand) else {
-            return Ok(Self::Unpacked(setup.address(operand.buffer, operand.offset * size_of::<f32>())));
+            return Ok(Self::Unpacked(setup.address(operand.buffer, operand.offset * operand.dtype.size())));
         };
-        let (key, bytes) = ((constant.identity(), layout), floats.saturating_mul(size_of::<f32>()));
+        let key = (constant.identity(), layout);
         let make = |_: &_| {
             let (_charge, memory) = (setup.budget.charge(bytes)?, Pages::new(bytes)?);
             pack(constant.packing(&memory, &mut setup.staging, setup.pool)?);
@@ -114,15 +114,15 @@ impl Weights {
 
     /// The packed elements from `start` on; or else `pack` puts them in `scratch`, given the operand.
     #[inline]
-    pub fn get(
+    pub fn get<Source, Weight>(
         &self,
         workspace: &Workspace,
         start: usize,
-        scratch: *mut f32,
-        pack: impl FnOnce(*const f32, *mut f32),
-    ) -> *const f32 {
+        scratch: *mut Weight,
+        pack: impl FnOnce(*const Source, *mut Weight),
+    ) -> *const Weight {
         match self {
-            Self::Packed(packed) => packed.memory.as_ptr().cast::<f32>().wrapping_add(start),
+            Self::Packed(packed) => packed.memory.as_ptr().cast::<Weight>().wrapping_add(start),
             Self::Unpacked(address) => {
                 pack(workspace.at(*address), scratch);
                 scratch

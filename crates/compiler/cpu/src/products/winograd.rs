@@ -198,7 +198,7 @@ impl Winograd {
             for point in 0..POINTS {
                 let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
                 let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
-                let block = ProductBlock {
+                let block = ProductBlock::<f32> {
                     rows: &rows,
                     depth: &self.depth,
                     panels: weights.add(point * filter.point_stride),
@@ -207,9 +207,12 @@ impl Winograd {
                     output_stride: padded,
                     finish: Finish::default(),
                     next: Next {
-                        panels: weights.wrapping_add((point + 1) % POINTS * filter.point_stride),
-                        output: sums.wrapping_add((point + 1) * sum_stride),
-                        input: (row(0).wrapping_add(input_stride), tiles.len() * channels * size_of::<f32>()),
+                        panels: weights.wrapping_add((point + 1) % POINTS * filter.point_stride).cast(),
+                        output: sums.wrapping_add((point + 1) * sum_stride).cast(),
+                        input: (
+                            row(0).wrapping_add(input_stride).cast(),
+                            tiles.len() * channels * size_of::<f32>(),
+                        ),
                     },
                 };
                 multiply(self.isa, &block);
@@ -237,7 +240,7 @@ impl Winograd {
                 rows.extend((0..PIXELS).map(|it| copy(it / OUTPUTS * INPUTS + it % OUTPUTS).cast_const()));
             }
             let spare = room.sums.add(POINTS * room.sum_stride);
-            let block = ProductBlock {
+            let block = ProductBlock::<f32> {
                 rows: &rows,
                 depth: &self.filter.plain_depth,
                 panels: self.filter.plain_panels(workspace, room.columns.clone(), spare)?,

@@ -5,9 +5,9 @@ use tensorkiln_cpu::{CpuDevice, Isa};
 use tensorkiln_device::{Device, Executable, ShapedBuffer};
 use tensorkiln_error::{Error, ErrorKind, Result};
 use tensorkiln_hlo::report::{Launch, Observer};
-use tensorkiln_hlo::{Context, Program};
+use tensorkiln_hlo::{Builder, Computation, Context, Program, Value};
 use tensorkiln_limits::Budget;
-use tensorkiln_tensor::Tensor;
+use tensorkiln_tensor::{DType, Shape, Tensor};
 
 pub fn device(threads: usize) -> Arc<CpuDevice> {
     CpuDevice::new(Some(threads), Isa::detect())
@@ -16,6 +16,34 @@ pub fn device(threads: usize) -> Arc<CpuDevice> {
 /// On what every processor of this architecture has.
 pub fn portable(threads: usize) -> Arc<CpuDevice> {
     CpuDevice::new(Some(threads), Isa::baseline())
+}
+
+/// One for each instruction set that this processor has.
+pub fn devices() -> Vec<Arc<CpuDevice>> {
+    Isa::available().into_iter().map(|isa| CpuDevice::new(Some(2), isa)).collect()
+}
+
+/// What each step of a program does on the default instruction set.
+pub fn steps_of(computation: Computation) -> Vec<String> {
+    let executable = device(2).compile(computation.into(), &Fuse::after(0).context()).unwrap();
+    executable.listing().unwrap().rows.iter().map(|row| row.step.to_string()).collect()
+}
+
+/// Computes a value like `start` in a loop, whose one trip must be passed as a new last argument. The operands are
+/// reversed after each trip, so that nothing can be moved out of it.
+pub fn repeated_once(
+    ir: &mut Builder,
+    start: Value,
+    operands: &[Value],
+    compute: impl Fn(&mut Builder, &[Value]) -> Result<Value>,
+) -> Result<Value> {
+    let trips = ir.parameter(Shape::scalar(DType::I32));
+    let body = |ir: &mut Builder, state: &[Value]| {
+        let [trips, _, operands @ ..] = state else { unreachable!() };
+        let mut next = vec![ir.sub(*trips, 1.0)?, compute(ir, operands)?];
+        operands.iter().try_for_each(|&it| ir.reverse(it, &[0]).map(|it| next.push(it))).map(|()| next)
+    };
+    Ok(ir.while_loop(&[&[trips, start], operands].concat(), |ir, state| ir.gt(state[0], 0.0), body)?[1])
 }
 
 pub fn compile(device: &Arc<CpuDevice>, program: impl Into<Program>) -> Box<dyn Executable> {

@@ -124,7 +124,9 @@ impl<'a> Planner<'a> {
                 self.work.push(Work::Case { index, branches });
                 Ok(())
             }
-            Action::Pipeline(_) => Err(internal!("a schedule for a GPU has a pipeline")),
+            Action::Pipeline(_) | Action::NarrowProduct(_) | Action::Routine(_) => {
+                Err(internal!("a schedule for a GPU has the step `{}`", step.action))
+            }
         }
     }
 

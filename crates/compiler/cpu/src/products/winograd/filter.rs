@@ -164,7 +164,7 @@ impl Filter {
             unsafe { pack(isa, packing.source(), &self.rows, columns, taps.as_mut_ptr()) };
             let Some(own) = Shares::of_panel(&taps, width, columns.len()) else { return };
             shares[panel].get_or_init(|| own);
-            let target = packing.target().wrapping_add(panel * panel_len);
+            let target = packing.target::<f32>().wrapping_add(panel * panel_len);
             // SAFETY: each task fills a panel of its own at every point.
             unsafe { transform_filter(isa, taps.as_ptr(), panel_len, panel_len, target, point_stride) };
         });

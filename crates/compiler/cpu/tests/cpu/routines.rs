@@ -1,0 +1,119 @@
+//! Small loops, which become one function.
+
+use std::time::Duration;
+
+use tensorkiln_error::ErrorKind;
+use tensorkiln_hlo::testing::sample_tensor;
+use tensorkiln_hlo::{Computation, Context, interpret, text};
+use tensorkiln_limits::{Budget, Limits};
+use tensorkiln_tensor::guard::{Edge, with_guards};
+use tensorkiln_tensor::{DType, Tensor};
+
+use crate::support::{compile, device, run, shared, steps_of};
+
+/// A loop of `trips` over a state, whose body also has the counter `i`, and returns the `next` of each name.
+fn looping(state: &[(&str, String)], body: &str, next: &str) -> Computation {
+    let typed: String = state.iter().map(|(name, shape)| format!(", {name}: {shape}")).collect();
+    let names: Vec<_> = state.iter().map(|it| it.0).collect();
+    let last: Vec<_> = names.iter().map(|name| format!("last_{name}")).collect();
+    let source = format!(
+        "fn(trips: i32[]{typed}) {{ first = constant i32[] 0
+            n, t, {} = while first trips {}
+                fn(i: i32[], trips: i32[]{typed}) {{ more = lt i trips; return more }}
+                fn(i: i32[], trips: i32[]{typed}) {{
+                    one = constant i32[] 1; zero = constant i32[] 0; j = add i one; {body}; return j trips {next} }}
+            return {} }}",
+        last.join(", "),
+        names.join(" "),
+        last.join(" ")
+    );
+    text::parse(&source.replace("\n                fn", " fn"), &[]).unwrap()
+}
+
+fn arguments(computation: &Computation, trips: i32) -> Vec<Tensor> {
+    let shapes = computation.shapes(&computation.parameters()[1..]);
+    [Tensor::scalar(trips)]
+        .into_iter()
+        .chain((1..).zip(shapes).map(|(seed, it)| sample_tensor(&it, seed, false).unwrap()))
+        .collect()
+}
+
+#[track_caller]
+fn check(computation: Computation, trips: &[i32]) {
+    if device(1).generates_code() {
+        let steps = steps_of(computation.clone());
+        assert!(steps.iter().any(|it| it.starts_with("routine") && it.contains("1 while")), "{steps:?}");
+    }
+    for (&trips, edge) in trips.iter().zip([Edge::End, Edge::Start].into_iter().cycle()) {
+        let arguments = arguments(&computation, trips);
+        let actual = with_guards(edge, || run(&*compile(&device(2), computation.clone()), &arguments));
+        let expected = interpret(&computation, &arguments, Context::ISOLATED);
+        let values =
+            |results: &Vec<Tensor>| results.iter().map(|it| it.to_f64s().unwrap()).collect::<Vec<_>>();
+        assert_eq!(
+            actual.as_ref().map(values),
+            expected.as_ref().map(values),
+            "{trips} trips of {computation}"
+        );
+    }
+}
+
+#[test]
+fn a_scan_reads_and_writes_rows_of_every_width() {
+    for dtype in [DType::I8, DType::U16, DType::I32, DType::I64, DType::F16, DType::F32, DType::F64] {
+        for width in [1, 2, 3, 7, 12] {
+            let (row, all) = (format!("{dtype}[1, {width}]"), format!("{dtype}[20, {width}]"));
+            let body = format!(
+                "x = dynamic_slice xs i zero [1, {width}]; r = reverse sum [1]; s = add r x; m = dynamic_update_slice ys s j zero"
+            );
+            check(looping(&[("xs", all.clone()), ("ys", all), ("sum", row)], &body, "xs m s"), &[0, 1, 25]);
+        }
+    }
+}
+
+#[test]
+fn small_products_and_reductions_are_written_out() {
+    for (dtype, size) in [("f32", 2), ("f32", 4), ("f64", 3), ("f64", 5), ("i32", 4), ("i64", 6), ("i8", 4)] {
+        let matrix = format!("{dtype}[{size}, {size}]");
+        let body = format!(
+            "t = transpose a [1, 0]; p = dot a b; q = dot p t; r = reduce q max [1]; s = reduce q sum [0, 1]
+            c = broadcast r [{size}, {size}] axes=[1]; d = broadcast s [{size}, {size}] axes=[]; e = sub c d; f = sign e"
+        );
+        check(looping(&[("a", matrix.clone()), ("b", matrix)], &body, "b f"), &[1, 6]);
+    }
+}
+
+#[test]
+fn gathers_clamp_and_scatters_skip() {
+    let body = "k = broadcast i [3, 1] axes=[]; moved = add at k; g = gather table moved axis=0 batch=0
+        u = scatter table at g sum; w = scatter u moved g max";
+    check(looping(&[("table", "i64[6, 3]".into()), ("at", "i32[3, 1]".into())], body, "w moved"), &[1, 2, 5]);
+}
+
+#[test]
+fn branches_keep_the_state_that_is_in_registers() {
+    let body = "three = constant i32[] 3; k = rem i three; y, z = case k a b [fn(a: f64[], b: f64[4]) { n = neg a; return n b }, \
+        fn(a: f64[], b: f64[4]) { s = reduce b sum [0]; t = add a s; r = reverse b [0]; return t r }]";
+    check(looping(&[("a", "f64[]".into()), ("b", "f64[4]".into())], body, "y z"), &[0, 1, 2, 10]);
+}
+
+#[test]
+fn a_failed_check_shows_the_values_of_its_trip() {
+    let body = r#"k = broadcast i [6] axes=[]; y = add x k; limit = constant i32[6] 40; ok = lt y limit
+        check ok y invalid_argument ["got ", element 0, " at ", position]"#;
+    let computation = looping(&[("x", "i32[6]".into())], body, "y");
+    assert!(interpret(&computation, &arguments(&computation, 100), Context::ISOLATED).is_err());
+    check(computation, &[2, 100]);
+}
+
+#[test]
+fn a_long_loop_survives_its_polls_and_ends_with_its_budget() {
+    let computation = looping(&[("x", "i32[]".into())], "y = add x i", "y");
+    let executable = compile(&device(1), computation.clone());
+    let sum = run(&*executable, &[Tensor::scalar(2_000_000), Tensor::scalar(0)]).unwrap();
+    assert_eq!(sum, [Tensor::scalar((1_999_999i64 * 1_000_000) as i32)]);
+
+    let budget = Budget::default().within(&Limits { timeout: Some(Duration::ZERO), ..Limits::default() });
+    let outcome = executable.run(&mut shared(&arguments(&computation, i32::MAX)), &Context::new(&budget));
+    assert_eq!(outcome.err().map(|error| error.kind()), Some(ErrorKind::Timeout));
+}
