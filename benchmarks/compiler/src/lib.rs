@@ -36,3 +36,12 @@ pub fn median_time<T>(duration: Duration, call: impl Fn() -> T) -> f64 {
     times.sort();
     times[times.len() / 2].as_secs_f64()
 }
+
+/// Times two calls in turns, and gives their times in the round whose ratio is the median.
+pub fn median_ratio<A, B>(turn: Duration, first: impl Fn() -> A, second: impl Fn() -> B) -> (f64, f64) {
+    const ROUNDS: usize = 7;
+    let mut rounds: Vec<_> =
+        (0..ROUNDS).map(|_| (median_time(turn, &first), median_time(turn, &second))).collect();
+    rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+    rounds[ROUNDS / 2]
+}

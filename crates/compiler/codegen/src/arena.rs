@@ -81,10 +81,12 @@ impl Lifetimes<'_> {
             let (start, logged) = (self.now, self.log.len());
             action.for_each_buffer(&mut |buffer| self.note_use(buffer));
             action.blocks().into_iter().for_each(|block| self.visit(block));
-            if matches!(action, Action::While { .. }) {
+            if let Action::While { bands, .. } = action {
                 // What a loop takes from outside is needed again in the next iteration.
                 for buffer in &self.log[logged..] {
                     let (first, last) = self.spans.get_mut(buffer).expect("a logged buffer has a span");
+                    // Bands are at different steps at once.
+                    *first = if bands.is_some() { start.min(*first) } else { *first };
                     *last = if *first <= start { self.now } else { *last };
                 }
             }

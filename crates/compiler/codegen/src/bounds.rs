@@ -40,7 +40,7 @@ fn reaches(action: &Action) -> Vec<Reach> {
             .into_iter()
             .chain(it.epilogue.iter().flat_map(of_kernel))
             .collect(),
-        Action::Routine(it) => it.members().iter().flat_map(|step| reaches(&step.action)).collect(),
+        Action::SmallProgram(it) => it.members().iter().flat_map(|step| reaches(&step.action)).collect(),
         Action::Op { operands, results, .. } => operands.iter().chain(results).map(of_array).collect(),
         Action::Copy { from, to } => {
             vec![of_array(from), of_array(&Array { shape: from.shape.clone(), ..to.clone() })]

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tensorkiln_hlo::Op;
 use tensorkiln_hlo::report::StepReport;
 
-use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, Routine, Step, Strided};
+use crate::{Access, Action, Array, Bands, Expr, LoopKernel, Pipeline, SmallProgram, Step, Strided};
 
 impl Step {
     pub fn report(&self) -> StepReport {
@@ -32,19 +32,21 @@ impl Action {
                 "matmul",
                 product(&format_args!("{:?}", it.lhs.shape.dims()), it.weights.shape(), &it.epilogue),
             ),
-            Action::Routine(it) => ("routine", outline_of_routine(it)),
+            Action::SmallProgram(it) => ("small program", outline_of_small_program(it)),
             Action::Op { op, .. } => (op.name(), Vec::new()),
             Action::Copy { from, .. } => ("copy", vec![from.shape.to_string()]),
-            Action::While { .. } => ("while", Vec::new()),
+            Action::While { bands, .. } => {
+                ("while", bands.iter().map(|it| format!("in {} bands", it.bands)).collect())
+            }
             Action::Case { .. } => ("case", Vec::new()),
         };
         StepReport { kind, stages, ..StepReport::default() }
     }
 }
 
-/// A routine may have thousands of steps, so each kind is only counted: `1 while`, `12 loop`.
-fn outline_of_routine(routine: &Routine) -> Vec<String> {
-    let kinds = routine.members().into_iter().map(|step| step.action.outline().kind).collect_vec();
+/// A small program may have thousands of steps, so each kind is only counted: `1 while`, `12 loop`.
+fn outline_of_small_program(small_program: &SmallProgram) -> Vec<String> {
+    let kinds = small_program.members().into_iter().map(|step| step.action.outline().kind).collect_vec();
     let counts = kinds.iter().counts();
     vec![kinds.iter().unique().map(|kind| format!("{} {kind}", counts[kind])).join(", ")]
 }
@@ -94,7 +96,7 @@ impl Action {
             Action::Conv(conv) => (2 * conv.output.shape.len())
                 .saturating_mul(conv.filter.dims().iter().rev().skip(1).product()),
             Action::NarrowProduct(it) => (2 * it.output.shape.len()).saturating_mul(it.lhs.shape.dims()[1]),
-            Action::Routine(it) => it.members().iter().map(|step| step.action.flops()).sum(),
+            Action::SmallProgram(it) => it.members().iter().map(|step| step.action.flops()).sum(),
             Action::Op { .. } | Action::Copy { .. } | Action::While { .. } | Action::Case { .. } => 0,
         }
     }
@@ -133,7 +135,7 @@ impl Action {
             Action::NarrowProduct(it) => {
                 it.lhs.shape.byte_size() + it.weights.shape().byte_size() + it.output.shape.byte_size()
             }
-            Action::Routine(it) => it.members().iter().map(|step| step.action.bytes()).sum(),
+            Action::SmallProgram(it) => it.members().iter().map(|step| step.action.bytes()).sum(),
             Action::Copy { from, .. } => 2 * from.shape.byte_size(),
             Action::While { .. } | Action::Case { .. } => 0,
         }

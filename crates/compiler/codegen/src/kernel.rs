@@ -47,6 +47,8 @@ pub struct LoopKernel {
     pub loads: Vec<Access>,
     pub body: Body,
     pub store: Access,
+    /// More stores, each with its node. Only [joined loops](crate::Tuning::generates_code) have any.
+    pub also_stored: Vec<(Access, usize)>,
     /// Combines the results of the loops along which the store does not move.
     pub reduction: Option<Reduction>,
 }
@@ -56,9 +58,19 @@ impl LoopKernel {
         self.extents.iter().fold(1, |count, &extent| count.saturating_mul(extent))
     }
 
-    /// The loads, then the store.
+    /// The loads, then the stores.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
-        self.loads.iter().chain(once(&self.store))
+        self.loads.iter().chain(self.stores())
+    }
+
+    /// That of the result comes last.
+    pub fn stores(&self) -> impl Iterator<Item = &Access> + Clone {
+        self.also_stored.iter().map(|(access, _)| access).chain(once(&self.store))
+    }
+
+    /// Whether vectors hold half as many of its elements as of `f32`.
+    pub(crate) fn has_wide_type(&self) -> bool {
+        self.body.iter().any(|node| node.dtype.size() >= 8)
     }
 
     fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
@@ -82,7 +94,14 @@ impl LoopKernel {
     /// A kernel that stores one value over the whole of an access.
     pub fn fill(extents: &[usize], store: Access, value: Tensor) -> Self {
         let body = vec![Node { dtype: store.dtype, expr: Expr::Constant(value) }];
-        Self { extents: extents.into(), loads: Vec::new(), body, store, reduction: None }
+        Self {
+            extents: extents.into(),
+            loads: Vec::new(),
+            body,
+            store,
+            also_stored: Vec::new(),
+            reduction: None,
+        }
     }
 
     /// The kernel without the nodes and loads that its result does not need.
@@ -165,8 +184,7 @@ impl LoopKernel {
     /// As [`Self::vector_level`], supposing that the loads which are `movable` get any layout for free.
     pub(crate) fn vector_level_if(&self, lanes: usize, movable: impl Fn(&Access) -> bool) -> usize {
         const ROW_OVERHEAD: usize = 8;
-        let lanes =
-            if self.body.iter().any(|node| node.dtype.size() >= 8) { lanes.div_ceil(2) } else { lanes };
+        let lanes = if self.has_wide_type() { lanes.div_ceil(2) } else { lanes };
         let cost_per_element = |level: usize| {
             let scattered = |access: &Access| !matches!(access.view.strides[level], 0 | 1);
             let gathers = self.loads.iter().filter(|load| scattered(load) && !movable(load)).count();

@@ -67,7 +67,14 @@ impl KernelBuilder<'_> {
             store.view.split(level, inner);
         };
         self.stored[root.index()] = true;
-        let mut kernel = LoopKernel { extents, loads: draft.loads, body: draft.body, store, reduction };
+        let mut kernel = LoopKernel {
+            extents,
+            loads: draft.loads,
+            body: draft.body,
+            store,
+            also_stored: Vec::new(),
+            reduction,
+        };
         kernel.merge_loops();
         kernel
     }

@@ -12,7 +12,9 @@
 //! | Do the same for chains of products, with windows that slide | `pipelines` |
 //! | Find where a call may be stopped without leaving a variable half written | `stops` |
 //! | Check that every access stays inside its buffer | `bounds` |
-//! | Group small steps, with their loops and branches, into routines | `routines` |
+//! | Group small steps, with their loops and branches, into small programs | `small_programs` |
+//! | Join neighbouring loops that share their work | `joints` |
+//! | Take bands of independent rows through all the trips of a loop | `sinking` |
 //! | Give every temporary an offset in one arena | `arena` |
 #![forbid(unsafe_code)]
 
@@ -23,6 +25,7 @@ mod buffers;
 mod describe;
 mod fusion;
 mod integer_range;
+mod joints;
 mod kernel;
 mod kernel_builder;
 mod legalize;
@@ -30,8 +33,9 @@ mod narrow_weights;
 mod pipelines;
 mod placement;
 mod precompute;
-mod routines;
 mod schedule;
+mod sinking;
+mod small_programs;
 mod stops;
 mod target;
 mod tasks;
@@ -94,8 +98,10 @@ pub fn schedule(program: &Program, target: &dyn Target, context: &Context) -> Re
         stops::mark_stops(&mut steps, &buffers, &unassigned);
     }
     bounds::verify(&steps, &buffers)?;
-    if tuning.has_routines {
-        routines::form_routines(&mut steps, &buffers);
+    if tuning.generates_code {
+        small_programs::form_small_programs(&mut steps, &buffers);
+        joints::join_loops(&mut steps, &buffers, tuning.lanes);
+        sinking::sink_loops(&mut steps, &buffers, tuning);
     }
     let (locations, temporaries, arena_bytes) = arena::plan(&steps, &buffers, tuning.unshared_bytes);
     Ok(Schedule {

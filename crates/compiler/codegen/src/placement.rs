@@ -80,7 +80,7 @@ impl Placer<'_> {
                 }
                 let verdict = self.buffers.array(&Shape::scalar(DType::Bool), Home::Temporary);
                 let condition = self.block(condition, &state, &[Destination::Plain(verdict.clone())])?;
-                Action::While { condition, verdict, body: self.block(body, &state, &next)? }
+                Action::While { condition, verdict, body: self.block(body, &state, &next)?, bands: None }
             }
             Op::Case { branches } => {
                 let ends: Vec<_> = results.map(|array| sharing.destination(array, self.buffers)).collect();

@@ -87,8 +87,13 @@ pub(crate) fn behind_views(computation: &Computation, mut value: Value) -> Value
     value
 }
 
-pub(crate) fn is_view_of_constant(computation: &Computation, value: Value) -> bool {
-    computation.as_constant(behind_views(computation, value)).is_some()
+/// Whether a value is a view of a constant, once casts of weights have been precomputed.
+pub(crate) fn will_be_constant(computation: &Computation, value: Value) -> bool {
+    let mut source = computation.definition(behind_views(computation, value));
+    while matches!(source.op, Op::Convert(_)) {
+        source = computation.definition(source.operands[0]);
+    }
+    matches!(source.op, Op::Constant(_))
 }
 
 /// A value and all that it is computed from, apart from the rest of its computation.

@@ -31,6 +31,11 @@ impl Schedule {
     pub fn storage(&self, buffer: Buffer) -> Buffer {
         self.buffers.storage(buffer)
     }
+
+    /// Where a buffer starts in its storage, in bytes.
+    pub fn offset_in_storage(&self, buffer: Buffer) -> usize {
+        self.buffers.resolve(buffer).1
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +53,13 @@ pub enum Stop {
     Anywhere,
     Before,
     Never,
+}
+
+impl Stop {
+    /// For several steps that become one, of which this is the first's.
+    pub(crate) fn at_most_before(self) -> Self {
+        if self == Self::Never { self } else { Self::Before }
+    }
 }
 
 impl Step {
@@ -75,7 +87,7 @@ pub enum Action {
     MatMul(Box<MatMul>),
     Conv(Box<Conv>),
     NarrowProduct(Box<NarrowProduct>),
-    Routine(Routine),
+    SmallProgram(SmallProgram),
     /// An op that does not fuse. For a scatter or a dynamic update, the result already holds the first operand,
     /// and that operand is the result.
     Op {
@@ -92,6 +104,7 @@ pub enum Action {
         condition: Vec<Step>,
         verdict: Array,
         body: Vec<Step>,
+        bands: Option<RowBands>,
     },
     Case {
         index: Array,
@@ -106,6 +119,19 @@ pub struct Bands {
     pub kernels: Vec<LoopKernel>,
     pub slabs: usize,
     pub band: usize,
+}
+
+/// Says that a loop's rows are independent: they can be divided into `bands` of whole `slabs`, each of which goes
+/// through all the trips by itself. The loop's temporaries share no memory with each other.
+#[derive(Clone, Debug)]
+pub struct RowBands {
+    pub slabs: usize,
+    pub bands: usize,
+    /// For each step of the body, its units: those of a pipeline, or for a copy or a dynamic row its elements. With 0,
+    /// every band runs all of it, as it does the condition.
+    pub units: Vec<usize>,
+    /// The storages that such steps write, with their sizes. Each band needs a copy of them.
+    pub private: Vec<(Buffer, usize)>,
 }
 
 /// Steps of which each reads the output of the one before it, run a band at a time. The output of stage `i`,
@@ -124,13 +150,13 @@ impl Pipeline {
 
 /// Small steps, loops and branches that are compiled as one function. Its temporaries share no memory with each other.
 #[derive(Clone, Debug)]
-pub struct Routine {
+pub struct SmallProgram {
     pub steps: Vec<Step>,
     /// The storages that no other step uses.
     pub private: Vec<Buffer>,
 }
 
-impl Routine {
+impl SmallProgram {
     /// Each step, before those nested in it.
     pub fn members(&self) -> Vec<&Step> {
         Step::with_nested(&self.steps)
@@ -269,13 +295,15 @@ impl Action {
     /// The buffers that this step writes, but not those of nested steps.
     pub(crate) fn written(&self) -> Vec<Buffer> {
         match self {
-            Action::Loop(kernel) => vec![kernel.store.buffer],
-            Action::Bands(bands) => bands.kernels.iter().map(|kernel| kernel.store.buffer).collect(),
+            Action::Loop(kernel) => kernel.stores().map(|store| store.buffer).collect(),
+            Action::Bands(bands) => {
+                bands.kernels.iter().flat_map(LoopKernel::stores).map(|store| store.buffer).collect()
+            }
             Action::Pipeline(it) => it.stages.iter().flat_map(|stage| stage.action.written()).collect(),
             Action::MatMul(it) => vec![it.output.buffer],
             Action::Conv(it) => vec![it.output.buffer],
             Action::NarrowProduct(it) => vec![it.output.buffer],
-            Action::Routine(it) => it.members().iter().flat_map(|step| step.action.written()).collect(),
+            Action::SmallProgram(it) => it.members().iter().flat_map(|step| step.action.written()).collect(),
             Action::Op { results, .. } => results.iter().map(|result| result.buffer).collect(),
             Action::Copy { to, .. } => vec![to.buffer],
             Action::While { .. } | Action::Case { .. } => Vec::new(),
@@ -297,7 +325,7 @@ impl Action {
                 (vec![it.input.buffer, it.filter.buffer, it.output.buffer], it.epilogue.as_slice())
             }
             Action::NarrowProduct(it) => (vec![it.lhs.buffer, it.output.buffer], it.epilogue.as_slice()),
-            Action::Routine(it) => {
+            Action::SmallProgram(it) => {
                 return it.members().iter().for_each(|step| step.action.for_each_buffer(visit));
             }
             Action::Op { operands, results, .. } => {

@@ -6,7 +6,7 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::{Computation, Context, Convolution, Value};
 use tensorkiln_tensor::DType;
 
-use crate::precompute::is_view_of_constant;
+use crate::precompute::will_be_constant;
 use crate::{Precomputed, Rule};
 
 pub trait Target {
@@ -42,8 +42,8 @@ pub struct Tuning {
     pub product_types: &'static [DType],
     /// Whether those steps take operands that are narrower than their sums.
     pub reads_narrow_operands: bool,
-    /// Whether it compiles [`Routine`](crate::Routine)s.
-    pub has_routines: bool,
+    /// Whether it takes [`SmallProgram`](crate::SmallProgram)s, loops with several stores, and [`RowBands`](crate::RowBands).
+    pub generates_code: bool,
 }
 
 /// All that the choice of a convolution's kernel depends on.
@@ -73,7 +73,7 @@ pub(crate) fn conv_traits(
     operands: &[Value],
 ) -> ConvTraits {
     let [input, filter] = [0, 1].map(|index| computation.shape(operands[index]).dims());
-    let is_filter_fixed = is_view_of_constant(computation, operands[1]);
+    let is_filter_fixed = will_be_constant(computation, operands[1]);
     target.conv_traits(ConvShape {
         spec,
         dtype: computation.dtype(operands[0]),

@@ -13,7 +13,7 @@ use tensorkiln_hlo::{Alias, Computation, Context, Program, interpret, text};
 use tensorkiln_tensor::DType;
 
 struct TwoCores {
-    has_routines: bool,
+    generates_code: bool,
 }
 
 impl Target for TwoCores {
@@ -32,7 +32,7 @@ impl Target for TwoCores {
             unshared_bytes: 0,
             product_types: &[DType::F32, DType::F64, DType::I32],
             reads_narrow_operands: true,
-            has_routines: self.has_routines,
+            generates_code: self.generates_code,
         }
     }
 
@@ -53,7 +53,7 @@ fn folder(name: &str) -> PathBuf {
 fn each_rule_does_what_its_file_says() {
     let names: Vec<_> = Rule::ALL.iter().map(|rule| rule.name).collect();
     check_rewrites(&folder("legalize"), &names, false, |rule, computation| {
-        legalize(computation, &[Rule::ALL[rule]], &TwoCores { has_routines: false }, Context::ISOLATED)
+        legalize(computation, &[Rule::ALL[rule]], &TwoCores { generates_code: false }, Context::ISOLATED)
             .unwrap()
     });
 }
@@ -71,14 +71,14 @@ fn write_steps(steps: &[Step], depth: usize, lines: &mut Vec<String>) {
 }
 
 /// A line `// reuses: 2 0` says that the first two results reuse those arguments. Small steps stay apart, unless
-/// a line says `// with routines`.
+/// a line says `// with generated code`.
 fn scheduled(source: &str) -> String {
     let reused =
         source.lines().filter_map(|line| line.strip_prefix("// reuses:")).flat_map(str::split_whitespace);
     let aliases =
         reused.enumerate().map(|(result, it)| Alias { result, argument: it.parse().unwrap() }).collect();
     let program = Program { computation: text::parse(source, &[]).unwrap(), aliases };
-    let target = TwoCores { has_routines: source.contains("// with routines") };
+    let target = TwoCores { generates_code: source.contains("// with generated code") };
     let (schedule, mut lines) = (schedule(&program, &target, Context::ISOLATED).unwrap(), Vec::new());
     write_steps(&schedule.steps, 0, &mut lines);
     lines.push(format!("arena: {} bytes", schedule.arena_bytes));

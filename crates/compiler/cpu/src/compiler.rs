@@ -7,10 +7,11 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::Op;
 use tensorkiln_hlo::report::Row;
 
+use crate::banded_while::BandedWhile;
 use crate::control::{self, Pause, Sequence};
 use crate::pipeline::Pipeline;
-use crate::routine::Routine;
 use crate::setup::Setup;
+use crate::small_program::SmallProgram;
 use crate::workspace::Kernel;
 use crate::{indexing, loops, opaque, products};
 
@@ -31,7 +32,8 @@ impl Compiler<'_> {
         let (mut sequence, mut unchecked) = (Sequence::default(), 0usize);
         for step in steps {
             self.setup.budget.poll()?;
-            let is_kernel = step.action.blocks().is_empty();
+            let is_kernel = step.action.blocks().is_empty()
+                || matches!(step.action, Action::While { bands: Some(_), .. });
             let report = self.rows.as_mut().map(|rows| {
                 rows.push(Row { step: Arc::new(step.report()), depth, is_kernel });
                 rows[rows.len() - 1].step.clone()
@@ -54,7 +56,13 @@ impl Compiler<'_> {
 
     fn kernel(&mut self, step: &Step, depth: usize) -> Result<Box<dyn Kernel>> {
         Ok(match &step.action {
-            Action::While { condition, verdict, body } => Box::new(control::While {
+            Action::While { condition, verdict, body, bands: Some(bands) } => {
+                let row =
+                    |step: &Step| Row { step: Arc::new(step.report()), depth: depth + 1, is_kernel: false };
+                self.rows.iter_mut().for_each(|rows| rows.extend(condition.iter().chain(body).map(row)));
+                Box::new(BandedWhile::new(&mut self.setup, (condition, verdict, body), bands, plain_kernel)?)
+            }
+            Action::While { condition, verdict, body, .. } => Box::new(control::While {
                 condition: self.sequence(condition, depth + 1)?,
                 verdict: self.setup.array(verdict),
                 body: self.sequence(body, depth + 1)?,
@@ -77,7 +85,7 @@ fn plain_kernel(setup: &mut Setup, step: &Step) -> Result<Box<dyn Kernel>> {
         Action::MatMul(product) => products::matmul(setup, product)?,
         Action::Conv(conv) => products::conv(setup, conv)?,
         Action::NarrowProduct(product) => products::narrow_product(setup, product)?,
-        Action::Routine(routine) => Box::new(Routine::new(setup, routine)?),
+        Action::SmallProgram(small_program) => Box::new(SmallProgram::new(setup, small_program)?),
         Action::Op { op, operands, results } => match indexing::kernel(setup, op, operands, results) {
             Some(kernel) => kernel,
             None => opaque::kernel(setup, op, operands, results, &step.origins.first().cloned()),

@@ -115,7 +115,7 @@ impl Target for CpuDevice {
             unshared_bytes: 0,
             product_types: &[DType::F32, DType::F64, DType::I32, DType::U32, DType::I64, DType::U64],
             reads_narrow_operands: true,
-            has_routines: self.generates_code(),
+            generates_code: self.generates_code(),
         }
     }
 

@@ -3,6 +3,8 @@
 
 mod points;
 
+use std::ops::Range;
+
 use points::{Gather, Scatter};
 use tensorkiln_codegen::{Array, Walk, part};
 use tensorkiln_error::Result;
@@ -76,31 +78,38 @@ unsafe fn copy_run(from: *const u8, to: *mut u8, bytes: usize) {
 pub(crate) struct WholeCopy {
     from: Address,
     to: Address,
-    bytes: usize,
+    len: usize,
+    /// Of an element.
+    size: usize,
     tasks: usize,
 }
 
 impl WholeCopy {
     pub fn new(setup: &mut Setup, from: &Array, to: &Array) -> Self {
-        let bytes = from.shape.byte_size();
-        Self { from: setup.array(from), to: setup.array(to), bytes, tasks: setup.tasks_for(bytes / 2) }
+        let (len, size) = (from.shape.len(), from.shape.dtype().size());
+        Self {
+            from: setup.array(from),
+            to: setup.array(to),
+            len,
+            size,
+            tasks: setup.tasks_for(len * size / 2),
+        }
     }
 }
 
 impl Kernel for WholeCopy {
     unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
-        workspace.parallel(self.tasks, |workspace, task| {
-            let bytes = part(self.bytes, self.tasks, task);
-            // SAFETY: the two arrays are apart, and of one size.
-            unsafe {
-                copy_run(
-                    workspace.at::<u8>(self.from).add(bytes.start),
-                    workspace.at::<u8>(self.to).add(bytes.start),
-                    bytes.len(),
-                )
-            }
+        // SAFETY: the caller's promise; each task copies its own part.
+        workspace.parallel(self.tasks, |workspace, task| unsafe {
+            self.run_units(workspace, part(self.len, self.tasks, task))
         });
         Ok(())
+    }
+
+    unsafe fn run_units(&self, workspace: &Workspace, elements: Range<usize>) {
+        let at = |array| workspace.at::<u8>(array).wrapping_add(elements.start * self.size);
+        // SAFETY: the two arrays are apart, and of one size.
+        unsafe { copy_run(at(self.from), at(self.to), elements.len() * self.size) }
     }
 }
 
@@ -139,7 +148,9 @@ struct DynamicBlock {
     starts: Vec<(Indices, i64, usize)>,
     /// The offsets in bytes of the block's contiguous runs.
     runs: Walk,
-    run_bytes: usize,
+    run_len: usize,
+    /// Of an element.
+    size: usize,
     is_update: bool,
 }
 
@@ -168,7 +179,8 @@ impl DynamicBlock {
             whole: setup.array(whole),
             block: setup.array(block),
             runs: Walk::new(&inner[..last], &strides[..last]),
-            run_bytes: inner[last..].iter().product::<usize>() * size,
+            run_len: inner[last..].iter().product(),
+            size,
             is_update,
         })
     }
@@ -176,6 +188,13 @@ impl DynamicBlock {
 
 impl Kernel for DynamicBlock {
     unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_units(workspace, 0..self.run_len) };
+        Ok(())
+    }
+
+    /// Copies these elements of every run.
+    unsafe fn run_units(&self, workspace: &Workspace, elements: Range<usize>) {
         // SAFETY: the starts are clamped so that the block lies inside the whole.
         unsafe {
             let starts = self
@@ -184,13 +203,18 @@ impl Kernel for DynamicBlock {
                 .map(|(start, most, stride)| start.get(workspace, 0).clamp(0, *most) as usize * stride);
             let corner = workspace.at::<u8>(self.whole).add(starts.sum());
             for (run, offset) in self.runs.offsets(0).enumerate() {
-                let (there, here) =
-                    (corner.offset(offset), workspace.at::<u8>(self.block).add(run * self.run_bytes));
+                let (there, here) = (
+                    corner.offset(offset),
+                    workspace.at::<u8>(self.block).add(run * self.run_len * self.size),
+                );
                 let (from, to) = if self.is_update { (here, there) } else { (there, here) };
-                copy_run(from, to, self.run_bytes);
+                copy_run(
+                    from.add(elements.start * self.size),
+                    to.add(elements.start * self.size),
+                    elements.len() * self.size,
+                );
             }
         }
-        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | The device, and what it compiles to | `device`, `executable`, `compiler` |
-//! | Kernels | `loops`, `routine`, `products`, `pipeline`, `indexing`, `batched`, `opaque`, `control` |
+//! | Kernels | `loops`, `small_program`, `products`, `pipeline`, `banded_while`, `indexing`, `batched`, `opaque`, `control` |
 //! | What a kernel sees when it is made, and when it runs | `setup`, `stored`, `placed`, `workspace` |
 //! | Threads and memory | `pool`, `arenas`, `outputs`, `memory` |
 //!
@@ -14,6 +14,7 @@
 //! every access inside its buffer, and because the executable checks the arguments' shapes.
 
 mod arenas;
+mod banded_while;
 mod batched;
 mod compiler;
 mod control;
@@ -30,8 +31,8 @@ mod pipeline;
 mod placed;
 mod pool;
 mod products;
-mod routine;
 mod setup;
+mod small_program;
 mod stored;
 mod weak_cache;
 mod workspace;

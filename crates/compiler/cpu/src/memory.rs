@@ -5,6 +5,8 @@ use memmap2::MmapMut;
 use tensorkiln_error::{Error, ErrorKind, Result};
 use tensorkiln_tensor::AlignedBytes;
 
+use crate::pool::Pool;
+
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory that starts on a cache line, and whose contents are undefined until they are written.
@@ -28,6 +30,16 @@ impl Pages {
         let pages = Self::Large(MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE)).map_err(exhausted)?);
         prefer_huge_pages(pages.as_ptr(), bytes);
         Ok(pages)
+    }
+
+    /// Has the threads take turns at bringing in huge pages. Two that met at one would both clear it.
+    pub fn touch(&self, pool: &Pool) {
+        let Self::Large(mapping) = self else { return };
+        let start = self.as_ptr().expose_provenance();
+        pool.run(mapping.len() / HUGE_PAGE - 1, &|page, _| {
+            // SAFETY: the page lies within the mapping, whose contents are still undefined.
+            unsafe { std::ptr::with_exposed_provenance_mut::<u8>(start + page * HUGE_PAGE).write_volatile(0) }
+        });
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

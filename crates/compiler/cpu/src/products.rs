@@ -5,7 +5,9 @@ mod epilogue;
 mod gemm;
 mod grid;
 mod narrow;
+mod rhs;
 mod strips;
+mod unpacked;
 mod weights;
 mod windows;
 mod winograd;
@@ -24,7 +26,8 @@ pub(crate) use windows::Windows;
 use crate::setup::Setup;
 use crate::workspace::Kernel;
 use epilogue::Output;
-use gemm::{Batching, Gemm, Matrices};
+use gemm::{Gemm, Matrices};
+use rhs::Batching;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Algorithm {
@@ -55,6 +58,9 @@ impl Algorithm {
 }
 
 pub(crate) fn matmul(setup: &mut Setup, product: &MatMul) -> Result<Box<dyn Kernel>> {
+    if let Some(unpacked) = unpacked::Unpacked::new(setup, product)? {
+        return Ok(Box::new(unpacked));
+    }
     let MatMul { lhs, rhs, output, epilogue } = product;
     let [lhs, rhs] = [lhs, rhs].map(|operand| {
         let [batch @ .., rows, columns] = &operand.axes[..] else { unreachable!("a matrix has two axes") };

@@ -1,5 +1,6 @@
 //! What a kernel may ask for while it is being made: addresses, scratch memory, threads and constants.
 
+use rustc_hash::FxHashMap;
 use tensorkiln_codegen::{Array, Buffer, Location, Schedule};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Computation;
@@ -39,6 +40,8 @@ pub(crate) struct Setup<'a> {
     pub may_fail: bool,
     /// The most that a step needs for one thread.
     pub scratch_bytes: usize,
+    /// The storages of which these kernels use a copy in the first window, and its offset there.
+    pub in_window: FxHashMap<Buffer, usize>,
 }
 
 impl<'a> Setup<'a> {
@@ -61,6 +64,7 @@ impl<'a> Setup<'a> {
             staging,
             may_fail: false,
             scratch_bytes,
+            in_window: FxHashMap::default(),
         }
     }
 
@@ -97,6 +101,9 @@ impl<'a> Setup<'a> {
 
     pub fn address(&mut self, buffer: Buffer, bytes_in: usize) -> Address {
         let (base, offset) = match self.schedule.location(buffer) {
+            _ if let Some(copy) = self.in_window.get(&self.schedule.storage(buffer)) => {
+                (Address::FIRST_WINDOW, copy + self.schedule.offset_in_storage(buffer))
+            }
             Location::Argument { index, offset } => (Address::FIRST_ARGUMENT + index, *offset),
             Location::Output { index, offset } => {
                 (Address::FIRST_ARGUMENT + self.schedule.parameters.len() + index, *offset)

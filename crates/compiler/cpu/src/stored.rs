@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::slice;
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use tensorkiln_codegen::part;
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Builder, Computation, Op};
@@ -52,6 +53,32 @@ impl Staging {
         self.contents = contents;
         Ok(target.wrapping_sub(start))
     }
+}
+
+/// Gives `use_piece` each range of a tensor's bytes, in parallel, with an address from which it can be read at its usual
+/// offsets. One that is in storage passes through a small buffer, and is still in cache when it is used.
+pub(crate) fn for_each_piece(
+    tensor: &Tensor,
+    pieces: &[Range<usize>],
+    pool: &Pool,
+    use_piece: impl Fn(usize, usize) + Sync,
+) -> Result<()> {
+    let (is_loaded, buffers) = (tensor.is_loaded(), Mutex::new(Vec::<Vec<u64>>::new()));
+    try_each(pool, pieces.len(), |piece| {
+        if is_loaded {
+            use_piece(piece, tensor.as_ptr().expose_provenance());
+            return Ok(());
+        }
+        let start = pieces[piece].start / BLOCK_BYTES * BLOCK_BYTES;
+        let len = pieces[piece].end.next_multiple_of(BLOCK_BYTES).min(tensor.shape().byte_size()) - start;
+        let mut buffer = buffers.lock().pop().unwrap_or_default();
+        buffer.resize(buffer.len().max(len.div_ceil(size_of::<u64>())), 0);
+        // SAFETY: the buffer has that many bytes, and any are a `u64`.
+        tensor.read_bytes(start, unsafe { slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), len) })?;
+        use_piece(piece, buffer.as_ptr().expose_provenance().wrapping_sub(start));
+        buffers.lock().push(buffer);
+        Ok(())
+    })
 }
 
 /// An operand of which a kernel reads little. If it is a constant in storage, the kernel loads what it needs as it runs.

@@ -109,11 +109,11 @@ pub(crate) trait Kernel: Send + Sync {
     /// The workspace has the memory of the schedule that this was compiled from, and the steps before it have run.
     unsafe fn run(&self, workspace: &Workspace) -> Result<()>;
 
-    /// Computes some units of a pipeline's stage, on this thread.
+    /// Computes some units of a pipeline's stage or of a banded loop's step, on this thread.
     ///
     /// # Safety
     /// The workspace has what those units read and write, and no other thread writes them.
     unsafe fn run_units(&self, _: &Workspace, _units: Range<usize>) {
-        unreachable!("only products, loops and bands are made stages")
+        unreachable!("only products, loops, bands and copies are divided into units")
     }
 }

@@ -20,7 +20,7 @@ use crate::gpu::graphs::Replays;
 use crate::gpu::modules::LoadedKernel;
 use crate::gpu::weights::Weight;
 use crate::gpu::{Gpu, Queue};
-use crate::plan::{Callee, HostOp, Launch, Plan, Routine, StandIn, Step};
+use crate::plan::{Callee, HostOp, Launch, Plan, Prepared, StandIn, Step};
 use crate::{CudaDevice, address_of};
 
 pub(crate) struct CudaExecutable {
@@ -167,8 +167,8 @@ impl Call<'_> {
                     (Some(own), _) => {
                         stand_in.launches.iter().try_for_each(|it| self.launch(queue, it, own, stream))
                     }
-                    (None, Routine::Gemm(gemm)) => gemm.launch(&pointers, stream),
-                    (None, Routine::Conv(conv)) => conv.launch(&pointers, stream),
+                    (None, Prepared::Gemm(gemm)) => gemm.launch(&pointers, stream),
+                    (None, Prepared::Conv(conv)) => conv.launch(&pointers, stream),
                 },
             }
         }

@@ -63,10 +63,11 @@ pub(crate) struct Launch {
 
 pub(crate) enum Callee {
     Kernel { number: usize, blocks: u32, is_cooperative: bool },
-    Library(Box<Routine>, Box<StandIn>),
+    Library(Box<Prepared>, Box<StandIn>),
 }
 
-pub(crate) enum Routine {
+#[expect(clippy::large_enum_variant, reason = "it is always boxed")]
+pub(crate) enum Prepared {
     Gemm(PreparedGemm),
     Conv(PreparedConv),
 }
@@ -169,7 +170,7 @@ impl Target for CudaDevice {
             unshared_bytes: 256 << 10,
             product_types: &[tensorkiln_tensor::DType::F32],
             reads_narrow_operands: false,
-            has_routines: false,
+            generates_code: false,
         }
     }
 

@@ -131,7 +131,6 @@ impl DeviceTensor {
 
     /// As [`Self::in_host_memory`], giving the array back if it is elsewhere.
     #[inline]
-    #[expect(clippy::result_large_err, reason = "the error is the array itself")]
     pub fn into_host_memory(self) -> Result<Tensor, Self> {
         if let Place::Host(tensor, _) = self.0 { Ok(tensor) } else { Err(self) }
     }

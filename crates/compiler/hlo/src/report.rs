@@ -94,7 +94,7 @@ pub struct Row {
     pub step: Arc<StepReport>,
     /// How many loops and branches it is in.
     pub depth: usize,
-    /// False for a loop or a branch, which is not timed itself.
+    /// Whether it is timed. A loop or a branch is not, unless it runs as one kernel, and then its steps are not.
     pub is_kernel: bool,
 }
 

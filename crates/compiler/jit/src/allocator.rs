@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::assembler::{Assembler, Elements, Operand};
 use crate::library::{Function, MAX_OPERANDS};
 use crate::program::{Id, Instruction, Kind, Operation, Place, Program, Register};
-use crate::routine::Ending;
+use crate::small_program::Ending;
 
 /// The most copies of a run that are interleaved.
 pub(crate) const MAX_COPIES: usize = 4;

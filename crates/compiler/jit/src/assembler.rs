@@ -31,7 +31,7 @@ pub(crate) enum Signature {
     /// `(addresses, strides, rows, columns)`. The strides are those of the rows, and then those of the columns.
     Rows { streams: usize },
     /// `(bases, poll, its argument) -> u32`. One of the bases is expected to be used most.
-    Routine { usual_base: usize },
+    SmallProgram { usual_base: usize },
 }
 
 /// Writes one function. An instruction's result may go to the register of one of its operands.

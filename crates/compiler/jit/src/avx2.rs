@@ -1,6 +1,6 @@
 //! x86-64 with AVX2, FMA and F16C, in the System V calling convention.
 //!
-//! | Register | In a loop | In a routine |
+//! | Register | In a loop | In a small program |
 //! |---|---|---|
 //! | `rdi`, `rsi` | The streams' addresses, and their strides | The bases, and the function that polls |
 //! | `rdx` | The rows that are left | That function's argument |
@@ -245,7 +245,7 @@ impl Assembler for Avx2 {
         }
         emit!(code, Sub_rm64_imm32, RSP, (frame % PAGE_BYTES) as i32);
         emit!(code, Lea_r64_m, R9, MemoryOperand::with_base_displ(RIP, constants as i64));
-        if let Signature::Routine { usual_base } = self.signature {
+        if let Signature::SmallProgram { usual_base } = self.signature {
             emit!(code, Mov_r64_rm64, R8, memory(RDI, 8 * usual_base));
             emit!(code, Mov_r32_imm32, ECX, INSTRUCTIONS_PER_POLL);
         }

@@ -7,7 +7,7 @@
 //! | Every elementwise op of every type in it | `lower` |
 //! | The rare functions, which the code calls | `library` |
 //! | Choosing registers | `allocator` |
-//! | The shape of a function: two loops, or a routine | `rows`, `routine` |
+//! | The shape of a function: two loops, or a small program | `rows`, `small_program` |
 //! | What an instruction set must supply, and AVX2's | `assembler`, `avx2` |
 //!
 //! Only the last of these knows a processor.
@@ -22,17 +22,17 @@ mod formula;
 mod library;
 mod lower;
 mod program;
-mod routine;
 mod rows;
+mod small_program;
 
-use tensorkiln_codegen::Routine;
+use tensorkiln_codegen::SmallProgram;
 use tensorkiln_error::Result;
 use tensorkiln_kernels::Isa;
 
 pub use lower::shared_function;
 pub use program::Motion;
-pub use routine::{Address, Ending, Layout, RoutineCode};
 pub use rows::{RowLoop, RowsCode};
+pub use small_program::{Address, Ending, Layout, SmallProgramCode};
 
 /// The code generator for one instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,10 +57,14 @@ impl Generator {
         }
     }
 
-    pub fn routine(self, routine: &Routine, layout: &mut dyn Layout) -> Result<RoutineCode> {
+    pub fn small_program(
+        self,
+        small_program: &SmallProgram,
+        layout: &mut dyn Layout,
+    ) -> Result<SmallProgramCode> {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => routine::generate::<avx2::Avx2>(routine, layout),
+            Self::Avx2 => small_program::generate::<avx2::Avx2>(small_program, layout),
         }
     }
 }

@@ -86,12 +86,12 @@ impl<'p> Value<'p> {
     }
 }
 
-/// Evaluates a loop's body, given each of its loads.
+/// Evaluates every node of a loop's body, given each of its loads.
 pub(crate) fn body<'p>(
     program: &'p Recorder,
     body: &Body,
     mut load: impl FnMut(usize, DType) -> Result<Value<'p>>,
-) -> Result<Value<'p>> {
+) -> Result<Vec<Value<'p>>> {
     let mut values = Vec::with_capacity(body.len());
     for node in body {
         values.push(match &node.expr {
@@ -103,7 +103,7 @@ pub(crate) fn body<'p>(
             }
         });
     }
-    Ok(values.pop().expect("a body has a result"))
+    Ok(values)
 }
 
 /// `dtype` is that of the last operand.

@@ -120,7 +120,7 @@ pub enum Motion {
 pub(crate) enum Place {
     /// The current columns of a loop's stream, from this byte of each element on.
     Stream { stream: usize, motion: Motion, byte: usize },
-    /// One, two or four neighbours at an offset from one of a routine's bases. A single one fills every lane. An
+    /// One, two or four neighbours at an offset from one of a small program's bases. A single one fills every lane. An
     /// extra operand, if there is one, is a further offset in bytes.
     Memory { base: usize, offset: usize, lanes: usize },
 }

@@ -23,11 +23,16 @@ use crate::formula::Int;
 use crate::lower::{self, Value};
 use crate::program::{Id, Kind, Motion, Place, Program, Recorder, Register, Width};
 
-/// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the store.
+/// With more instructions, the processor no longer sees from one trip into the next.
+const LONG_BODY: usize = 64;
+
+/// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the stores.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct RowLoop {
     pub body: Body,
     pub motions: Vec<Motion>,
+    /// The nodes that go to the stores before the last.
+    pub also_stored: Vec<usize>,
     /// Combines each row into the element that the store holds. Without one, each result is stored.
     pub row_reduction: Option<Reduction>,
 }
@@ -98,16 +103,23 @@ impl Plan {
                 )
             })
         };
-        let store = |value| {
+        let store = |value, stream: usize, dtype: DType| {
             let mut ids = Vec::new();
             lower::store(value, dtype, |byte, format, lanes| {
-                ids.push(program.push(Kind::Store(place(store_stream, byte, dtype), format), &[lanes.id]));
+                ids.push(program.push(Kind::Store(place(stream, byte, dtype), format), &[lanes.id]));
             });
             ids
         };
-        let value = lower::body(program, &kernel.body, |stream, dtype| Ok(load(stream, dtype)))?;
+        let values = lower::body(program, &kernel.body, |stream, dtype| Ok(load(stream, dtype)))?;
+        let value = values[values.len() - 1];
         let Some(reduction) = kernel.row_reduction else {
-            return Ok(Self { iteration: store(value), reduction: None, program: program.finish() });
+            let nodes = kernel.also_stored.iter().copied().chain([values.len() - 1]);
+            let streams = store_stream - kernel.also_stored.len()..;
+            let iteration = nodes
+                .zip(streams)
+                .flat_map(|(node, stream)| store(values[node], stream, kernel.body[node].dtype))
+                .collect();
+            return Ok(Self { iteration, reduction: None, program: program.finish() });
         };
 
         let identity = lower::constant(program, [reduction.identity(dtype)?.as_bytes()?; 4], dtype);
@@ -122,7 +134,13 @@ impl Plan {
         };
         let add = |term| lower::binary(reduction.combiner(), total(0), term, dtype);
         let (iteration, start, merge) = (hold(add(value)), hold(identity), hold(add(total(1))));
-        let totals = Totals { parts, width, start, merge, finish: store(add(load(store_stream, dtype))) };
+        let totals = Totals {
+            parts,
+            width,
+            start,
+            merge,
+            finish: store(add(load(store_stream, dtype)), store_stream, dtype),
+        };
         Ok(Self { program: program.finish(), iteration, reduction: Some(totals) })
     }
 }
@@ -139,7 +157,9 @@ pub(crate) fn generate<A: Assembler>(kernel: &RowLoop) -> Result<RowsCode> {
     function.code.bind(row);
     function.code.start_row();
     function.hoist_uniform(iteration);
-    let is_light = function.pressure(&function.needed_for(iteration)) <= A::REGISTERS / 3;
+    // A long body is mostly a chain, and gains more from copies than it loses to their spills.
+    let body = function.needed_for(iteration);
+    let is_light = function.pressure(&body) <= A::REGISTERS / if body.len() > LONG_BODY { 2 } else { 3 };
     let copies = if is_light && reduction.as_ref().is_none_or(|it| it.parts == 1) { MAX_COPIES } else { 2 };
     if let Some(totals) = reduction {
         function.reserve(totals.parts, copies);

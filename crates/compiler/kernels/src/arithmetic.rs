@@ -7,10 +7,11 @@ use fearless_simd::{Simd, prelude::*};
 
 use crate::finish::Edge;
 use crate::gemm::{ProductBlock, multiply_as};
+use crate::pack::Panels;
 use crate::{Finish, Isa, pack, read};
 
 type Pack<A> =
-    unsafe fn(Isa, *const <A as Arithmetic>::Source, &[isize], &[isize], *mut <A as Arithmetic>::Weight);
+    unsafe fn(Isa, *const <A as Arithmetic>::Source, &[isize], &[isize], Panels<<A as Arithmetic>::Weight>);
 
 /// How a product's kernel reads its operands, adds a term, and stores its sums.
 pub trait Arithmetic: Sized + 'static {
@@ -107,7 +108,7 @@ macro_rules! kernels {
                 from: *const Source,
                 depth: &[isize],
                 columns: &[isize],
-                to: *mut <$type as Arithmetic>::Weight,
+                to: Panels<<$type as Arithmetic>::Weight>,
             ) {
                 // SAFETY: the caller's promise.
                 unsafe { $pack(isa, from, depth, columns, to) }
@@ -151,7 +152,7 @@ macro_rules! plain {
 
 impl Arithmetic for f32 {
     plain!(f32, f32s);
-    kernels!(f32, pack::pack);
+    kernels!(f32, pack::pack_floats);
 
     #[inline(always)]
     fn add_product<S: Simd>(_: S, sums: S::f32s, factor: S::f32s, weights: S::f32s) -> S::f32s {
@@ -238,9 +239,11 @@ macro_rules! pairs {
             #[inline(always)]
             unsafe fn weights<S: Simd>(simd: S, at: *const [$weight; 2]) -> S::i32s {
                 #[cfg(target_arch = "x86_64")]
-                if size_of::<$weight>() == 1 && crate::avx2::is_level_of(simd) {
-                    // SAFETY: the caller's promise, on a processor with AVX2.
-                    return unsafe { crate::avx2::from(simd, crate::avx2::widen_bytes(at.cast())) };
+                if size_of::<$weight>() == 1
+                    // SAFETY: the caller's promise.
+                    && let Some(weights) = unsafe { crate::x86::widen_bytes(simd, at.cast()) }
+                {
+                    return weights;
                 }
                 // SAFETY: the caller's promise.
                 S::i16s::from_fn(simd, |lane| unsafe { *at.cast::<$weight>().add(lane) }.into()).bitcast()
@@ -249,10 +252,9 @@ macro_rules! pairs {
             #[inline(always)]
             fn add_product<S: Simd>(simd: S, sums: S::i32s, factor: S::i32s, weights: S::i32s) -> S::i32s {
                 #[cfg(target_arch = "x86_64")]
-                if crate::avx2::is_level_of(simd) {
-                    use crate::avx2::{add_pair_products, from, into};
-                    // SAFETY: the processor has AVX2, and these vectors are its.
-                    return unsafe { from(simd, add_pair_products(into(sums), into(factor), into(weights))) };
+                // SAFETY: the vectors are the level's own.
+                if let Some(sums) = unsafe { crate::x86::add_pair_products(simd, [sums, factor, weights]) } {
+                    return sums;
                 }
                 let first = |pairs: S::i32s| pairs << 16 >> 16;
                 sums + first(factor) * first(weights) + (factor >> 16) * (weights >> 16)

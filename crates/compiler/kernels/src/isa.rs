@@ -24,14 +24,25 @@ impl Isa {
         levels.into_iter().filter_map(|(level, name)| Some(Self(level?, name))).collect()
     }
 
-    /// The widest that has been tuned and measured, which AVX-512 has not.
+    /// The widest that this processor has.
     pub fn detect() -> Self {
-        Self::available().into_iter().rfind(|isa| isa.name() != "avx512").expect("there is a baseline")
+        Self::available().pop().expect("there is a baseline")
     }
 
     /// What every processor of this architecture has.
     pub fn baseline() -> Self {
         Self::available()[0]
+    }
+
+    /// The set for rows of only so many 32-bit words. Half-empty vectors of AVX-512 are slower than full ones of AVX2.
+    #[must_use]
+    pub fn for_rows_of(self, words: usize) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = self.0.as_avx2().filter(|_| 2 * words <= self.lanes()) {
+            return Self(Level::Avx2(avx2), "avx2");
+        }
+        let _ = words;
+        self
     }
 
     pub fn name(self) -> &'static str {
@@ -63,9 +74,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_name_selects_its_own_vectors_and_the_default_is_never_avx512() {
+    fn each_name_selects_its_own_vectors_and_the_default_is_the_widest() {
         let lanes: Vec<_> = Isa::available().into_iter().map(Isa::lanes).collect();
         assert_eq!(lanes, [4, 4, 8, 16][..lanes.len()]);
-        assert!(Isa::detect().lanes() <= 8);
+        assert_eq!(Some(&Isa::detect().lanes()), lanes.last());
     }
 }

@@ -4,8 +4,6 @@
 #![allow(unsafe_code)]
 
 mod arithmetic;
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod depth;
 pub mod depthwise;
 mod finish;
@@ -15,9 +13,12 @@ pub mod lanes;
 pub mod math;
 pub mod narrow;
 pub mod pack;
+pub mod unpacked;
 pub mod wide_math;
 pub mod window_max;
 pub mod winograd;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use fearless_simd::{Simd, prelude::*};
 

@@ -217,9 +217,9 @@ unsafe fn decode<S: Simd>(
 #[inline(always)]
 unsafe fn widen_halves<S: Simd>(simd: S, at: *const u16) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
-    if crate::avx2::is_level_of(simd) {
-        // SAFETY: the caller's promise, on a processor with AVX2, and so with F16C.
-        return unsafe { crate::avx2::from(simd, crate::avx2::widen_halves(at)) };
+    // SAFETY: the caller's promise.
+    if let Some(floats) = unsafe { crate::x86::widen_halves(simd, at) } {
+        return floats;
     }
     let widened = |half: u16| {
         let (sign, size) = (u32::from(half >> 15) << 31, u32::from(half & 0x7fff));

@@ -6,22 +6,41 @@ use fearless_simd::{Simd, dispatch, f32x4, prelude::*};
 
 use crate::{Arithmetic, Isa, load, store};
 
+/// Where packed weights go: from some term on, in panels that each have so many `terms` in all.
+#[derive(Clone, Copy)]
+pub struct Panels<W> {
+    pub start: *mut W,
+    pub terms: usize,
+}
+
 /// Packs the matrix whose element `(k, n)` is at `source + depth[k] + columns[n]`, and fills up the last panel.
 ///
 /// # Safety
 /// Those elements can be read, and `panels` has room for `depth` rows of whole panels.
 pub unsafe fn pack(isa: Isa, source: *const f32, depth: &[isize], columns: &[isize], panels: *mut f32) {
     // SAFETY: the caller's promise.
+    unsafe { pack_floats(isa, source, depth, columns, Panels { start: panels, terms: depth.len() }) }
+}
+
+/// As [`pack`], for some of the terms.
+pub(crate) unsafe fn pack_floats(
+    isa: Isa,
+    source: *const f32,
+    depth: &[isize],
+    columns: &[isize],
+    panels: Panels<f32>,
+) {
+    // SAFETY: the caller's promise.
     dispatch!(isa.0, simd => unsafe { pack_with(simd, source, depth, columns, panels) });
 }
 
-/// As [`pack`], for any type. `depth` has the elements of one term after another.
+/// As [`pack_floats`], for any type. `depth` has the elements of one term after another.
 pub(crate) unsafe fn pack_any<A: Arithmetic>(
     isa: Isa,
     source: *const A::Source,
     depth: &[isize],
     columns: &[isize],
-    panels: *mut A::Weight,
+    panels: Panels<A::Weight>,
 ) {
     const TERMS_AT_ONCE: usize = 8;
     let (terms, are_neighbours) = (depth.len() / A::ELEMENTS, is_contiguous(columns));
@@ -32,7 +51,7 @@ pub(crate) unsafe fn pack_any<A: Arithmetic>(
                 for term in first..terms.min(first + TERMS_AT_ONCE) {
                     // SAFETY: every read is of an element of the matrix, and every write is within its panels.
                     unsafe {
-                        let row = std::slice::from_raw_parts_mut(panels.add((panel * terms + term) * width), width);
+                        let row = std::slice::from_raw_parts_mut(panels.start.add((panel * panels.terms + term) * width), width);
                         let weight = |column: isize| A::weight(|it| *source.offset(*depth.get_unchecked(term * A::ELEMENTS + it) + column));
                         if are_neighbours && columns.len() == width {
                             row.iter_mut().zip(columns[0]..).for_each(|(to, column)| *to = weight(column));
@@ -62,10 +81,10 @@ unsafe fn pack_with<S: Simd>(
     source: *const f32,
     depth: &[isize],
     columns: &[isize],
-    panels: *mut f32,
+    Panels { start: panels, terms }: Panels<f32>,
 ) {
     let (lanes, width) = (S::f32s::LEN, 2 * S::f32s::LEN);
-    let panel_len = depth.len() * width;
+    let panel_len = terms * width;
     let whole = if is_contiguous(columns) { columns.len() / width } else { 0 };
     // SAFETY: every read is of an element of the matrix, and every write is within its panels.
     unsafe {

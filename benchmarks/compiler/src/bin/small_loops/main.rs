@@ -8,12 +8,10 @@ use std::hint::black_box;
 use std::iter::zip;
 use std::time::Duration;
 
-use tensorkiln_benchmarks::{compiled, median_time};
+use tensorkiln_benchmarks::{compiled, median_ratio};
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_hlo::{Builder, Value};
 use tensorkiln_tensor::Tensor;
-
-const ROUNDS: usize = 7;
 
 /// A loop on one array of `f64`, in both forms.
 struct Loop {
@@ -38,11 +36,7 @@ fn main() -> Result<()> {
             actual.len() == expected.len() && zip(&actual, &expected).all(|(x, y)| (x - y).abs() < 1e-6);
         ensure!(agree, "the two forms of {name} differ");
 
-        let turn = Duration::from_millis(100);
-        let round = |_| (median_time(turn, &call), median_time(turn, || by_hand(black_box(elements))));
-        let mut rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-        rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-        let (ours, theirs) = rounds[ROUNDS / 2];
+        let (ours, theirs) = median_ratio(Duration::from_millis(100), call, || by_hand(black_box(elements)));
         println!("| {name} | {:.3} | {:.3} | {:.2} |", 1e3 * ours, 1e3 * theirs, ours / theirs);
     }
     Ok(())

@@ -5,7 +5,7 @@ use tensorkiln_hlo::{Instruction, Op, Value};
 use super::TaskMaker;
 use crate::fusion::operands_read;
 use crate::narrow_weights::narrow_weights;
-use crate::precompute::is_view_of_constant;
+use crate::precompute::will_be_constant;
 use crate::target::conv_traits;
 use crate::view::View;
 use crate::walk::walks;
@@ -56,7 +56,7 @@ impl<'a> TaskMaker<'a, '_> {
         let reads = vec![lhs.buffer, rhs.buffer];
         let action = match instruction.op.clone() {
             Op::Conv(spec) => {
-                let is_filter_fixed = is_view_of_constant(self.computation, right);
+                let is_filter_fixed = will_be_constant(self.computation, right);
                 Action::Conv(Box::new(Conv {
                     spec,
                     input: lhs,

@@ -151,7 +151,8 @@ impl TaskMaker<'_, '_> {
         let store = Access { buffer, dtype: load.dtype, view: View { offset: 0, strides } };
         kernel.loads[index] = store.clone();
         let body = vec![Node { expr: Expr::Load(0), dtype: load.dtype }];
-        let mut copy = LoopKernel { extents, loads: vec![load], body, store, reduction: None };
+        let mut copy =
+            LoopKernel { extents, loads: vec![load], body, store, also_stored: Vec::new(), reduction: None };
         copy.merge_loops();
         copy
     }

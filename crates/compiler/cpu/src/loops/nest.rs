@@ -57,7 +57,8 @@ impl Nest {
             });
             accesses.push(kernel.store.clone());
         }
-        accesses.push(kernel.store.clone());
+        accesses.extend(kernel.stores().cloned());
+        let also_stored = kernel.also_stored.iter().map(|&(_, node)| node).collect();
 
         let motion = |access: &Access| match access.view.strides[columns] {
             _ if kernel.extents[columns] == 1 => Motion::Contiguous,
@@ -91,7 +92,7 @@ impl Nest {
             |access: &Access| setup.address(access.buffer, access.view.offset as usize * access.dtype.size());
         Ok(Self {
             streams: accesses.iter().map(start).collect(),
-            inner: Inner::new(setup, RowLoop { body, motions, row_reduction })?,
+            inner: Inner::new(setup, RowLoop { body, motions, also_stored, row_reduction })?,
             extents: kernel.extents.iter().copied().chain([1]).collect(),
             outer: others().filter(|&level| level != rows).collect(),
             rows,

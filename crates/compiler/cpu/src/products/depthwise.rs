@@ -71,7 +71,13 @@ impl Depthwise {
         let layout = Layout::new("depthwise", vec![filter.clone()], Vec::new());
         // SAFETY: the walk stays inside the constant, and the target has its length.
         let pack = |packing: Packing| unsafe { make_dense(&filter, packing.source(), packing.target()) };
-        let weights = Weights::new(setup, &conv.filter, layout, filter.len() * size_of::<f32>(), pack)?;
+        let weights = Weights::new(
+            setup,
+            &conv.filter,
+            layout,
+            filter.len() * size_of::<f32>(),
+            |constant, memory, setup| constant.packing(memory, &mut setup.staging, setup.pool).map(pack),
+        )?;
         setup.need_scratch(if weights.is_packed() { 0 } else { filter.len() });
 
         let size = [windows[0].positions(height), windows[1].positions(width)];

@@ -50,15 +50,24 @@ enum Stage {
 impl Output {
     pub fn new(setup: &mut Setup, array: &Array, epilogue: Option<&LoopKernel>) -> Result<Self> {
         let mut parts = Parts::default();
-        let is_float = array.shape.dtype() == DType::F32;
-        let rest = epilogue
-            .and_then(|kernel| if is_float { parts.peel(setup, kernel) } else { Some(kernel.clone()) });
-        let rest = rest.map(|kernel| Nest::new(setup, &kernel)).transpose()?;
+        let rest = match array.shape.dtype() {
+            DType::F32 => epilogue.and_then(|kernel| parts.peel(setup, kernel)),
+            _ => epilogue.cloned(),
+        };
+        Ok(Self { parts, ..Self::finished_in_memory(setup, array, rest.as_ref())? })
+    }
+
+    /// For a kernel that applies no [`Finish`].
+    pub fn finished_in_memory(
+        setup: &mut Setup,
+        array: &Array,
+        epilogue: Option<&LoopKernel>,
+    ) -> Result<Self> {
         Ok(Self {
+            rest: epilogue.map(|kernel| Nest::new(setup, kernel)).transpose()?,
             address: setup.array(array),
             columns: array.shape.dims()[array.shape.rank() - 1],
-            parts,
-            rest,
+            parts: Parts::default(),
         })
     }
 

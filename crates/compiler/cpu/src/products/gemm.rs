@@ -2,18 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::iter::zip;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensorkiln_codegen::{Strided, Walk, by_block, parts};
 use tensorkiln_error::Result;
 use tensorkiln_kernels::gemm::{Next, ProductBlock, TILE_ROWS, multiply};
-use tensorkiln_kernels::{Arithmetic, Depth, Isa};
+use tensorkiln_kernels::{Arithmetic, Depth};
 use tensorkiln_tensor::DType;
 
 use super::epilogue::Output;
-use super::grid::{Grid, MAX_ROWS, Place, panels_part};
+use super::grid::{Grid, MAX_ROWS, Place};
+use super::rhs::{Batching, Rhs};
 use super::weights::{Layout, Weights};
 use crate::pool::Padded;
 use crate::setup::Setup;
@@ -48,14 +48,6 @@ impl Matrices {
     }
 }
 
-/// Where the products of a batch lie in the output.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Batching {
-    Stacked,
-    /// Each has its own columns of the output, and of the one right operand: the groups of a convolution.
-    SideBySide,
-}
-
 pub(super) struct Gemm<A> {
     lhs: Address,
     lhs_batch: Walk,
@@ -72,19 +64,6 @@ pub(super) struct Gemm<A> {
     ran_forwards: Box<Padded<AtomicBool>>,
 }
 
-/// Where the elements of the right operand are, and where they go in its panels.
-struct Rhs<A> {
-    isa: Isa,
-    batching: Batching,
-    batch: Walk,
-    depth: Vec<isize>,
-    columns: Vec<isize>,
-    /// The columns of one product, without and with the filling of the last panel.
-    width: usize,
-    padded_width: usize,
-    arithmetic: PhantomData<fn(A)>,
-}
-
 impl<A: Arithmetic> Gemm<A> {
     /// The size of an element of the left operand.
     const ELEMENT_BYTES: isize = (size_of::<A::Term>() / A::ELEMENTS) as isize;
@@ -97,26 +76,18 @@ impl<A: Arithmetic> Gemm<A> {
         batching: Batching,
         unit_rows: usize,
     ) -> Result<Self> {
-        let (isa, batch, depth) = (setup.isa, lhs.batch.len(), lhs.columns.len() / A::ELEMENTS);
-        let (panel_width, words) = (A::panel_width(isa), size_of::<A::Term>() / size_of::<f32>());
+        let (batch, depth) = (lhs.batch.len(), lhs.columns.len() / A::ELEMENTS);
         let width = matrices.columns.len() / if batching == Batching::Stacked { 1 } else { batch };
+        let words = size_of::<A::Term>() / size_of::<f32>();
+        let isa = setup.isa.for_rows_of(width * words);
+        let panel_width = A::panel_width(isa);
         let terms = lhs.columns.table(setup.budget)?.into_iter().step_by(A::ELEMENTS);
         let (lhs_depth, order) = Depth::reordered(&Vec::from_iter(terms.map(|at| at / A::ELEMENTS as isize)));
-        let rhs_depth = matrices.rows.table(setup.budget)?;
-        let rhs = Rhs {
-            isa,
-            batching,
-            batch: matrices.batch.clone(),
-            depth: order
-                .iter()
-                .flat_map(|&term| &rhs_depth[term * A::ELEMENTS..][..A::ELEMENTS])
-                .copied()
-                .collect(),
-            columns: matrices.columns.table(setup.budget)?,
-            width,
-            padded_width: width.next_multiple_of(panel_width),
-            arithmetic: PhantomData,
-        };
+        let terms = matrices.rows.table(setup.budget)?;
+        let terms =
+            order.iter().flat_map(|&term| &terms[term * A::ELEMENTS..][..A::ELEMENTS]).copied().collect();
+        let columns = matrices.columns.table(setup.budget)?;
+        let rhs = Rhs::new(isa, batching, matrices.batch.clone(), [terms, columns], width);
         let walks = vec![matrices.batch, matrices.rows, matrices.columns];
         let moved = if order.is_sorted() { Vec::new() } else { order };
         let layout = Layout::new(
@@ -124,25 +95,11 @@ impl<A: Arithmetic> Gemm<A> {
             walks,
             [vec![width, panel_width, size_of::<A::Weight>(), A::ELEMENTS], moved].concat(),
         );
-        let (pool, count) = (setup.pool, batch.saturating_mul(rhs.padded_width).saturating_mul(depth));
-        let pack_parts =
-            setup.tasks_for(count.saturating_mul(4)).div_ceil(batch).min(rhs.padded_width / panel_width);
-        let weights = Weights::new(
-            setup,
-            &matrices.operand,
-            layout,
-            count.saturating_mul(size_of::<A::Weight>()),
-            |packing| {
-                pool.run(batch * pack_parts, &|task, _| {
-                    let (product, columns) =
-                        (task / pack_parts, panels_part(width, panel_width, pack_parts, task % pack_parts));
-                    let panels =
-                        packing.target::<A::Weight>().wrapping_add(rhs.packed_start(product, columns.start));
-                    // SAFETY: the walks stay inside the constant, and each task fills panels of its own.
-                    unsafe { rhs.pack(packing.source(), product, columns, panels) };
-                });
-            },
-        )?;
+        let bytes =
+            [batch, rhs.padded_width, depth].into_iter().fold(size_of::<A::Weight>(), usize::saturating_mul);
+        let pack =
+            |constant: &_, memory: &_, setup: &mut Setup| rhs.pack_constant(constant, memory, batch, setup);
+        let weights = Weights::new(setup, &matrices.operand, layout, bytes, pack)?;
         let rows_collide = weights.is_packed() && lhs.rows_collide();
         let grid = Grid::new(
             setup,
@@ -346,28 +303,5 @@ impl<A: Arithmetic> Kernel for Gemm<A> {
                 (0..self.lhs_batch.len()).for_each(|product| multiply(product, rows.clone()))
             }
         }
-    }
-}
-
-impl<A: Arithmetic> Rhs<A> {
-    fn packed_start(&self, product: usize, column: usize) -> usize {
-        (product * self.padded_width + column) * (self.depth.len() / A::ELEMENTS)
-    }
-
-    /// # Safety
-    /// `source` is the operand, and `panels` has room for these columns.
-    unsafe fn pack(
-        &self,
-        source: *const A::Source,
-        product: usize,
-        columns: Range<usize>,
-        panels: *mut A::Weight,
-    ) {
-        let (matrix, first) = match self.batching {
-            Batching::Stacked => (source.wrapping_offset(self.batch.offset(product)), 0),
-            Batching::SideBySide => (source, product * self.width),
-        };
-        // SAFETY: the caller's promise.
-        unsafe { A::PACK(self.isa, matrix, &self.depth, &self.columns[first..][columns], panels) }
     }
 }

@@ -11,7 +11,7 @@ use tensorkiln_tensor::Tensor;
 use crate::memory::Pages;
 use crate::pool::Pool;
 use crate::setup::Setup;
-use crate::stored::Staging;
+use crate::stored::{Staging, for_each_piece};
 use crate::weak_cache::WeakCache;
 use crate::workspace::{Address, Workspace};
 
@@ -64,6 +64,32 @@ impl Constant {
         let source = staging.stage(&self.tensor, self.reach.clone(), pool)?.wrapping_add(self.start);
         Ok(Packing { source, target: target.as_ptr().expose_provenance() })
     }
+
+    /// As [`Self::packing`], for tasks that each read only a range of the operand's bytes, counted from its start.
+    /// Where those mostly overlap, the whole is read once instead.
+    pub fn in_pieces(
+        &self,
+        target: &Pages,
+        pieces: &[Range<isize>],
+        setup: &mut Setup,
+        pack: impl Fn(usize, Packing) + Sync,
+    ) -> Result<()> {
+        if pieces.iter().map(Range::len).sum::<usize>() > 2 * self.reach.len() {
+            let packing = self.packing(target, &mut setup.staging, setup.pool)?;
+            setup.pool.run(pieces.len(), &|piece, _| pack(piece, packing));
+            return Ok(());
+        }
+        let within = |piece: &Range<isize>| {
+            self.start.wrapping_add_signed(piece.start)..self.start.wrapping_add_signed(piece.end)
+        };
+        let target = target.as_ptr().expose_provenance();
+        for_each_piece(
+            &self.tensor,
+            &Vec::from_iter(pieces.iter().map(within)),
+            setup.pool,
+            |piece, source| pack(piece, Packing { source: source.wrapping_add(self.start), target }),
+        )
+    }
 }
 
 /// An operand that a kernel needs rearranged.
@@ -97,7 +123,7 @@ impl Weights {
         operand: &Strided,
         layout: Layout,
         bytes: usize,
-        pack: impl FnOnce(Packing),
+        pack: impl FnOnce(&Constant, &Pages, &mut Setup) -> Result<()>,
     ) -> Result<Self> {
         static PACKED: WeakCache<(usize, Layout), Packed> = WeakCache::new();
         let Some(constant) = Constant::of(setup, operand) else {
@@ -106,7 +132,7 @@ impl Weights {
         let key = (constant.identity(), layout);
         let make = |_: &_| {
             let (_charge, memory) = (setup.budget.charge(bytes)?, Pages::new(bytes)?);
-            pack(constant.packing(&memory, &mut setup.staging, setup.pool)?);
+            pack(&constant, &memory, setup)?;
             Ok(Packed { memory, _charge, _source: constant })
         };
         PACKED.get_or_make(key, make).map(Self::Packed)

@@ -114,7 +114,7 @@ fn difference(expected: &Tensor, actual: &Tensor, units: f64) -> Option<(usize, 
     pairs.enumerate().find(|pair| !agrees(pair)).map(|(at, (x, y))| (at, x, y))
 }
 
-/// Applies an op in a plain loop, in one whose every access is strided, and in a routine.
+/// Applies an op in a plain loop, in one whose every access is strided, and in a small program.
 fn forms(ir: &mut Builder, op: &Op, operands: &[Value]) -> Result<[Value; 3]> {
     let plain = ir.push(op.clone(), operands)?;
     let reversed: Vec<_> = operands.iter().map(|&it| ir.reverse(it, &[0])).try_collect()?;

@@ -23,7 +23,7 @@ fn the_environment_chooses_the_instruction_set() {
     for name in &names {
         assert_eq!(chosen(Some(&name.to_uppercase())), *name);
     }
-    let default = if names.contains(&"avx2") { "avx2" } else { names[names.len() - 1] };
+    let default = names[names.len() - 1];
     assert_eq!([chosen(None), chosen(Some(""))], [default; 2]);
     let refusal = chosen(Some("mmx"));
     assert!(

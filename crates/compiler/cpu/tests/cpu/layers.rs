@@ -6,7 +6,7 @@ use tensorkiln_hlo::{Builder, Context, Padding, Reduction, Value, Window, interp
 use tensorkiln_tensor::guard::{Edge, with_guards};
 use tensorkiln_tensor::{DType, Tensor};
 
-use crate::support::{compile, device, portable, run};
+use crate::support::{compile, device, devices, portable, run};
 
 /// Small multiples of a quarter, so that direct sums are exact in any order.
 fn sample(dims: &[usize]) -> Tensor {
@@ -33,7 +33,7 @@ fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Va
     let expected = expected.as_slice::<f32>().unwrap();
     let allowed =
         tolerance * expected.iter().filter(|x| x.is_finite()).fold(0.0, |most: f32, x| most.max(x.abs()));
-    for device in [device(1), device(2), portable(3)] {
+    for device in devices().into_iter().chain([device(1), portable(3)]) {
         let run_twice = || {
             let executable = compile(&device, computation.clone());
             let arguments: Vec<_> = arguments.iter().map(|argument| argument.copied().unwrap()).collect();

@@ -62,6 +62,17 @@ fn products_of_every_type_and_size() {
 }
 
 #[test]
+fn few_rows_read_weights_that_change_in_place() {
+    for [rows, depth, columns] in [[2, 130, 256], [7, 64, 544], [32, 201, 1056], [61, 129, 256]] {
+        check(&[small(DType::F32, &[depth, rows]), small(DType::F32, &[depth, columns + 3])], |ir, x| {
+            let (lhs, rhs) = (ir.transpose(x[0], &[1, 0])?, ir.slice_axis(x[1], 1, 3..columns + 3)?);
+            let product = ir.dot(lhs, rhs)?;
+            ir.max(product, 1.0)
+        });
+    }
+}
+
+#[test]
 fn convolutions_of_every_type() {
     let window = |stride, dilation| Window { size: 3, stride, dilation, padding: Padding::edges(1, 2) };
     // The input's channels, those of a group, and the features.

@@ -11,7 +11,7 @@ use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use super::kernels::Writer;
 use super::steps::{Planner, Work};
-use super::{Callee, Launch, Routine};
+use super::{Callee, Launch, Prepared};
 use crate::Libraries;
 use crate::address::{Address, Dense, Region, Space, Viewed, common_alignment};
 use crate::ffi::cublas::{self, Gemm, Matrix};
@@ -198,7 +198,7 @@ impl Planner<'_> {
             let bare = Destination { output: output.clone(), epilogue: None };
             let own = if is_fused { destination } else { &bare };
             let stand_in = product.phases(own, self.capacity, &mut |bytes| self.scratch(bytes))?;
-            self.add_call(label, Routine::Gemm(prepared), cublas::WORKSPACE_BYTES, regions, stand_in)?;
+            self.add_call(label, Prepared::Gemm(prepared), cublas::WORKSPACE_BYTES, regions, stand_in)?;
             destination
                 .epilogue
                 .iter()
@@ -264,7 +264,7 @@ impl Planner<'_> {
         };
         let (workspace_bytes, regions) =
             (prepared.workspace_bytes, vec![input, filter.region(), output.region()]);
-        self.add_call("cuDNN".into(), Routine::Conv(prepared), workspace_bytes, regions, stand_in)?;
+        self.add_call("cuDNN".into(), Prepared::Conv(prepared), workspace_bytes, regions, stand_in)?;
         destination.epilogue.iter().try_for_each(|epilogue| self.add_nest(epilogue))?;
         Ok(true)
     }
@@ -273,7 +273,7 @@ impl Planner<'_> {
     fn add_call(
         &mut self,
         label: String,
-        routine: Routine,
+        routine: Prepared,
         workspace_bytes: usize,
         regions: Vec<Region>,
         stand_in: Vec<Phase>,

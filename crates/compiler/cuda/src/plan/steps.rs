@@ -111,7 +111,7 @@ impl<'a> Planner<'a> {
                 let (from, to) = (self.array(from)?, self.array(to)?);
                 self.add_copy(&from, to.address)
             }
-            Action::While { condition, verdict, body } => {
+            Action::While { condition, verdict, body, .. } => {
                 self.can_fail = true;
                 let (condition, verdict, body) =
                     (self.steps(condition)?, self.array(verdict)?, self.steps(body)?);
@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
                 self.work.push(Work::Case { index, branches });
                 Ok(())
             }
-            Action::Pipeline(_) | Action::NarrowProduct(_) | Action::Routine(_) => {
+            Action::Pipeline(_) | Action::NarrowProduct(_) | Action::SmallProgram(_) => {
                 Err(internal!("a schedule for a GPU has the step `{}`", step.action))
             }
         }

@@ -35,7 +35,7 @@ pub(super) fn rewrite(ir: &mut Rewriter, node: &Node) -> Option<Value> {
         Op::Iota { .. } => &[broadcasts::iota],
         Op::Unary(_) => &[algebra::unary, broadcasts::elementwise, transposes::elementwise],
         Op::Binary(_) => &[algebra::binary, algebra::power, broadcasts::elementwise, transposes::elementwise],
-        Op::Compare(_) => &[broadcasts::elementwise, transposes::elementwise],
+        Op::Compare(_) => &[algebra::compare, broadcasts::elementwise, transposes::elementwise],
         Op::Select => &[algebra::select, broadcasts::elementwise, transposes::elementwise],
         Op::Convert(_) => &[algebra::convert, broadcasts::elementwise, transposes::elementwise],
         Op::Reshape { .. } => &[reshape, broadcasts::reshape, transposes::reshape],

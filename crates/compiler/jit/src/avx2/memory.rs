@@ -60,7 +60,7 @@ impl Avx2 {
             self.in_rax = None;
             return memory(RAX, 0);
         }
-        if matches!(self.signature, Signature::Routine { usual_base } if usual_base == base) {
+        if matches!(self.signature, Signature::SmallProgram { usual_base } if usual_base == base) {
             return memory(R8, offset);
         }
         if self.in_rax.replace(base) != Some(base) {

@@ -176,7 +176,7 @@ impl<'p> Mantissa<'p> {
         let s_error = (-s).mul_add(f, s.mul_add(-2.0, f)) / (f + 2.0);
         let (square, square_error) = exact_product(s, s);
         let (cube, cube_error) = exact_product(square, s);
-        const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700_743_415_417_188_3e-17];
+        const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700_743_415_417_188e-17];
         let (third, third_error) = exact_product(cube, TWO_THIRDS[0].like(s));
         let third_error = square_error
             .mul_add(s, cube_error)

@@ -102,7 +102,10 @@ impl Shares {
 
 /// Whether weights of this total magnitude lie on so coarse a grid that their plain sums with small integers are exact.
 fn can_sum_exactly(mut weights: impl Iterator<Item = f32>, mass: f32) -> bool {
-    let steps_per_unit = 2f64.powi(f32::MANTISSA_DIGITS as i32) / f64::from(mass).log2().ceil().exp2();
+    // Weights of 16 bits would often lie on the finest such grid by chance, so this one leaves room for the integers.
+    const INTEGER_BITS: i32 = 4;
+    let finest = 2f64.powi(f32::MANTISSA_DIGITS as i32) / f64::from(mass).log2().ceil().exp2();
+    let steps_per_unit = (finest / 2f64.powi(INTEGER_BITS)).max(finest.min(1.0));
     weights.all(|weight| (f64::from(weight) * steps_per_unit).fract() == 0.0)
 }
 

@@ -39,12 +39,22 @@ pub(super) fn binary(ir: &mut Rewriter, node: &Node) -> Option<Value> {
     if commutes && leaves_unchanged(ir, op, y, x) {
         return Some(y);
     }
+    if let Some(stronger) = [(x, y), (y, x)].into_iter().find(|&(x, y)| op == And && implies(ir, x, y)) {
+        return Some(stronger.0);
+    }
     // A power of two has an exact reciprocal, so the product rounds as the quotient does. The limits keep both
     // numbers normal in every type.
     let divisor = (op == Div && node.shape.dtype().is_float()).then(|| number(ir, y))??;
     let is_power_of_two = libm::frexp(divisor).0.abs() == 0.5 && (1e-4..1e4).contains(&divisor.abs());
     let reciprocal = is_power_of_two.then(|| ir.full(node.shape, divisor.recip()))??;
     ir.emit(Op::Binary(Mul), &[x, reciprocal])
+}
+
+/// Whether `x` is `a < b` or `a > b`, and `y` is `a != b`. A remainder that rounds down tests both.
+fn implies(ir: &Rewriter, x: Value, y: Value) -> bool {
+    let (x, y) = (ir.definition(x), ir.definition(y));
+    matches!((&x.op, &y.op), (Op::Compare(Comparison::Lt | Comparison::Gt), Op::Compare(Comparison::Ne)))
+        && x.operands == y.operands
 }
 
 /// Whether `op(x, y)` is `x`.
@@ -128,4 +138,10 @@ pub(super) fn convert(ir: &mut Rewriter, node: &Node) -> Option<Value> {
         _ => ir.dtype(original).is_float() && middle.is_float() && middle.size() > ir.dtype(original).size(),
     };
     lossless.then(|| ir.emit(node.op.clone(), &[original]))?
+}
+
+/// `x != false` is `x`.
+pub(super) fn compare(ir: &mut Rewriter, node: &Node) -> Option<Value> {
+    let (Op::Compare(Comparison::Ne), &[x, y]) = (node.op, node.operands) else { return None };
+    (ir.dtype(x) == DType::Bool && ir.range(y)? == Range::FALSE).then_some(x)
 }

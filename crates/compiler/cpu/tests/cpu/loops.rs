@@ -1,4 +1,4 @@
-//! Small loops, which become one function.
+//! Small loops, which become one function, and loops of many rows, which run in bands.
 
 use std::time::Duration;
 
@@ -40,9 +40,15 @@ fn arguments(computation: &Computation, trips: i32) -> Vec<Tensor> {
 
 #[track_caller]
 fn check(computation: Computation, trips: &[i32]) {
+    check_as("1 while", computation, trips);
+}
+
+/// One of the steps must have these words.
+#[track_caller]
+fn check_as(words: &str, computation: Computation, trips: &[i32]) {
     if device(1).generates_code() {
         let steps = steps_of(computation.clone());
-        assert!(steps.iter().any(|it| it.starts_with("routine") && it.contains("1 while")), "{steps:?}");
+        assert!(steps.iter().any(|it| it.contains(words)), "{steps:?}");
     }
     for (&trips, edge) in trips.iter().zip([Edge::End, Edge::Start].into_iter().cycle()) {
         let arguments = arguments(&computation, trips);
@@ -116,4 +122,47 @@ fn a_long_loop_survives_its_polls_and_ends_with_its_budget() {
     let budget = Budget::default().within(&Limits { timeout: Some(Duration::ZERO), ..Limits::default() });
     let outcome = executable.run(&mut shared(&arguments(&computation, i32::MAX)), &Context::new(&budget));
     assert_eq!(outcome.err().map(|error| error.kind()), Some(ErrorKind::Timeout));
+}
+
+#[test]
+fn bands_of_independent_rows_go_through_all_the_trips() {
+    let state = [
+        ("xs", "f32[3, 4099, 8]"),
+        ("ys", "f32[3, 4099, 8]"),
+        ("h", "f32[4099, 8]"),
+        ("w", "f32[8, 8]"),
+        ("t2", "f32[]"),
+    ];
+    let body = "row = dynamic_slice xs i zero zero [1, 4099, 8]; x = reshape row [4099, 8]; p = dot h w; s = reduce p max [1]
+        b = broadcast s [4099, 8] axes=[0]; d = sub p b; c = broadcast t2 [4099, 8] axes=[]; e = add d c; f = add e x; g = sign f
+        out = reshape g [1, 4099, 8]; m = dynamic_update_slice ys out i zero zero; u = neg t2";
+    let computation = looping(&state.map(|(name, shape)| (name, shape.to_owned())), body, "xs m g w u");
+    check_as("while in", computation.clone(), &[0, 4]);
+
+    let budget =
+        Budget::default().within(&Limits { timeout: Some(Duration::from_millis(20)), ..Limits::default() });
+    let outcome = compile(&device(2), computation.clone())
+        .run(&mut shared(&arguments(&computation, i32::MAX)), &Context::new(&budget));
+    assert_eq!(outcome.err().map(|error| error.kind()), Some(ErrorKind::Timeout));
+}
+
+#[test]
+fn a_check_fails_in_every_band_alike() {
+    let body = r#"four = constant i32[] 4; ok = lt i four; check ok i invalid_argument ["trip ", element 0]
+        k = broadcast i [70001, 2] axes=[]; r = reverse x [1]; y = add r k"#;
+    check_as("while in", looping(&[("x", "i32[70001, 2]".into())], body, "y"), &[3, 9]);
+}
+
+#[test]
+fn rounds_that_feed_two_words_are_one_loop() {
+    let rounds = (0..20).map(|n| format!("a{0} = add a{n} b{n}; l{n} = shl b{n} left; r{n} = shr b{n} right; o{n} = or l{n} r{n}; b{0} = xor o{n} a{0}; ", n + 1));
+    let source = format!(
+        "fn(a0: u32[999], b0: u32[999]) {{ left = constant u32[999] 13; right = constant u32[999] 19; {} return a20 b20 }}",
+        String::from_iter(rounds)
+    );
+    let computation = text::parse(&source, &[]).unwrap();
+    assert!(steps_of(computation.clone()).len() == 1 || !device(1).generates_code());
+    let arguments = [7, 11].map(|factor| Tensor::vector((0..999u32).map(|at| at * factor).collect()));
+    let actual = run(&*compile(&device(2), computation.clone()), &arguments);
+    assert_eq!(actual, interpret(&computation, &arguments, Context::ISOLATED));
 }

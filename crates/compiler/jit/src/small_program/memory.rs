@@ -1,4 +1,4 @@
-//! What a routine's memory holds at each point, so that a step can take its operands from registers.
+//! What a small program's memory holds at each point, so that a step can take its operands from registers.
 
 use std::array;
 use std::cmp::Reverse;

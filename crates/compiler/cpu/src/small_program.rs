@@ -1,33 +1,33 @@
-//! Runs the generated code of a routine, and says why if it ends early.
+//! Runs the generated code of a small program, and says why if it ends early.
 #![allow(unsafe_code)]
 
 use tensorkiln_codegen::{Action, Buffer};
 use tensorkiln_error::{Result, internal};
-use tensorkiln_jit::{Ending, Layout, RoutineCode};
+use tensorkiln_jit::{Ending, Layout, SmallProgramCode};
 use tensorkiln_tensor::Tensor;
 
 use crate::opaque;
 use crate::setup::Setup;
 use crate::workspace::{Address, Kernel, Workspace};
 
-pub(crate) struct Routine {
-    code: RoutineCode,
+pub(crate) struct SmallProgram {
+    code: SmallProgramCode,
     /// The code only tests them. One that fails runs again, to make its error.
     checks: Vec<Box<dyn Kernel>>,
 }
 
-impl Routine {
-    pub fn new(setup: &mut Setup, routine: &tensorkiln_codegen::Routine) -> Result<Self> {
-        let generator = setup.generator.ok_or_else(|| internal!("a routine needs generated code"))?;
-        let checks = routine.checks().into_iter().map(|step| {
+impl SmallProgram {
+    pub fn new(setup: &mut Setup, small_program: &tensorkiln_codegen::SmallProgram) -> Result<Self> {
+        let generator = setup.generator.ok_or_else(|| internal!("a small program needs generated code"))?;
+        let checks = small_program.checks().into_iter().map(|step| {
             let Action::Op { op, operands, results } = &step.action else { unreachable!("a check is an op") };
             opaque::kernel(setup, op, operands, results, &step.origins.first().cloned())
         });
-        Ok(Self { checks: checks.collect(), code: generator.routine(routine, setup)? })
+        Ok(Self { checks: checks.collect(), code: generator.small_program(small_program, setup)? })
     }
 }
 
-impl Kernel for Routine {
+impl Kernel for SmallProgram {
     unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
         let context = workspace.context;
         // SAFETY: the caller's promise. A check that has failed has its operands in memory.
@@ -38,7 +38,7 @@ impl Kernel for Routine {
                 Ending::Failed(check) => self.checks[check].run(workspace)?,
             }
         }
-        Err(internal!("a routine ended early without a cause"))
+        Err(internal!("a small program ended early without a cause"))
     }
 }
 

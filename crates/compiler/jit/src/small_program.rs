@@ -8,7 +8,7 @@ mod indexing;
 mod kernels;
 mod memory;
 
-use tensorkiln_codegen::{Action, Array, Buffer, Routine, Step};
+use tensorkiln_codegen::{Action, Array, Buffer, SmallProgram, Step};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Op;
 use tensorkiln_tensor::Tensor;
@@ -20,7 +20,7 @@ use crate::formula::Int;
 use crate::program::{Kind, Label, Recorder};
 use memory::{Cell, Memory, Span};
 
-/// The elements that a routine handles at once, whatever their width.
+/// The elements that a small program handles at once, whatever their width.
 const LANES: usize = 4;
 
 /// A place in memory, relative to one of a call's bases.
@@ -37,7 +37,7 @@ pub trait Layout {
 
     fn address(&mut self, buffer: Buffer) -> Address;
 
-    /// The buffer that owns the memory. Within a routine, different ones do not overlap.
+    /// The buffer that owns the memory. Within a small program, different ones do not overlap.
     fn storage(&self, buffer: Buffer) -> Buffer;
 
     /// The constant that a buffer lies in, and the byte offset there.
@@ -49,7 +49,7 @@ pub enum Ending {
     Done,
     /// The poll said that the call must end.
     Stopped,
-    /// The check of this number in [`Routine::checks`] does not hold. Its operands are in memory.
+    /// The check of this number in [`SmallProgram::checks`] does not hold. Its operands are in memory.
     Failed(usize),
 }
 
@@ -63,9 +63,9 @@ impl Ending {
     }
 }
 
-pub struct RoutineCode(Code);
+pub struct SmallProgramCode(Code);
 
-impl RoutineCode {
+impl SmallProgramCode {
     /// Loops call `may_go_on` between their trips, several times a millisecond.
     ///
     /// # Safety
@@ -87,29 +87,32 @@ impl RoutineCode {
     }
 }
 
-pub(crate) fn generate<A: Assembler>(routine: &Routine, layout: &mut dyn Layout) -> Result<RoutineCode> {
-    // Only writing the routine shows which cells its loops carry, so one with loops is written twice.
+pub(crate) fn generate<A: Assembler>(
+    small_program: &SmallProgram,
+    layout: &mut dyn Layout,
+) -> Result<SmallProgramCode> {
+    // Only writing the small program shows which cells its loops carry, so one with loops is written twice.
     let (program, usual_base) = (&Recorder::default(), layout.arena());
-    let mut memory = Writer::write(program, routine, layout, Vec::new())?;
+    let mut memory = Writer::write(program, small_program, layout, Vec::new())?;
     let carried = memory.carried_cells(A::REGISTERS / 2 - 1);
     let reserved = carried.len();
     if reserved > 0 {
         program.finish();
-        memory = Writer::write(program, routine, memory.into_layout(), carried)?;
+        memory = Writer::write(program, small_program, memory.into_layout(), carried)?;
     }
-    let (unread, program) = (memory.unread_stores(&routine.private), program.finish());
+    let (unread, program) = (memory.unread_stores(&small_program.private), program.finish());
     let effects = (0..program.0.len()).filter(|id| !program.0[*id].kind.has_result() && !unread.contains(id));
     let effects: Vec<_> = effects.collect();
 
     let all = program.needed_for(effects.iter().copied(), |_| false);
-    let mut function = Allocator::new(A::new(Signature::Routine { usual_base }), &program, &all);
+    let mut function = Allocator::new(A::new(Signature::SmallProgram { usual_base }), &program, &all);
     function.reserve(reserved, 1);
     function.run(&effects, 1, LANES);
     let slots = function.stack_slots();
-    Code::new(function.code.finish(slots)?).map(RoutineCode)
+    Code::new(function.code.finish(slots)?).map(SmallProgramCode)
 }
 
-/// Writes the steps of a routine as a lane program.
+/// Writes the steps of a small program as a lane program.
 struct Writer<'p, 'l> {
     program: &'p Recorder,
     memory: Memory<'p, 'l>,
@@ -121,13 +124,13 @@ struct Writer<'p, 'l> {
 impl<'p, 'l> Writer<'p, 'l> {
     fn write(
         program: &'p Recorder,
-        routine: &Routine,
+        small_program: &SmallProgram,
         layout: &'l mut dyn Layout,
         carried: Vec<Cell>,
     ) -> Result<Memory<'p, 'l>> {
         let mut writer =
             Self { program, memory: Memory::new(program, layout, carried), labels: 0, failures: Vec::new() };
-        writer.steps(&routine.steps)?;
+        writer.steps(&small_program.steps)?;
         program.push(Kind::Leave(Ending::Done.code()), &[]);
         for (check, label) in std::mem::take(&mut writer.failures).into_iter().enumerate() {
             writer.bind(label);
@@ -144,13 +147,13 @@ impl<'p, 'l> Writer<'p, 'l> {
             Action::Op { op: Op::Check(_), operands, .. } => self.check(operands),
             Action::Op { op: Op::Bitcast(_), operands, results } => self.copy(&operands[0], &results[0]),
             Action::Op { op, operands, results } => self.indexing(op, operands, &results[0]),
-            Action::While { condition, verdict, body } => self.repeat(condition, verdict, body),
+            Action::While { condition, verdict, body, .. } => self.repeat(condition, verdict, body),
             Action::Case { index, branches } => self.choose(index, branches),
             Action::Bands(_)
             | Action::Pipeline(_)
             | Action::Conv(_)
             | Action::NarrowProduct(_)
-            | Action::Routine(_) => {
+            | Action::SmallProgram(_) => {
                 unreachable!("`{}` is no small step", step.action)
             }
         })

@@ -73,9 +73,10 @@ impl<'p> Writer<'p, '_> {
         // A lane left over would hold anything, which could send a formula to the library for nothing.
         let lanes = if kernel.has_costly_op() && points.len() > 1 { LANES } else { points.len() };
         let points = (0..lanes).map(|lane| points[lane.min(points.len() - 1)].clone()).collect_vec();
-        lower::body(self.program, &kernel.body, |load, _| {
+        let values = lower::body(self.program, &kernel.body, |load, _| {
             self.memory.read(Span::under(&kernel.loads[load]), &elements(&kernel.loads[load], &points))
-        })
+        })?;
+        Ok(values[values.len() - 1])
     }
 
     fn identity(&self, kernel: &LoopKernel, reduction: Reduction) -> Result<Value<'p>> {

@@ -1,13 +1,13 @@
 //! Groups small steps, for which a launch costs more than the work, so that each run of them becomes one function.
 //!
 //! Take `matmul [256, 256]; while { add [4]; dynamic-slice [4]; check }; add [1]`. The product stays a step, and the
-//! loop and the sum become one routine.
+//! loop and the sum become one small program.
 
 use rustc_hash::FxHashMap;
 use tensorkiln_hlo::{Op, Reduction};
 
 use crate::buffers::{Buffers, Home, Uses};
-use crate::{Access, Action, Array, Buffer, LoopKernel, Routine, Step, Stop};
+use crate::{Access, Action, Array, Buffer, LoopKernel, SmallProgram, Step};
 
 /// The most elements of a small step. Outside loops, generating much code would cost more than it ever saves.
 const MAX_ELEMENTS_IN_LOOP: usize = 64;
@@ -16,13 +16,13 @@ const MAX_ELEMENTS: usize = 16;
 /// A product has so many terms for each element that another step may have: it is small up to 8 × 8 × 8.
 const TERMS_PER_ELEMENT: usize = 8;
 
-/// The most instructions of one routine, roughly. It bounds the time to compile, and the stack.
+/// The most instructions of one small program, roughly. It bounds the time to compile, and the stack.
 const MAX_SIZE: usize = 1 << 14;
 
 /// Fewer steps than this, outside a loop, share their code with other shapes instead.
 const MIN_STEPS: usize = 4;
 
-pub(crate) fn form_routines(steps: &mut Vec<Step>, buffers: &Buffers) {
+pub(crate) fn form_small_programs(steps: &mut Vec<Step>, buffers: &Buffers) {
     Former { buffers, uses: Uses::of(steps, buffers) }.block(steps, false);
 }
 
@@ -67,8 +67,8 @@ impl Former<'_> {
             matches!(self.buffers.home(storage), Home::Temporary) && *count == self.uses.count(storage)
         });
         let origins = members.iter().flat_map(|step| step.origins.clone()).collect();
-        let stop = if run[0].stop == Stop::Never { Stop::Never } else { Stop::Before };
-        let action = Action::Routine(Routine { steps: run, private: uses.into_keys().collect() });
+        let stop = run[0].stop.at_most_before();
+        let action = Action::SmallProgram(SmallProgram { steps: run, private: uses.into_keys().collect() });
         steps.push(Step { action, origins, stop });
     }
 
@@ -79,7 +79,7 @@ impl Former<'_> {
         let of_loop = |kernel: &LoopKernel| {
             (kernel.iterations() <= most).then(|| kernel.iterations().div_ceil(2) * kernel.cost())
         };
-        // A routine adds in an order of its own. Whether steps outside a loop form one depends on their neighbours,
+        // A small program adds in an order of its own. Whether steps outside a loop form one depends on their neighbours,
         // which must not change a result's bits.
         let may_add = |result: &Access| is_in_loop || !(result.dtype.is_float() || result.dtype.is_complex());
         match action {
@@ -122,7 +122,7 @@ impl Former<'_> {
             | Action::Pipeline(_)
             | Action::Conv(_)
             | Action::NarrowProduct(_)
-            | Action::Routine(_) => None,
+            | Action::SmallProgram(_) => None,
         }
     }
 
