@@ -14,6 +14,9 @@ use crate::{Access, Action, Buffer, Expr, LoopKernel, Node, Step, Stop};
 const MAX_NODES: usize = 400;
 const MAX_LOADS: usize = 12;
 
+/// Each is compared with all the others.
+const MAX_MEMBERS: usize = 64;
+
 pub(crate) fn join_loops(steps: &mut Vec<Step>, buffers: &Buffers, lanes: usize) {
     Joiner { buffers, uses: Uses::of(steps, buffers), lanes }.block(steps);
 }
@@ -67,7 +70,7 @@ impl Joiner<'_> {
     fn longest_joint(&self, kernels: &mut dyn Iterator<Item = &LoopKernel>) -> (usize, LoopKernel) {
         let mut members = vec![kernels.next().expect("there is a kernel")];
         let mut joint = None;
-        for next in kernels {
+        for next in kernels.take(MAX_MEMBERS - 1) {
             if !self.may_join(&members, next) {
                 break;
             }

@@ -6,6 +6,7 @@
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
 use tensorkiln_hlo::Op;
+use tensorkiln_tensor::DType;
 
 use crate::bands::is_by_slab;
 use crate::buffers::{Buffers, Home};
@@ -124,7 +125,7 @@ impl Survey<'_> {
                 !it.members().iter().any(|step| matches!(step.action, Action::While { .. }))
             }
             Action::Loop(kernel) => kernel.iterations() < MIN_BANDED_BYTES,
-            Action::Copy { .. } | Action::Op { op: Op::DynamicSlice { .. }, .. } => true,
+            Action::Copy { .. } => true,
             _ => false,
         };
         action.for_each_buffer(&mut |buffer| _ = self.touch(buffer));
@@ -152,8 +153,9 @@ impl Survey<'_> {
         touch.is_written_by_bands |= is_written;
     }
 
-    /// Notes a step that moves one row of `whole`, and gives the row's elements.
+    /// Notes a step that moves one row of `whole`, and gives the row's elements. Only the usual types of index have a kernel.
     fn row(&mut self, whole: &Array, row: &Array, starts: &[Array], is_update: bool) -> Option<usize> {
+        starts.iter().all(|start| matches!(start.shape.dtype(), DType::I32 | DType::I64)).then_some(())?;
         self.array(row, !is_update);
         starts.iter().for_each(|start| _ = self.touch(start.buffer));
         let touch = self.touch(whole.buffer);

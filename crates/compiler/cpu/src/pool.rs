@@ -114,7 +114,13 @@ impl Pool {
     }
 
     /// Runs every task, and returns when all are done. While another caller has the pool, they run on this thread.
+    #[inline]
     pub fn run(&self, tasks: usize, task: &Task) {
+        self.run_watching(tasks, task, &|| {});
+    }
+
+    /// As [`Self::run`]. If this thread has to wait long for the others, it calls `watch` meanwhile.
+    pub fn run_watching(&self, tasks: usize, task: &Task, watch: &dyn Fn()) {
         if tasks <= 1 || self.shared.spare_cores() == 0 || self.is_taken.0.swap(true, Acquire) {
             return (0..tasks).for_each(|index| task(index, 0));
         }
@@ -136,7 +142,13 @@ impl Pool {
             match board.state.load(Acquire) & WORKING {
                 0 => break,
                 _ if spins < 1 << 12 => std::hint::spin_loop(),
-                _ => thread::yield_now(),
+                _ => {
+                    // The helpers still borrow the task, so nothing may unwind from here.
+                    shared
+                        .has_panicked
+                        .fetch_or(panic::catch_unwind(AssertUnwindSafe(watch)).is_err(), Relaxed);
+                    thread::yield_now();
+                }
             }
         }
         let has_panicked = shared.has_panicked.load(Relaxed) && shared.has_panicked.swap(false, Relaxed);

@@ -81,7 +81,8 @@ impl Workspace<'_> {
         if tasks == 1 {
             return task(self, 0);
         }
-        self.pool.run(tasks, &|index, thread| self.on_thread(thread, |workspace| task(workspace, index)));
+        let on_thread = |index, thread| self.on_thread(thread, |workspace| task(workspace, index));
+        self.pool.run_watching(tasks, &on_thread, &|| _ = self.should_stop());
     }
 
     /// Divides `0..units` among the threads by their speeds, in `cuts` ranges for each. With no cuts this thread does all.

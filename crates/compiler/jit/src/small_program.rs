@@ -140,7 +140,12 @@ impl<'p, 'l> Writer<'p, 'l> {
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
-        steps.iter().try_for_each(|step| match &step.action {
+        steps.iter().try_for_each(|step| self.step(step))
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        self.memory.forget_if_crowded();
+        match &step.action {
             Action::Loop(kernel) => self.loop_kernel(kernel),
             Action::MatMul(product) => self.product(product),
             Action::Copy { from, to } => self.copy(from, to),
@@ -156,7 +161,7 @@ impl<'p, 'l> Writer<'p, 'l> {
             | Action::SmallProgram(_) => {
                 unreachable!("`{}` is no small step", step.action)
             }
-        })
+        }
     }
 
     fn repeat(&mut self, condition: &[Step], verdict: &Array, body: &[Step]) -> Result<()> {

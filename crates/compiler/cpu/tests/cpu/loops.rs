@@ -166,3 +166,21 @@ fn rounds_that_feed_two_words_are_one_loop() {
     let actual = run(&*compile(&device(2), computation.clone()), &arguments);
     assert_eq!(actual, interpret(&computation, &arguments, Context::ISOLATED));
 }
+
+#[test]
+fn a_row_may_be_picked_by_any_type_of_integer() {
+    let body = "k = convert i u16; first = constant u16[] 0; row = dynamic_slice xs k first [1, 65536]; y = add h row";
+    let state = [("xs", "i32[3, 65536]".into()), ("h", "i32[1, 65536]".into())];
+    check_as("while", looping(&state, body, "xs y"), &[4]);
+}
+
+#[test]
+fn a_long_body_gives_its_oldest_values_back_to_memory() {
+    let products = (0..60).map(|n| {
+        format!("t{n} = transpose x{n} [1, 0]; p{n} = add t{n} x0; x{} = reverse p{n} [1]; ", n + 1)
+    });
+    let sums = (0..60).map(|n| format!("s{} = sub x{n} s{n}; ", n + 1));
+    let body = String::from_iter(products.chain(sums)) + "y = neg s60";
+    let state = [("x0", "i64[8, 8]".into()), ("s0", "i64[8, 8]".into())];
+    check_as("small program", looping(&state, &body, "x60 y"), &[2]);
+}

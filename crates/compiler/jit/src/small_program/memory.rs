@@ -213,6 +213,15 @@ impl<'p, 'l> Memory<'p, 'l> {
     /// For a point that more than one way leads to.
     pub fn forget(&mut self) {
         self.storages.values_mut().for_each(|storage| storage.known.clear());
+        self.vectors.clear();
+    }
+
+    /// Each vector that is known may need a slot on the stack, so past some number memory is the better place.
+    pub fn forget_if_crowded(&mut self) {
+        const MAX_VECTORS: usize = 512;
+        if self.vectors.len() > MAX_VECTORS {
+            self.forget();
+        }
     }
 
     /// The stores to `private` storages whose every reader took the value from a register.
