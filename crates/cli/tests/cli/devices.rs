@@ -23,7 +23,11 @@ fn the_environment_chooses_the_instruction_set() {
             .map(|it| (it.status.code(), String::from_utf8([it.stdout, it.stderr].concat()).unwrap()))
             .unwrap()
     };
-    assert!(!with_isa("", &["devices"]).1.contains("avx512"));
+    let widest = ["avx512", "avx2", "sse4.2", "sse2"]
+        .into_iter()
+        .find(|name| with_isa(name, &["devices"]).1.contains(&format!(", {name}, ")))
+        .unwrap();
+    assert_eq!(with_isa("", &["devices"]), with_isa(widest, &["devices"]));
     assert!(with_isa("SSE2", &["devices"]).1.contains("sse2, no generated code"));
     let run = ["run", "tf2", "--input", "x=[[1, 2, 3], [4, 5, 6]]"];
     assert_eq!(with_isa("sse2", &run), (Some(0), crate::Y.to_owned()));
