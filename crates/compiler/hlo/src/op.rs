@@ -194,6 +194,14 @@ impl Op {
         self.family() == Family::View
     }
 
+    /// Whether this op, or one in its regions, sends or receives.
+    pub fn uses_channels(&self) -> bool {
+        let mut nested =
+            self.regions().filter(|region| region.has_effect()).flat_map(|region| region.instructions());
+        matches!(self, Op::Send { .. } | Op::Recv { .. })
+            || nested.any(|instruction| instruction.op.uses_channels())
+    }
+
     /// The computations nested in this op.
     pub fn regions(&self) -> impl Iterator<Item = &Arc<Computation>> {
         let (first, rest) = match self {

@@ -12,7 +12,7 @@ use locate::Suspect;
 use parking_lot::Mutex;
 use tensorkiln_device::{Device, DeviceName, Executable, ShapedBuffer};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Computation, Context, Op, Program};
+use tensorkiln_hlo::{Computation, Context, Program};
 
 use crate::Options;
 
@@ -85,7 +85,7 @@ impl Device for Checking {
 impl Executable for Checked {
     fn run(&self, arguments: &mut ShapedBuffer, context: &Context) -> Result<ShapedBuffer> {
         let (computation, Checking { device, verifier }) = (&self.computation, &*self.checking);
-        if uses_channels(computation) {
+        if computation.instructions().iter().any(|it| it.op.uses_channels()) {
             // Running it twice would send and receive twice.
             verifier.tally.lock().skipped += 1;
             return self.executable.run(arguments, context);
@@ -105,11 +105,4 @@ impl Executable for Checked {
             Comparison::Differs(difference) => Err(suspect.locate(computation, &before, difference)?.into()),
         }
     }
-}
-
-fn uses_channels(computation: &Computation) -> bool {
-    computation.instructions().iter().any(|it| {
-        matches!(it.op, Op::Send { .. } | Op::Recv { .. })
-            || it.op.regions().any(|region| uses_channels(region))
-    })
 }

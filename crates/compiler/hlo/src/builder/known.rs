@@ -30,18 +30,12 @@ pub(super) struct Known {
 impl Known {
     /// Notes the instruction that was just added.
     pub fn record_last(&mut self, computation: &Computation) {
-        fn communicates(op: &Op) -> bool {
-            let mut nested =
-                op.regions().filter(|region| region.has_effect()).flat_map(|region| region.instructions());
-            matches!(op, Op::Send { .. } | Op::Recv { .. })
-                || nested.any(|instruction| communicates(&instruction.op))
-        }
         let Some(instruction @ Instruction { op, operands, .. }) = computation.instructions().last() else {
             return;
         };
         let constant = !matches!(op, Op::Parameter { .. })
             && operands.iter().all(|operand| self.constant[operand.index()])
-            && !communicates(op)
+            && !op.uses_channels()
             && !computation.is_costly(instruction);
         self.constant.resize(computation.values().len(), constant);
     }

@@ -79,7 +79,7 @@ impl Tracer {
                     Parameter::State => Dependence::LoopState,
                 },
                 _ => match operands.max().unwrap_or(Dependence::Nothing) {
-                    most if uses_channels(&instruction.op) => most.max(Dependence::Outside),
+                    most if instruction.op.uses_channels() => most.max(Dependence::Outside),
                     most if matches!(instruction.op, Op::While { .. }) => most.max(Dependence::Data),
                     Dependence::Steering if !is_tiny() || condenses(ir, instruction) => Dependence::Data,
                     Dependence::Nothing if ir.is_costly(instruction) => Dependence::Costly,
@@ -169,9 +169,4 @@ fn condenses(ir: &Builder, instruction: &Instruction) -> bool {
         | Op::Check(_)
         | Op::Send { .. } => instruction.operands.iter().any(|&operand| ir.dtype(operand).is_float()),
     }
-}
-
-fn uses_channels(op: &Op) -> bool {
-    matches!(op, Op::Send { .. } | Op::Recv { .. })
-        || op.regions().any(|region| region.instructions().iter().any(|inner| uses_channels(&inner.op)))
 }
