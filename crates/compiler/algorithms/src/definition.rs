@@ -108,6 +108,25 @@ pub enum MatrixOp {
     Qr,
     /// `(vectors, scales)` as from `Qr` give the first `columns` columns of `Q`.
     HouseholderProduct { columns: usize },
+    /// `(vectors, scales, c [B.., M, _])` give `Q c`, or `adjoint(Q) c`.
+    HouseholderApply { adjoint: bool },
+    /// As `Qr`, but each step first swaps in the longest column that is left, as LAPACK's `geqp3`. The columns for
+    /// which a second operand `i32[B.., N]` is not zero go first. A third result `i32[B.., N]` says which column of
+    /// the operand ends in each place.
+    PivotedQr,
+    /// The upper Hessenberg `H` of `Q H adjoint(Q)` with the Householder vectors below it, and their scales
+    /// `[B.., N - 1]`, as LAPACK's `gehrd`.
+    Hessenberg,
+    /// The same for a Hermitian matrix, whose lower triangle is read and replaced, as LAPACK's `sytrd` and `hetrd`.
+    /// The two bands are real.
+    Tridiagonal,
+    /// The upper triangular `T` and the unitary `Z` of `Z T adjoint(Z)`, as LAPACK's `gees`. A real `T` has a block
+    /// `[[a, b], [c, a]]` with `b c < 0` for each pair of complex eigenvalues. They are NaN if the matrix is not finite.
+    Schur,
+    /// The complex eigenvalues of any square matrix, and then the matrices of left and of right eigenvectors that are
+    /// asked for, as LAPACK's `geev`. Each vector is a column of length 1 whose largest element is real. Of a real
+    /// matrix's conjugate pair, the one above the real axis comes first. They are NaN if the matrix is not finite.
+    Eig { left: bool, right: bool },
     /// The real, ascending eigenvalues of a Hermitian matrix, whose lower triangle is read, and with `vectors` a
     /// matrix of eigenvectors as columns. They are NaN if the triangle is not finite.
     Eigh { vectors: bool },

@@ -1,18 +1,22 @@
 //! Dense linear algebra, one matrix of a batch at a time. The methods are those of Golub and Van Loan's
 //! *Matrix Computations*, arranged so that inner loops run along rows and the bulk of the work is matrix products.
 
+mod balancing;
 mod banding;
+mod eigenvectors;
 mod elimination;
 mod householder;
 mod iteration;
 mod matrix;
 mod scalar;
+mod schur;
 mod spectral;
 mod tridiagonal;
 mod vector;
 
 use std::iter::zip;
 
+use num_traits::Float;
 use tensorkiln_error::Result;
 use tensorkiln_tensor::{C64, C128, DType, Element, Tensor};
 
@@ -52,6 +56,15 @@ impl Entry {
     fn elements_mut<T: Element>(self, x: &mut Tensor) -> Result<&mut [T]> {
         let range = self.range(x);
         Ok(&mut x.as_mut_slice()?[range])
+    }
+
+    fn write<T: Scalar, Source: Scalar>(self, x: &mut Tensor, elements: &[Source]) -> Result<()> {
+        zip(self.elements_mut::<T>(x)?, elements).for_each(|(slot, element)| *slot = element.cast());
+        Ok(())
+    }
+
+    fn write_nan<T: Scalar>(self, results: &mut [Tensor]) -> Result<()> {
+        results.iter_mut().try_for_each(|x| self.elements_mut(x).map(|elements| elements.fill(T::NAN)))
     }
 
     fn matrix<T: Scalar>(self, x: &Tensor) -> Result<View<'_, T>> {
@@ -108,6 +121,54 @@ fn evaluate_entry<T: Scalar>(
             let (packed, scales) = (Matrix::copy_of(a.transposed()), at.elements(&operands[1])?.to_vec());
             let q = householder::Reflectors { packed, scales }.first_columns(columns, poll)?;
             at.matrix_mut(first)?.assign(q.view().transposed());
+        }
+        MatrixOp::HouseholderApply { adjoint } => {
+            let (packed, scales) = (Matrix::copy_of(a.transposed()), at.elements(&operands[1])?.to_vec());
+            let q = householder::Reflectors { packed, scales };
+            let mut columns = Matrix::copy_of(at.matrix(&operands[2])?.transposed());
+            if adjoint {
+                q.apply_adjoint(columns.view_mut(), poll)?
+            } else {
+                q.apply(columns.view_mut(), poll)?
+            }
+            at.matrix_mut(first)?.assign(columns.view().transposed());
+        }
+        MatrixOp::PivotedQr => {
+            let (reflectors, order) =
+                householder::pivoted_qr(Matrix::copy_of(a.transposed()), at.elements(&operands[1])?, poll)?;
+            at.matrix_mut(first)?.assign(reflectors.packed.view().transposed());
+            at.elements_mut(&mut rest[0])?.copy_from_slice(&reflectors.scales);
+            at.elements_mut(&mut rest[1])?.copy_from_slice(&order);
+        }
+        MatrixOp::Hessenberg => {
+            let mut columns = Matrix::copy_of(a.transposed());
+            at.elements_mut(&mut rest[0])?.copy_from_slice(&householder::hessenberg(&mut columns, poll)?);
+            at.matrix_mut(first)?.assign(columns.view().transposed());
+        }
+        MatrixOp::Tridiagonal => {
+            let mut packed = at.matrix_mut(first)?;
+            packed.assign(a);
+            at.elements_mut(&mut rest[0])?.copy_from_slice(&banding::tridiagonalize_in_place(packed, poll)?);
+        }
+        MatrixOp::Schur => match schur::schur::<T::Wide>(Matrix::cast(a), T::Real::epsilon().into(), poll)? {
+            Some([t, z]) => {
+                at.write::<T, _>(first, &t.elements)?;
+                at.write::<T, _>(&mut rest[0], &z.elements)?;
+            }
+            None => at.write_nan::<T>(results)?,
+        },
+        MatrixOp::Eig { left, right } => {
+            match eigenvectors::eig::<T::Wide>(
+                Matrix::cast(a),
+                [left, right],
+                T::Real::epsilon().into(),
+                poll,
+            )? {
+                Some(all) => {
+                    zip(results, all).try_for_each(|(x, elements)| at.write::<T::Complex, _>(x, &elements))?
+                }
+                None => at.write_nan::<T::Complex>(results)?,
+            }
         }
         MatrixOp::Eigh { vectors } => return write_spectrum(spectral::eigh(a, vectors, poll)?, first),
         MatrixOp::Svd { vectors } => return write_spectrum(spectral::svd(a, vectors, poll)?, first),

@@ -1,5 +1,7 @@
 //! Shape inference: the one place that says which operands an algorithm accepts.
 
+use std::iter::repeat_n;
+
 use tensorkiln_error::{Result, invalid};
 use tensorkiln_tensor::{DType, Shape};
 
@@ -71,7 +73,8 @@ fn infer(algorithm: &Algorithm, operands: &[&Shape]) -> Inferred {
 fn matrix(op: MatrixOp, a: &Shape, rest: &[&Shape]) -> Inferred {
     let (batch, &[m, n]) = a.dims().split_last_chunk()?;
     let (dtype, k) = (a.dtype(), m.min(n));
-    if !is_wide_float(dtype.real()) || rest.iter().any(|other| other.dtype() != dtype) {
+    let others = if op == MatrixOp::PivotedQr { DType::I32 } else { dtype };
+    if !is_wide_float(dtype.real()) || rest.iter().any(|other| other.dtype() != others) {
         return None;
     }
     let batched = |dtype: DType, dims: &[usize]| (dtype, [batch, dims].concat());
@@ -88,6 +91,22 @@ fn matrix(op: MatrixOp, a: &Shape, rest: &[&Shape]) -> Inferred {
             &[count] if count <= n.min(columns) && columns <= m => vec![batched(dtype, &[m, columns])],
             _ => return None,
         },
+        (MatrixOp::HouseholderApply { .. }, [scales, c]) => match scales.dims().strip_prefix(batch)? {
+            &[count] if count <= k && has_rows(c, m) => vec![like(c)],
+            _ => return None,
+        },
+        (MatrixOp::PivotedQr, [first]) if like(first) == batched(DType::I32, &[n]) => {
+            i32::try_from(n).ok().map(|_| vec![like(a), batched(dtype, &[k]), like(first)])?
+        }
+        (MatrixOp::Hessenberg | MatrixOp::Tridiagonal, []) if m == n => {
+            vec![like(a), batched(dtype, &[n.saturating_sub(1)])]
+        }
+        (MatrixOp::Schur, []) if m == n => vec![like(a), like(a)],
+        (MatrixOp::Eig { left, right }, []) if m == n => {
+            let complex = dtype.real().complex()?;
+            let vectors = repeat_n(batched(complex, &[n, n]), usize::from(left) + usize::from(right));
+            [batched(complex, &[n])].into_iter().chain(vectors).collect()
+        }
         (MatrixOp::Eigh { vectors }, []) if m == n => {
             [batched(dtype.real(), &[n])].into_iter().chain(vectors.then(|| like(a))).collect()
         }

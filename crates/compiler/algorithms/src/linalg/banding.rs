@@ -11,7 +11,7 @@ use tensorkiln_error::Result;
 use super::householder::{Reflectors, make_reflector};
 use super::iteration::Bands;
 use super::vector::{add_scaled, inner_product};
-use super::{Matrix, Scalar, View};
+use super::{Matrix, Scalar, View, ViewMut};
 use crate::Poll;
 use crate::simd::vectorized;
 
@@ -90,6 +90,19 @@ pub fn tridiagonalize<T: Scalar>(upper: View<T>, poll: Poll) -> Result<(Bands, R
     let band = |offset: usize| (offset..n).map(|i| columns[(i - offset, i)].real().into()).collect();
     let packed = Matrix::copy_of(columns.view().block(0..scales.len(), 1..n));
     Ok((Bands { main: band(0), side: band(1) }, Reflectors { packed, scales }))
+}
+
+/// Replaces the lower triangle of a Hermitian matrix with its two bands and the vectors, and returns their scales.
+pub fn tridiagonalize_in_place<T: Scalar>(mut a: ViewMut<T>, poll: Poll) -> Result<Vec<T>> {
+    let mut columns = Matrix::copy_of(a.view().transposed()).upper_triangle();
+    let divisor = columns.bring_into_range();
+    let (bands, Reflectors { mut packed, scales }) = tridiagonalize(columns.view(), poll)?;
+    packed.scale_lower(0, divisor);
+    for (i, &diagonal) in bands.main.iter().enumerate() {
+        (0..i).for_each(|j| a.row_mut(i)[j] = packed[(j, i - 1)]);
+        a.row_mut(i)[i] = T::from_f64(diagonal) * divisor;
+    }
+    Ok(scales)
 }
 
 /// Updates column `i`, and adds to `product` what it and its mirror image contribute.

@@ -1,6 +1,8 @@
 //! Householder reflectors `I - scale * v * adjoint(v)`, with LAPACK's conventions. Vectors are stored as rows, so
 //! every matrix here is the transpose of the one in the textbook.
 
+use std::iter::zip;
+
 use num_traits::{Float, Zero};
 use tensorkiln_error::Result;
 
@@ -56,6 +58,7 @@ pub struct Reflectors<T> {
 pub fn qr<T: Scalar>(mut packed: Matrix<T>, poll: Poll) -> Result<Reflectors<T>> {
     let (count, size) = (packed.rows, packed.columns);
     let mut scales = Vec::with_capacity(count.min(size));
+    let divisor = packed.bring_into_range();
     let mut whole = packed.view_mut();
     for panel in panels(count.min(size), PANEL) {
         poll()?;
@@ -64,13 +67,82 @@ pub fn qr<T: Scalar>(mut packed: Matrix<T>, poll: Poll) -> Result<Reflectors<T>>
         scales.extend((0..panel.len()).map(|step| reflect_away(&mut vectors, step)));
         apply_panel(vectors.view(), &scales[panel], later, true);
     }
+    packed.scale_lower(0, divisor);
     Ok(Reflectors { packed, scales })
+}
+
+/// As `qr`, taking the columns for which `goes_first` is not zero, and then always the longest that is left. Also
+/// gives the order in which they were taken.
+pub fn pivoted_qr<T: Scalar>(
+    mut packed: Matrix<T>,
+    goes_first: &[i32],
+    poll: Poll,
+) -> Result<(Reflectors<T>, Vec<i32>)> {
+    let (count, size, divisor) = (packed.rows, packed.columns, packed.bring_into_range());
+    let (mut order, mut fixed, mut scales) = (Vec::from_iter(0..count as i32), 0, Vec::new());
+    for column in (0..count).filter(|&column| goes_first[column] != 0) {
+        packed.view_mut().swap_rows(fixed, column);
+        order.swap(fixed, column);
+        fixed += 1;
+    }
+    for step in 0..count.min(size) {
+        poll()?;
+        if step >= fixed {
+            let squares =
+                (step..count).map(|column| &packed.row(column)[step..]).map(|x| inner_product(x, x).real());
+            let longer =
+                |best: (usize, T::Real), next: (usize, T::Real)| if next.1 > best.1 { next } else { best };
+            let (longest, _) = zip(step.., squares).fold((step, T::Real::zero()), longer);
+            packed.view_mut().swap_rows(step, longest);
+            order.swap(step, longest);
+        }
+        scales.push(reflect_away(&mut packed.view_mut(), step));
+    }
+    packed.scale_lower(0, divisor);
+    Ok((Reflectors { packed, scales }, order))
+}
+
+/// Reflects the square matrix whose columns are the rows of `columns` from both sides, until it is zero below its
+/// first lower band. The vectors take the place of those zeros, and their scales are returned.
+pub fn hessenberg<T: Scalar>(columns: &mut Matrix<T>, poll: Poll) -> Result<Vec<T>> {
+    let (n, divisor) = (columns.rows, columns.bring_into_range());
+    let (mut scales, mut image) = (Vec::new(), vec![T::zero(); n]);
+    for start in 1..n {
+        poll()?;
+        let scale = make_reflector(&mut columns.row_mut(start - 1)[start..]);
+        scales.push(scale);
+        let v = [&[T::one()], &columns.row(start - 1)[start + 1..]].concat();
+        image.fill(T::zero());
+        zip(start.., &v).for_each(|(j, &weight)| add_scaled(&mut image, weight, columns.row(j)));
+        for (j, weight) in zip(start.., &v) {
+            add_scaled(columns.row_mut(j), -scale * weight.conjugate(), &image);
+            reflect(&v, scale.conjugate(), &mut columns.row_mut(j)[start..]);
+        }
+    }
+    columns.scale_lower(1, divisor);
+    Ok(scales)
 }
 
 impl<T: Scalar> Reflectors<T> {
     /// Multiplies each row of `targets`, as a column vector, by `Q`.
     pub fn apply(&self, targets: ViewMut<T>, poll: Poll) -> Result<()> {
         self.apply_from(targets, |_| 0, poll)
+    }
+
+    /// Multiplies each row of `targets`, as a column vector, by the adjoint of `Q`.
+    pub fn apply_adjoint(&self, mut targets: ViewMut<T>, poll: Poll) -> Result<()> {
+        let (count, size) = (targets.rows, targets.columns);
+        for panel in panels(self.scales.len(), PANEL) {
+            poll()?;
+            let vectors = self.packed.view().block(panel.clone(), panel.start..size);
+            apply_panel(
+                vectors,
+                &self.scales[panel.clone()],
+                targets.block(0..count, panel.start..size),
+                true,
+            );
+        }
+        Ok(())
     }
 
     pub fn first_columns(&self, count: usize, poll: Poll) -> Result<Matrix<T>> {

@@ -3,8 +3,10 @@
 use std::iter::zip;
 use std::ops::{Index, IndexMut, Range};
 
+use num_traits::{Float, Zero};
+
 use super::Scalar;
-use super::vector::{add_scaled, sum_of};
+use super::vector::{add_scaled, divide, sum_of};
 
 pub struct Matrix<T> {
     pub rows: usize,
@@ -27,6 +29,39 @@ impl<T: Scalar> Matrix<T> {
         let mut matrix = Self::filled(source.rows, source.columns, T::zero());
         matrix.view_mut().assign(source);
         matrix
+    }
+
+    pub fn from_fn(rows: usize, columns: usize, element: impl Fn(usize, usize) -> T) -> Self {
+        Self {
+            rows,
+            columns,
+            elements: (0..rows * columns).map(|i| element(i / columns, i % columns)).collect(),
+        }
+    }
+
+    pub fn cast<U: Scalar>(source: View<U>) -> Self {
+        Self::from_fn(source.rows, source.columns, |i, j| source.at(i, j).cast())
+    }
+
+    /// If the squares of the largest elements would overflow or vanish, divides by a power of two near them. Returns
+    /// the divisor.
+    pub fn bring_into_range(&mut self) -> T {
+        let largest = self.elements.iter().fold(T::Real::zero(), |most, x| most.max(x.magnitude()));
+        let least = T::Real::min_positive_value().sqrt() / T::Real::epsilon();
+        if !largest.is_normal() || (least..least.recip()).contains(&largest) {
+            return T::one();
+        }
+        let divisor = T::from_f64(libm::ldexp(1.0, libm::ilogb(largest.into())));
+        divide(&mut self.elements, divisor);
+        divisor
+    }
+
+    /// Multiplies the elements that are at most `bands` to the right of the diagonal.
+    pub fn scale_lower(&mut self, bands: usize, factor: T) {
+        if factor != T::one() {
+            (0..self.rows)
+                .for_each(|i| self.row_mut(i).iter_mut().take(i + 1 + bands).for_each(|x| *x *= factor));
+        }
     }
 
     pub fn conjugated(mut self) -> Self {

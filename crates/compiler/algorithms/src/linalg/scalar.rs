@@ -8,16 +8,27 @@ use tensorkiln_tensor::{C64, C128, Element};
 pub type Strided<P> = (P, isize, isize);
 
 /// An element of a real or complex matrix.
-pub trait Scalar: Element + Copy + NumAssign + Neg<Output = Self> {
+pub trait Scalar: Element + Copy + PartialEq + NumAssign + Neg<Output = Self> {
     type Real: Scalar<Real = Self::Real> + Float + Into<f64>;
+    type Complex: Scalar;
+    /// The same kind of number in 64 bits.
+    type Wide: Scalar<Real = f64>;
 
     const NAN: Self;
+    const IS_REAL: bool;
 
     fn from_f64(x: f64) -> Self;
     fn from_real(x: Self::Real) -> Self;
+    /// A real type keeps the real part.
+    fn from_c128(z: C128) -> Self;
+    fn to_c128(self) -> C128;
     fn real(self) -> Self::Real;
     fn conjugate(self) -> Self;
     fn magnitude(self) -> Self::Real;
+
+    fn cast<U: Scalar>(self) -> U {
+        U::from_c128(self.to_c128())
+    }
 
     /// Division that does not overflow on the way.
     fn over(self, divisor: Self) -> Self;
@@ -40,8 +51,19 @@ macro_rules! scalars {
     ($real:ty, $real_gemm:ident, $complex:ty, $complex_gemm:ident) => {
         impl Scalar for $real {
             type Real = Self;
+            type Complex = $complex;
+            type Wide = f64;
 
             const NAN: Self = <$real>::NAN;
+            const IS_REAL: bool = true;
+
+            fn from_c128(z: C128) -> Self {
+                z.re as Self
+            }
+
+            fn to_c128(self) -> C128 {
+                f64::from(self).into()
+            }
 
             fn from_f64(x: f64) -> Self {
                 x as Self
@@ -86,8 +108,19 @@ macro_rules! scalars {
 
         impl Scalar for $complex {
             type Real = $real;
+            type Complex = Self;
+            type Wide = C128;
 
             const NAN: Self = Self::new(<$real>::NAN, <$real>::NAN);
+            const IS_REAL: bool = false;
+
+            fn from_c128(z: C128) -> Self {
+                Self::new(z.re as $real, z.im as $real)
+            }
+
+            fn to_c128(self) -> C128 {
+                C128::new(self.re.into(), self.im.into())
+            }
 
             fn from_f64(x: f64) -> Self {
                 Self::from(x as $real)

@@ -49,7 +49,7 @@ impl Dense {
                 .collect(),
             _ => tensor.to_f64s().unwrap().into_iter().map(C128::from).collect(),
         };
-        Self { rows: tensor.dims()[0], columns: tensor.dims()[1], elements }
+        Self { rows: tensor.dims()[0], columns: tensor.dims().get(1).map_or(1, |&size| size), elements }
     }
 
     fn tensor(&self, dtype: DType) -> Tensor {
@@ -234,6 +234,139 @@ fn tridiagonal_solutions_satisfy_their_systems() {
             let b = a.times(&Dense::random(dtype, n, 2));
             let [x] = apply(MatrixOp::TridiagonalSolve { pivoting }, dtype, &[&bands, &b]);
             a.times(&Dense::of(&x)).assert_near(&b, dtype);
+        }
+    }
+}
+
+#[test]
+fn reflectors_are_applied_as_their_product_is() {
+    for (dtype, (m, n)) in cases(&SHAPES) {
+        let [packed, scales] = apply(MatrixOp::Qr, dtype, &[&Dense::random(dtype, m, n)]);
+        let [q] = run(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns: m }), &[&packed, &scales]);
+        for (adjoint, width) in [(false, 2), (true, 2), (true, 17)] {
+            let (c, q) = (Dense::random(dtype, m, width), Dense::of(&q));
+            let op = Algorithm::Matrix(MatrixOp::HouseholderApply { adjoint });
+            let [product] = run(op, &[&packed, &scales, &c.tensor(dtype)]);
+            Dense::of(&product).assert_near(&if adjoint { q.adjoint() } else { q }.times(&c), dtype);
+        }
+    }
+}
+
+#[test]
+fn pivoted_qr_takes_the_marked_column_and_then_the_longest() {
+    for ((dtype, (m, n)), scale) in zip(cases(&SHAPES), [1.0, 1e30, 1e-30].into_iter().cycle()) {
+        let a = Dense::random(dtype, m, n).map(|_, _, z| z * scale);
+        let marks = Tensor::vector((0..n).map(|j| i32::from(j + 1 == n)).collect());
+        let [packed, scales, order] =
+            run(Algorithm::Matrix(MatrixOp::PivotedQr), &[&a.tensor(dtype), &marks]);
+        let [q] = run(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns: m }), &[&packed, &scales]);
+        let (r, order) = (Dense::of(&packed).map(|i, j, z| z * f64::from(j >= i)), order.to_i64s().unwrap());
+        Dense::of(&q).times(&r).assert_near(&a.map(|i, j, _| a.at(i, order[j] as usize)), dtype);
+        assert!(order.first().is_none_or(|&first| first as usize == n - 1));
+        assert!((1..m.min(n)).map(|i| -r.at(i, i).norm()).is_sorted());
+    }
+}
+
+#[test]
+fn hessenberg_and_tridiagonal_forms_give_their_matrix_back() {
+    for ((dtype, n), scale) in zip(cases(&SIZES[1..]), [1.0, 1e30, 1e-30].into_iter().cycle()) {
+        let general = Dense::random(dtype, n, n).map(|_, _, z| z * scale);
+        let hermitian = general.map(|i, j, z| z + general.at(j, i).conj());
+        for (op, a) in [(MatrixOp::Hessenberg, general), (MatrixOp::Tridiagonal, hermitian)] {
+            let mirrored = op == MatrixOp::Tridiagonal;
+            let [packed, scales] = apply(op, dtype, &[&if mirrored { a.lower_only() } else { a.clone() }]);
+            let packed = Dense::of(&packed);
+            let vectors = Dense::new(n - 1, n - 1, |i, j| packed.at(i + 1, j)).tensor(dtype);
+            let [q] =
+                run(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns: n - 1 }), &[&vectors, &scales]);
+            let q = Dense::of(&q);
+            let q = Dense::new(
+                n,
+                n,
+                |i, j| if i * j == 0 { f64::from(i == j).into() } else { q.at(i - 1, j - 1) },
+            );
+            let h = packed.map(|i, j, z| z * f64::from(i <= j + 1));
+            let h = h.map(|i, j, z| if mirrored && j > i { h.at(j, i) } else { z });
+            q.times(&h).times(&q.adjoint()).assert_near(&a, dtype);
+        }
+    }
+}
+
+/// Also a cycle, on which plain shifts stall; a Jordan block; repeated rotations; and a triangle with its rows mixed.
+fn unsymmetric_matrices(dtype: DType, n: usize) -> Vec<Dense> {
+    let random = Dense::random(dtype, n, n);
+    if n > 20 {
+        return vec![random];
+    }
+    let special = [
+        random.map(|i, j, _| f64::from((j + 1) % n == i).into()),
+        random.map(|i, j, _| f64::from(j == i || j + 1 == i).into()),
+        random.map(|i, j, _| (f64::from(i ^ 1 == j) * (i as f64 - j as f64) + f64::from(j == i + 2)).into()),
+        random.map(|i, j, z| z * f64::from(i * 7 % n <= j * 7 % n || i + j < 3)),
+    ];
+    [awkward_matrices(dtype, n, n), special.into()].concat()
+}
+
+#[test]
+fn a_schur_form_gives_its_matrix_back() {
+    for (dtype, n) in cases(&SIZES) {
+        for a in unsymmetric_matrices(dtype, n) {
+            let [t, z] = apply(MatrixOp::Schur, dtype, &[&a]).map(|x| Dense::of(&x));
+            z.assert_orthonormal(dtype);
+            z.times(&t).times(&z.adjoint()).assert_near(&a, dtype);
+            for (i, j) in
+                (0..n).flat_map(|i| (0..i).map(move |j| (i, j))).filter(|&(i, j)| t.at(i, j) != 0.0.into())
+            {
+                assert!(!dtype.is_complex() && i == j + 1 && (j == 0 || t.at(j, j - 1) == 0.0.into()));
+                assert!(t.at(i, i) == t.at(j, j) && t.at(i, j).re.signum() != t.at(j, i).re.signum());
+            }
+        }
+    }
+}
+
+#[test]
+fn general_eigenvectors_are_stretched_by_their_values() {
+    for (dtype, n) in cases(&SIZES) {
+        for a in unsymmetric_matrices(dtype, n) {
+            let [values, left, right] = apply(MatrixOp::Eig { left: true, right: true }, dtype, &[&a]);
+            assert_eq!(apply::<1>(MatrixOp::Eig { left: false, right: false }, dtype, &[&a])[0], values);
+            let values = Dense::of(&values);
+            for (a, v, values) in [(a.adjoint(), left, values.adjoint()), (a, right, values)] {
+                // The residual is measured against the matrix.
+                let (v, product) = (Dense::of(&v), a.times(&Dense::of(&v)));
+                a.map(|i, j, z| z + product.at(i, j) - v.at(i, j) * values.elements[j])
+                    .assert_near(&a, dtype);
+                for j in 0..n {
+                    let column = Dense::new(n, 1, |i, _| v.at(i, j));
+                    assert!((column.adjoint().times(&column).at(0, 0).re - 1.0).abs() < 1e-6);
+                    let largest = column.elements.iter().map(|z| z.norm()).fold(0.0, f64::max);
+                    assert!(column.elements.iter().any(|z| z.im == 0.0 && z.norm() > largest - 1e-6));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn balancing_keeps_the_eigenvalues_of_a_badly_scaled_matrix() {
+    let a = Dense::random(DType::F64, 6, 6);
+    let [plain, scaled] = [a.clone(), a.map(|i, j, z| z * 1e12f64.powi(i as i32 - j as i32))].map(|a| {
+        let [values] = apply(MatrixOp::Eig { left: false, right: false }, DType::F64, &[&a]);
+        let mut values = Dense::of(&values);
+        values.elements.sort_by(|x, y| x.re.total_cmp(&y.re));
+        values
+    });
+    scaled.assert_near(&plain, DType::F64);
+}
+
+#[test]
+fn a_matrix_that_is_not_finite_has_no_spectrum() {
+    for (dtype, bad) in cases(&[f64::NAN, f64::INFINITY]) {
+        let a = Dense::random(dtype, 4, 4).map(|i, j, z| if (i, j) == (1, 2) { bad.into() } else { z });
+        for op in [MatrixOp::Schur, MatrixOp::Eig { left: false, right: true }] {
+            assert!(
+                apply::<2>(op, dtype, &[&a]).iter().all(|x| Dense::of(x).elements.iter().all(|z| z.is_nan()))
+            );
         }
     }
 }

@@ -43,6 +43,14 @@ fn a_factorisation_ends_part_of_the_way_through_one_matrix() {
     for op in [MatrixOp::Eigh { vectors: true }, MatrixOp::Svd { vectors: SingularVectors::None }] {
         check(Algorithm::Matrix(op), &[matrix()], 2 * SIZE);
     }
+    let small = [Tensor::from_vec(&[12, 12], noise(4, 144)).unwrap()];
+    for op in [MatrixOp::Schur, MatrixOp::Eig { left: true, right: true }] {
+        check(Algorithm::Matrix(op), &small, 24);
+    }
+    for op in [MatrixOp::Hessenberg, MatrixOp::Tridiagonal] {
+        check(Algorithm::Matrix(op), &small, 11);
+    }
+    check(Algorithm::Matrix(MatrixOp::PivotedQr), &[small[0].clone(), Tensor::vector(vec![0; 12])], 12);
 }
 
 #[test]

@@ -88,6 +88,18 @@ impl Builder {
         self.algorithm_giving(Algorithm::Matrix(op), operands)
     }
 
+    /// The complex eigenvalues of square matrices, and their right eigenvectors as columns if asked for.
+    pub fn eig(&mut self, x: Value, vectors: bool) -> Result<(Value, Option<Value>)> {
+        let results =
+            self.algorithm(Algorithm::Matrix(MatrixOp::Eig { left: false, right: vectors }), &[x])?;
+        Ok((results[0], results.get(1).copied()))
+    }
+
+    /// The `T` and `Z` of [`MatrixOp::Schur`]. Convert a real matrix to complex first if `T` must be triangular.
+    pub fn schur(&mut self, x: Value) -> Result<[Value; 2]> {
+        self.matrix_op(MatrixOp::Schur, &[x])
+    }
+
     /// A special function of floats of one type, which broadcast.
     pub fn special(&mut self, function: Special, operands: &[Value]) -> Result<Value> {
         let operands = self.broadcast_together(operands)?;

@@ -101,6 +101,12 @@ syntax! {
     "lu" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Lu)));
     "qr" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Qr)));
     "householder_product", columns => (Op::Algorithm(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns })));
+    "householder_apply", adjoint => (Op::Algorithm(Algorithm::Matrix(MatrixOp::HouseholderApply { adjoint })));
+    "pivoted_qr" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::PivotedQr)));
+    "hessenberg" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Hessenberg)));
+    "tridiagonal" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Tridiagonal)));
+    "schur" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Schur)));
+    "eig", left, right => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Eig { left, right })));
     "eigh", vectors => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Eigh { vectors })));
     "svd", vectors => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Svd { vectors })));
     "tridiagonal_solve", pivoting => (Op::Algorithm(Algorithm::Matrix(MatrixOp::TridiagonalSolve { pivoting })));

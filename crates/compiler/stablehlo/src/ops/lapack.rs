@@ -1,7 +1,7 @@
 //! The LAPACK routines that JAX calls for linear algebra on a CPU, with their results in JAX's order.
 
-use tensorkiln_error::{Result, bad_model};
-use tensorkiln_hlo::{MatrixOp, Pivoting, Reduction, SingularVectors, Value};
+use tensorkiln_error::{Result, bad_model, unsupported};
+use tensorkiln_hlo::{Algorithm, MatrixOp, Pivoting, Reduction, SingularVectors, UnaryOp, Value};
 use tensorkiln_tensor::{DType, Dims};
 
 use super::contractions::{TriangularSystem, adjoint, cholesky};
@@ -11,6 +11,9 @@ use crate::context::Cx;
 
 /// Nothing, if `target` is not such a routine.
 pub(super) fn call(cx: &mut Cx, target: &str) -> Option<Lowered> {
+    if target == "tridiagonal_solve_perturbed_ffi" {
+        return Some(one(tridiagonal_solve(cx, Pivoting::Perturbed)));
+    }
     let routine = target.strip_prefix("lapack_")?.strip_prefix(['s', 'd', 'c', 'z'])?.strip_suffix("_ffi")?;
     Some(match routine {
         "potrf" => potrf(cx),
@@ -18,7 +21,13 @@ pub(super) fn call(cx: &mut Cx, target: &str) -> Option<Lowered> {
         "geqrf" => cx.operands::<1>().and_then(|x| cx.ir.matrix_op::<2>(MatrixOp::Qr, &x)).map(Vec::from),
         "orgqr" | "ungqr" => orgqr(cx),
         "syevd" | "heevd" => syevd(cx),
-        "gesdd" => gesdd(cx),
+        "ormqr" | "unmqr" => ormqr(cx),
+        "geqp3" => geqp3(cx),
+        "gehrd" => gehrd(cx),
+        "sytrd" | "hetrd" => sytrd(cx),
+        "gees" => gees(cx),
+        "geev" => geev(cx),
+        "gesdd" | "gesvd" => gesdd(cx),
         "trsm" => trsm(cx),
         "gtsv" => gtsv(cx),
         _ => return None,
@@ -53,6 +62,95 @@ fn orgqr(cx: &mut Cx) -> Lowered {
     let [vectors, scales] = cx.operands()?;
     let columns = cx.ir.dims(vectors).pop().unwrap_or(0);
     cx.ir.matrix_op::<1>(MatrixOp::HouseholderProduct { columns }, &[vectors, scales]).map(Vec::from)
+}
+
+/// A product on the right is the adjoint of one on the left.
+fn ormqr(cx: &mut Cx) -> Lowered {
+    let ([vectors, scales, c], on_left) = (cx.operands()?, setting(cx, "left")? != 0);
+    let op = MatrixOp::HouseholderApply { adjoint: (setting(cx, "transpose")? != 0) == on_left };
+    let c = if on_left { c } else { adjoint(cx, c)? };
+    let [product] = cx.ir.matrix_op(op, &[vectors, scales, c])?;
+    one(if on_left { Ok(product) } else { adjoint(cx, product) })
+}
+
+/// LAPACK counts columns from 1.
+fn geqp3(cx: &mut Cx) -> Lowered {
+    let [packed, scales, order] = cx.ir.matrix_op(MatrixOp::PivotedQr, cx.operands)?;
+    Ok(vec![packed, cx.ir.add(order, 1)?, scales])
+}
+
+/// The status of a routine that cannot fail, for each of the matrices `x`.
+fn success(cx: &mut Cx, x: Value) -> Result<Value> {
+    let dims = cx.ir.dims(x);
+    cx.ir.zeros(DType::I32, &dims[..dims.len().saturating_sub(2)])
+}
+
+fn gehrd(cx: &mut Cx) -> Lowered {
+    let [packed, scales] = cx.ir.matrix_op(MatrixOp::Hessenberg, cx.operands)?;
+    let size = cx.ir.dims(packed).pop().unwrap_or(0) as i64;
+    if (setting(cx, "low")?, setting(cx, "high")?) != (1, size) {
+        return Err(unsupported!("the Hessenberg form of a part of a matrix is not supported"));
+    }
+    Ok(vec![packed, scales, success(cx, packed)?])
+}
+
+/// The upper triangle is worked on from its far end, so it is the lower one with all axes reversed.
+fn sytrd(cx: &mut Cx) -> Lowered {
+    let ([x], lower) = (cx.operands()?, is_set(cx, "uplo", b'L')?);
+    let oriented = |cx: &mut Cx, x: Value, axes: usize| {
+        let rank = cx.ir.rank(x);
+        if lower { Ok(x) } else { cx.ir.reverse(x, &(rank.saturating_sub(axes)..rank).collect::<Dims>()) }
+    };
+    let x = oriented(cx, x, 2)?;
+    let [packed, scales] = cx.ir.matrix_op(MatrixOp::Tridiagonal, &[x])?;
+    let mut results = vec![oriented(cx, packed, 2)?];
+    for offset in [0, 1] {
+        let band = lower_band(cx, packed, offset)?;
+        let band = if cx.ir.dtype(band).is_complex() { cx.ir.unary(UnaryOp::Real, band)? } else { band };
+        results.push(oriented(cx, band, 1)?);
+    }
+    results.extend([oriented(cx, scales, 1)?, success(cx, packed)?]);
+    Ok(results)
+}
+
+/// The elements that lie `offset` below the diagonals of square matrices.
+fn lower_band(cx: &mut Cx, x: Value, offset: usize) -> Result<Value> {
+    let mut dims = cx.ir.dims(x);
+    let (n, last) = (dims.pop().unwrap_or(0), dims.len() - 1);
+    dims[last] = n * n;
+    let flat = cx.ir.reshape(x, &dims)?;
+    let (mut starts, mut strides) = (Dims::from_elem(0, last + 1), Dims::from_elem(1, last + 1));
+    (starts[last], strides[last], dims[last]) = (offset * n, n + 1, n.saturating_sub(offset));
+    cx.ir.strided_slice(flat, &starts, &strides, &dims)
+}
+
+/// The eigenvalues of real matrices are given as two arrays of parts.
+fn eigenvalue_results(cx: &mut Cx, x: Value, values: Value) -> Lowered {
+    if cx.ir.dtype(x).is_complex() {
+        return Ok(vec![values]);
+    }
+    Ok(vec![cx.ir.unary(UnaryOp::Real, values)?, cx.ir.unary(UnaryOp::Imag, values)?])
+}
+
+/// JAX does not read the eigenvalues, so their op is removed later. The last but one result counts the sorted ones.
+fn gees(cx: &mut Cx) -> Lowered {
+    if !is_set(cx, "sort", b'N')? {
+        return Err(unsupported!("a Schur form with sorted eigenvalues is not supported"));
+    }
+    let [form, vectors] = cx.ir.schur(cx.operands::<1>()?[0])?;
+    let (values, _) = cx.ir.eig(form, false)?;
+    let last = vec![success(cx, form)?, status(cx, form, 2)?];
+    Ok([vec![form, vectors], eigenvalue_results(cx, form, values)?, last].concat())
+}
+
+fn geev(cx: &mut Cx) -> Lowered {
+    let [x] = cx.operands()?;
+    let (left, right) = (is_set(cx, "compute_left", b'V')?, is_set(cx, "compute_right", b'V')?);
+    let found = cx.ir.algorithm(Algorithm::Matrix(MatrixOp::Eig { left, right }), &[x])?;
+    let unwanted = cx.ir.zeros(cx.ir.dtype(found[0]), &cx.ir.dims(x))?;
+    let vectors =
+        [(left, 1), (right, found.len() - 1)].map(|(wanted, i)| if wanted { found[i] } else { unwanted });
+    Ok([eigenvalue_results(cx, x, found[0])?, vectors.into(), vec![status(cx, found[0], 1)?]].concat())
 }
 
 fn syevd(cx: &mut Cx) -> Lowered {
@@ -97,8 +195,12 @@ fn trsm(cx: &mut Cx) -> Lowered {
 
 /// The first three results are the routine's work space.
 fn gtsv(cx: &mut Cx) -> Lowered {
+    let x = tridiagonal_solve(cx, Pivoting::Partial)?;
+    Ok([&cx.operands[..3], &[x, status(cx, x, 2)?]].concat())
+}
+
+fn tridiagonal_solve(cx: &mut Cx, pivoting: Pivoting) -> Result<Value> {
     let [below, diagonal, above, b] = cx.operands()?;
     let diagonals = cx.ir.stack(&[above, diagonal, below], cx.ir.rank(diagonal).saturating_sub(1))?;
-    let [x] = cx.ir.matrix_op(MatrixOp::TridiagonalSolve { pivoting: Pivoting::Partial }, &[diagonals, b])?;
-    Ok(vec![below, diagonal, above, x, status(cx, x, 2)?])
+    cx.ir.matrix_op(MatrixOp::TridiagonalSolve { pivoting }, &[diagonals, b]).map(|[x]| x)
 }

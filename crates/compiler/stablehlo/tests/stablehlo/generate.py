@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
 from jax import export, lax
+from jax._src.lax import linalg as lax_linalg
 from jaxlib.mlir.dialects import stablehlo
 
 jax.config.update("jax_enable_x64", True)
@@ -135,6 +136,27 @@ def linear_algebra(a: Any, b: Any) -> Any:
     return spectra, solved, factors, lax.linalg.tridiagonal_solve(*bands, b)
 
 
+# JAX exports these only when told to.
+UNSTABLE = [f"lapack_{name}_ffi" for name in ["dormqr", "zunmqr", "dgeqp3", "zgeqp3", "dgesvd", "zgesvd"]]
+
+
+@case(
+    *np.random.default_rng(1).normal(size=(2, 2, 4, 4)).round(2),
+    unstable=[*UNSTABLE, "tridiagonal_solve_perturbed_ffi"],
+)
+def general_matrices(a: Any, b: Any) -> Any:
+    def forms(x: Any) -> Any:
+        values, left, right = lax.linalg.eig(x)
+        reduced = [lax.linalg.hessenberg(x), lax.linalg.tridiagonal(x), lax.linalg.tridiagonal(x, lower=False)]
+        packed, scales = lax_linalg.geqrf(x[..., :3])
+        products = [lax_linalg.ormqr(packed, scales, x, left=i < 2, transpose=i % 2 == 1) for i in range(4)]
+        pivoted = lax.linalg.qr(x[:, :3], pivoting=True)
+        singular = lax.linalg.svd(x, compute_uv=False, algorithm=lax.linalg.SvdAlgorithm.QR)
+        return values, abs(left), right, [abs(y) for y in lax.linalg.schur(x)], reduced, products, pivoted, singular
+
+    return forms(a), forms(lax.complex(a, b)[:1]), lax.linalg.tridiagonal_solve(*a[0, :3], b[0], perturb_singular=True)
+
+
 @case(normal(4, 6), normal(4), shapes=["b, 2 * w", "b"])
 def polymorphic(x: Any, y: Any) -> Any:
     b, w = x.shape[0], x.shape[1] // 2
@@ -199,7 +221,9 @@ def main() -> None:
     for name in sys.argv[1:] or CASES:
         function, arguments, options = CASES[name]
         specs = export.symbolic_args_specs(arguments, tuple(options["shapes"])) if "shapes" in options else arguments
-        exported = export.export(jax.jit(function), platforms=options.get("platforms"))(*specs)
+        unchecked = [export.DisabledSafetyCheck.custom_call(target) for target in options.get("unstable", [])]
+        exported = export.export(jax.jit(function), platforms=options.get("platforms"), disabled_checks=unchecked)
+        exported = exported(*specs)
         results = jax.tree.leaves(exported.call(*arguments))
         module = exported.mlir_module_serialized
         if "version" in options:
