@@ -9,6 +9,7 @@ mod errors;
 mod fork;
 mod from_python;
 mod interrupt;
+mod jax;
 mod model;
 mod numpy_api;
 mod origin;
@@ -23,6 +24,8 @@ mod _native {
     use crate::command::_run_command;
     #[pymodule_export]
     use crate::device::{DeviceTensor, devices, registered_ops};
+    #[pymodule_export]
+    use crate::jax::_pjrt_api;
     #[pymodule_export]
     use crate::model::{Model, load};
     #[pymodule_export]

@@ -12,6 +12,13 @@ impl FlushToZero {
     }
 }
 
+/// Runs `work` with subnormal numbers, as code that a program calls back expects.
+pub fn with_subnormals<T>(work: impl FnOnce() -> T) -> T {
+    let mode = FlushToZero(control::read());
+    control::write(mode.0 & !control::FLUSH);
+    work()
+}
+
 impl Drop for FlushToZero {
     fn drop(&mut self) {
         control::write(self.0);
@@ -34,7 +41,7 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word is one that was read, with at most the two flush bits added.
+        // SAFETY: the word is one that was read, with at most the two flush bits changed.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
     }
 }
@@ -54,7 +61,7 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word is one that was read, with at most the flush bit added.
+        // SAFETY: the word is one that was read, with at most the flush bit changed.
         unsafe { asm!("msr fpcr, {}", in(reg) word, options(nostack)) };
     }
 }

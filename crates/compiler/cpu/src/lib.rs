@@ -38,5 +38,6 @@ mod weak_cache;
 mod workspace;
 
 pub use device::CpuDevice;
+pub use float_mode::with_subnormals;
 pub use peaks::Peaks;
 pub use tensorkiln_kernels::Isa;

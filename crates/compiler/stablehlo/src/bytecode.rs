@@ -67,15 +67,31 @@ impl Module {
         )?;
         let (top, types) = RegionReader::new(version, op_names, entries).top_level(section(section::IR)?)?;
 
+        let name =
+            top.first().and_then(|module| text(module, 0, "sym_name")).unwrap_or_else(|| "main".into());
+        let mut module =
+            Self { name, main_argument_attributes: Arc::default(), functions: FxHashMap::default(), types };
         let members = top.into_iter().flat_map(|module| module.regions).flat_map(|region| region.operations);
-        let function = |mut op: Operation| match op.properties.get(3).or(op.attributes.entry("sym_name")) {
-            Some(Attribute::Text(name)) if &*op.name == "vhlo.func_v1" => {
-                Some((name.clone(), op.regions.pop()?))
+        for mut function in members.filter(|op| &*op.name == "vhlo.func_v1") {
+            let (Some(name), Some(body)) = (text(&function, 3, "sym_name"), function.regions.pop()) else {
+                continue;
+            };
+            if let ("main", Some(Attribute::List(list))) = (&*name, property(&function, 0, "arg_attrs")) {
+                module.main_argument_attributes = list.clone();
             }
-            _ => None,
-        };
-        Ok(Self { functions: members.filter_map(function).collect(), types })
+            module.functions.insert(name, body);
+        }
+        Ok(module)
     }
+}
+
+/// Old artifacts keep properties by name, and new ones by position.
+fn property<'a>(op: &'a Operation, position: usize, name: &str) -> Option<&'a Attribute> {
+    op.properties.get(position).or(op.attributes.entry(name))
+}
+
+fn text(op: &Operation, position: usize, name: &str) -> Option<Arc<str>> {
+    if let Attribute::Text(text) = property(op, position, name)? { Some(text.clone()) } else { None }
 }
 
 /// The sizes come first, from the last string's to the first's. Each string ends in a zero byte.

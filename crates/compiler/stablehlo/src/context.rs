@@ -208,7 +208,7 @@ fn tensor_type(declared: Option<&Type>) -> Result<(DType, &[Option<usize>])> {
     }
 }
 
-fn static_shape(declared: Option<&Type>) -> Result<Shape> {
+pub(crate) fn static_shape(declared: Option<&Type>) -> Result<Shape> {
     let (dtype, dims) = tensor_type(declared)?;
     let dims: Option<Dims> = dims.iter().copied().collect();
     Shape::new(dtype, &dims.ok_or_else(|| bad_model!("a type lacks sizes that nothing else gives"))?)

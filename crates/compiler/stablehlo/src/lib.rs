@@ -3,10 +3,12 @@
 //! An artifact is MLIR bytecode in the versioned VHLO dialect. [`Module::read`] decodes it, and
 //! [`Module::specialize`] lowers its `main` for one set of argument shapes. Every size then follows from those
 //! shapes, so a polymorphic module needs nothing more than evaluating its shape arithmetic on the way.
+//! [`Module::entry`] lowers a module of fixed shapes, as JAX hands it to a back end.
 #![forbid(unsafe_code)]
 
 mod bytecode;
 mod context;
+mod entry;
 mod lower;
 mod module;
 mod ops;
@@ -17,6 +19,7 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::Computation;
 use tensorkiln_tensor::Shape;
 
+pub use entry::{CallbackSite, Entry, Port};
 pub use module::Module;
 
 /// Lowers the caller's function of some number, for arguments of some shapes.

@@ -9,7 +9,7 @@ use tensorkiln_tensor::{Dims, Shape};
 
 use crate::context::Cx;
 use crate::module::{Id, Module, Operation, Region, Type};
-use crate::{Call, ops};
+use crate::{Call, CallbackSite, ops};
 
 /// Calls and regions within each other. This also ends a recursion.
 const MAX_DEPTH: usize = 100;
@@ -34,9 +34,23 @@ fn too_large() -> tensorkiln_error::Error {
     unsupported!("the StableHLO module is too large once its calls are inlined")
 }
 
+/// Names the innermost operation that failed, and the innermost source line that is known.
+fn located(mut error: tensorkiln_error::Error, operation: &Operation) -> tensorkiln_error::Error {
+    if !error.has_note("stablehlo") {
+        error = error.note("stablehlo", &operation.name);
+    }
+    match &operation.source {
+        Some((file, line)) if !error.has_note("source") => {
+            error.note("source", format_args!("{file}:{line}"))
+        }
+        _ => error,
+    }
+}
+
 pub(crate) struct Lowerer<'a, 'call> {
     pub module: &'a Module,
     pub call: Call<'call>,
+    pub callbacks: Vec<CallbackSite>,
     depth: usize,
     work: usize,
 }
@@ -44,6 +58,11 @@ pub(crate) struct Lowerer<'a, 'call> {
 impl Module {
     /// `main` as a computation of the call's arrays.
     pub fn specialize(&self, call: Call) -> Result<Computation> {
+        let (computation, callbacks) = self.lower(call)?;
+        ops::callback::refuse(&callbacks).map(|()| computation)
+    }
+
+    pub(crate) fn lower(&self, call: Call) -> Result<(Computation, Vec<CallbackSite>)> {
         let (main, mut ir) = (self.function("main")?, Builder::new());
         let mut arguments: Vec<_> = call.arguments.iter().map(|shape| ir.parameter(shape.clone())).collect();
         if let Some(platform) = call.platform {
@@ -52,9 +71,9 @@ impl Module {
             };
             arguments.insert(0, ir.integer(*dtype, platform as i64)?);
         }
-        let mut lowerer = Lowerer { module: self, call, depth: 0, work: 0 };
+        let mut lowerer = Lowerer { module: self, call, callbacks: Vec::new(), depth: 0, work: 0 };
         let results = lowerer.region(&mut ir, &mut Bindings::default(), main, &arguments)?;
-        Ok(ir.finish(&results))
+        Ok((ir.finish(&results), lowerer.callbacks))
     }
 
     /// Shapes that `main` declares for its arguments, with `size` for each that it leaves open.
@@ -96,10 +115,7 @@ impl<'a> Lowerer<'a, '_> {
             .map_err(|error| error.context("an argument does not fit"))?;
         self.depth += 1;
         for operation in operations {
-            self.operation(ir, bindings, operation).map_err(|error| match error.has_note("stablehlo") {
-                true => error,
-                false => error.note("stablehlo", &operation.name),
-            })?;
+            self.operation(ir, bindings, operation).map_err(|error| located(error, operation))?;
         }
         self.depth -= 1;
         bindings.arrays(&end.operands)

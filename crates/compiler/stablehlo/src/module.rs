@@ -8,6 +8,9 @@ use tensorkiln_tensor::{DType, Shape, Tensor};
 
 /// A StableHLO program. Its constants are decoded once, and shared by all of its specialisations.
 pub struct Module {
+    pub(crate) name: Arc<str>,
+    /// A dictionary for each of `main`'s arguments, or none.
+    pub(crate) main_argument_attributes: Arc<[Attribute]>,
     pub(crate) functions: FxHashMap<Arc<str>, Region>,
     /// The type of each value.
     pub(crate) types: Vec<Type>,
@@ -33,7 +36,11 @@ pub(crate) struct Operation {
     pub properties: Arc<[Attribute]>,
     pub attributes: Attribute,
     pub regions: Vec<Region>,
+    pub source: Option<SourceLine>,
 }
+
+/// A file of the program that the module was made from, and a line there.
+pub(crate) type SourceLine = (Arc<str>, u64);
 
 #[derive(Clone)]
 pub(crate) enum Type {

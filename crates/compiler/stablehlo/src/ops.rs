@@ -1,5 +1,6 @@
 //! The ops, each with its properties and its lowering. Their definitions are in the StableHLO specification.
 
+pub(crate) mod callback;
 mod contractions;
 mod control;
 mod custom;

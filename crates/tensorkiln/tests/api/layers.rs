@@ -6,14 +6,15 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each folder in `crates/`, with those whose crates it may use, in its tests too. One that is not here may use none.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     ("base", &["base"]),
     ("compiler", &["base", "compiler"]),
     ("tensorflow", &["base", "compiler", "tensorflow"]),
     ("tensorkiln", &["base", "compiler", "tensorflow"]),
     ("serve", &["tensorkiln"]),
     ("cli", &["tensorkiln", "serve"]),
-    ("python", &["tensorkiln", "cli"]),
+    ("pjrt", &["base", "compiler"]),
+    ("python", &["tensorkiln", "cli", "pjrt"]),
     ("conformance", &["tensorkiln"]),
 ];
 

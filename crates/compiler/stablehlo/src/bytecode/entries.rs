@@ -1,6 +1,8 @@
 //! The tables of attributes, types and properties. An entry is decoded when it is first used, and only once. The
 //! codes are those of StableHLO's `VhloBytecode.cpp` and MLIR's `BuiltinDialectBytecode.td`.
 
+mod locations;
+
 use std::sync::Arc;
 
 use tensorkiln_error::{Result, bad_model};

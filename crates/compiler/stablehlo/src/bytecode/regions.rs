@@ -106,12 +106,15 @@ impl<'a> RegionReader<'a> {
     }
 
     fn operation(&mut self, bytes: &mut Reader) -> Result<Operation> {
-        let (name, parts, _location) =
-            (bytes.pick(&self.op_names, "op")?.clone(), bytes.byte()?, bytes.number()?);
+        let (name, parts, location) =
+            (bytes.pick(&self.op_names, "op")?.clone(), bytes.byte()?, bytes.size()?);
         let has = |part: u8| parts & part != 0;
         let attributes = if has(has::ATTRIBUTES) { self.entries.attribute(bytes)? } else { Attribute::Other };
         let properties = match has(has::PROPERTIES).then(|| bytes.size()).transpose()? {
             Some(index) if name.starts_with("vhlo.") => self.entries.properties(index)?,
+            Some(index) if &*name == "builtin.module" => {
+                self.entries.module_name(index).into_iter().collect()
+            }
             _ => Arc::default(),
         };
         let types =
@@ -124,7 +127,8 @@ impl<'a> RegionReader<'a> {
             skip_use_list_orders(bytes, types.len())?;
         }
         let regions = if has(has::REGIONS) { self.regions(bytes)? } else { Vec::new() };
-        Ok(Operation { name, operands, results: self.define(types), properties, attributes, regions })
+        let source = self.entries.source_line(location);
+        Ok(Operation { name, operands, results: self.define(types), properties, attributes, regions, source })
     }
 
     fn regions(&mut self, bytes: &mut Reader) -> Result<Vec<Region>> {

@@ -62,6 +62,7 @@ fn custom_call(cx: &mut Cx) -> Lowered {
             let shape = cx.result_shape(0)?;
             one(cx.ir.zeros(shape.dtype(), shape.dims()))
         }
+        "tensorkiln.callback" => super::callback::call(cx),
         "shape_assertion" => shape_assertion(cx),
         "tf.call_tf_function" => {
             let index = to_size(setting(cx, "called_index")?)?;
