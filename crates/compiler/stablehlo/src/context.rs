@@ -3,12 +3,15 @@
 use std::iter::zip;
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Builder, Computation, Value};
 use tensorkiln_tensor::{DType, Dims, Shape, Tensor};
 
+use crate::ElementType;
 use crate::lower::{Bindings, Lowerer};
 use crate::module::{Attribute, Operation, Region, Type};
+use crate::ops::Lowered;
 
 /// The most elements of a value that holds sizes or axes: two for each axis.
 const MAX_SIZES: usize = 2 * tensorkiln_tensor::MAX_RANK;
@@ -110,8 +113,33 @@ impl<'a> Cx<'_, 'a, '_> {
         &self.lowerer.module.types[ids]
     }
 
-    pub fn result_dtype(&self, index: usize) -> Result<DType> {
+    pub fn operand_type(&self, index: usize) -> Result<ElementType> {
+        Ok(tensor_type(self.operation.operands.get(index).map(|&id| &self.lowerer.module.types[id]))?.0)
+    }
+
+    pub fn result_type(&self, index: usize) -> Result<ElementType> {
         Ok(tensor_type(self.types(self.operation.results.clone()).get(index))?.0)
+    }
+
+    /// The type in which a result is computed.
+    pub fn result_dtype(&self, index: usize) -> Result<DType> {
+        self.result_type(index).map(ElementType::computed)
+    }
+
+    /// Runs `lower` on the values of narrow operands, and converts the results that are declared narrow. All are arrays.
+    pub fn widened(&mut self, lower: impl FnOnce(&mut Cx) -> Lowered) -> Lowered {
+        let (types, operation) = (&self.lowerer.module.types, self.operation);
+        let mut operands = SmallVec::<[Value; 4]>::from_slice(self.operands);
+        for (operand, &id) in zip(&mut operands, &operation.operands) {
+            *operand = types[id].narrow().map_or(Ok(*operand), |narrow| narrow.decode(self.ir, *operand))?;
+        }
+        let Cx { lowerer, ir, bindings, property_names, .. } = self;
+        let mut results =
+            lower(&mut Cx { lowerer, ir, bindings, operation, property_names, operands: &operands })?;
+        for (result, id) in zip(&mut results, operation.results.clone()) {
+            *result = types[id].narrow().map_or(Ok(*result), |narrow| narrow.encode(self.ir, *result))?;
+        }
+        Ok(results)
     }
 
     /// For a result whose sizes are all declared.
@@ -194,22 +222,31 @@ impl<'a> Cx<'_, 'a, '_> {
             "a body cannot take {} arrays",
             arrays.len()
         );
+        let is_narrow = |&id: &usize| self.lowerer.module.types[id].narrow().is_some();
+        let widens =
+            zip(arrays, body.parameters()).any(|(&array, &it)| self.ir.dtype(array) != body.dtype(it));
+        if widens && self.operation.operands.iter().any(is_narrow) {
+            return Err(unsupported!("a body must take narrow elements in their own type"));
+        }
         zip(arrays, body.parameters())
             .map(|(&array, &parameter)| self.ir.convert(array, body.dtype(parameter)))
             .collect()
     }
 }
 
-fn tensor_type(declared: Option<&Type>) -> Result<(DType, &[Option<usize>])> {
+fn tensor_type(declared: Option<&Type>) -> Result<(ElementType, &[Option<usize>])> {
     match declared {
-        Some(Type::Tensor(dtype, dims)) => Ok((*dtype, dims)),
+        Some(Type::Tensor(element, dims)) => Ok((*element, dims)),
         Some(other) => Err(unsupported!("{other} is not supported")),
-        None => Err(bad_model!("a result is missing")),
+        None => Err(bad_model!("an operand or a result is missing")),
     }
 }
 
 pub(crate) fn static_shape(declared: Option<&Type>) -> Result<Shape> {
-    let (dtype, dims) = tensor_type(declared)?;
+    let (element, dims) = tensor_type(declared)?;
     let dims: Option<Dims> = dims.iter().copied().collect();
-    Shape::new(dtype, &dims.ok_or_else(|| bad_model!("a type lacks sizes that nothing else gives"))?)
+    Shape::new(
+        element.stored(),
+        &dims.ok_or_else(|| bad_model!("a type lacks sizes that nothing else gives"))?,
+    )
 }

@@ -11,6 +11,7 @@ mod context;
 mod entry;
 mod lower;
 mod module;
+mod narrow;
 mod ops;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tensorkiln_tensor::Shape;
 
 pub use entry::{CallbackSite, Entry, Port};
 pub use module::Module;
+pub use narrow::{ElementType, Narrow};
 
 /// Lowers the caller's function of some number, for arguments of some shapes.
 pub type ForeignFunctions<'a> = dyn FnMut(usize, &[Shape]) -> Result<Arc<Computation>> + 'a;

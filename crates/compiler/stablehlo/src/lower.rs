@@ -66,10 +66,10 @@ impl Module {
         let (main, mut ir) = (self.function("main")?, Builder::new());
         let mut arguments: Vec<_> = call.arguments.iter().map(|shape| ir.parameter(shape.clone())).collect();
         if let Some(platform) = call.platform {
-            let Some(Type::Tensor(dtype, _)) = self.types[main.arguments.clone()].first() else {
+            let Some(Type::Tensor(element, _)) = self.types[main.arguments.clone()].first() else {
                 return Err(bad_model!("a module for several platforms must take the platform's number"));
             };
-            arguments.insert(0, ir.integer(*dtype, platform as i64)?);
+            arguments.insert(0, ir.integer(element.stored(), platform as i64)?);
         }
         let mut lowerer = Lowerer { module: self, call, callbacks: Vec::new(), depth: 0, work: 0 };
         let results = lowerer.region(&mut ir, &mut Bindings::default(), main, &arguments)?;
@@ -79,8 +79,8 @@ impl Module {
     /// Shapes that `main` declares for its arguments, with `size` for each that it leaves open.
     pub fn argument_shapes(&self, size: usize) -> Result<Vec<Shape>> {
         let shape = |ty: &Type| match ty {
-            Type::Tensor(dtype, dims) => {
-                Shape::new(*dtype, &Dims::from_iter(dims.iter().map(|it| it.unwrap_or(size))))
+            Type::Tensor(element, dims) => {
+                Shape::new(element.stored(), &Dims::from_iter(dims.iter().map(|it| it.unwrap_or(size))))
             }
             _ => Err(unsupported!("`main` takes {ty}, which is no array")),
         };
@@ -130,14 +130,15 @@ impl<'a> Lowerer<'a, '_> {
         let row = ops::row(&operation.name)
             .ok_or_else(|| unsupported!("the op {} is not supported", operation.name))?;
         let operands = bindings.arrays(&operation.operands)?;
-        let results = (row.lower)(&mut Cx {
+        let cx = &mut Cx {
             lowerer: self,
             ir,
             bindings,
             operation,
             property_names: row.properties,
             operands: &operands,
-        })?;
+        };
+        let results = if row.is_arithmetic { cx.widened(row.lower)? } else { (row.lower)(cx)? };
         self.work += operands.len();
         self.bind(ir, bindings, operation.results.clone(), &results)
     }

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tensorkiln_tensor::{DType, Shape, Tensor};
+use tensorkiln_tensor::{Shape, Tensor};
+
+use crate::{ElementType, Narrow};
 
 /// A StableHLO program. Its constants are decoded once, and shared by all of its specialisations.
 pub struct Module {
@@ -44,9 +46,9 @@ pub(crate) type SourceLine = (Arc<str>, u64);
 
 #[derive(Clone)]
 pub(crate) enum Type {
-    Element(DType),
+    Element(ElementType),
     /// A size is missing where it depends on the arguments.
-    Tensor(DType, Arc<[Option<usize>]>),
+    Tensor(ElementType, Arc<[Option<usize>]>),
     /// How many arrays each member holds. A token is the empty tuple.
     Tuple(Arc<[usize]>),
     /// A type that the IR does not have, by its name. It is an error only where it is needed.
@@ -62,24 +64,28 @@ impl Type {
         }
     }
 
+    pub fn narrow(&self) -> Option<Narrow> {
+        if let Self::Tensor(ElementType::Narrow(narrow), _) = self { Some(*narrow) } else { None }
+    }
+
     pub fn admits(&self, shape: &Shape) -> bool {
-        let Self::Tensor(dtype, dims) = self else { return true };
+        let Self::Tensor(element, dims) = self else { return true };
         let sizes_fit = dims
             .iter()
             .zip(shape.dims())
             .all(|(declared, &size)| declared.is_none_or(|declared| declared == size));
-        *dtype == shape.dtype() && dims.len() == shape.rank() && sizes_fit
+        element.stored() == shape.dtype() && dims.len() == shape.rank() && sizes_fit
     }
 }
 
 impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Element(dtype) => dtype.fmt(f),
-            Self::Tensor(dtype, dims) => {
+            Self::Element(element) => element.fmt(f),
+            Self::Tensor(element, dims) => {
                 let sizes: Vec<_> =
                     dims.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).collect();
-                write!(f, "{dtype}[{}]", sizes.join(", "))
+                write!(f, "{element}[{}]", sizes.join(", "))
             }
             Self::Tuple(_) => f.write_str("a tuple"),
             Self::Other(name) => f.write_str(name),

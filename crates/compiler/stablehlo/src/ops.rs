@@ -24,6 +24,8 @@ pub(crate) struct Row {
     /// The names of the op's own attributes in alphabetical order, up to the last one that is read.
     pub properties: &'static str,
     pub lower: fn(&mut Cx) -> Lowered,
+    /// Whether it needs the values of narrow elements. The others move them, or hand them to regions.
+    pub is_arithmetic: bool,
 }
 
 #[derive(Default)]
@@ -32,7 +34,15 @@ struct Table(FxHashMap<&'static str, Row>);
 impl Table {
     /// `names` and `properties` are separated by spaces. A name without a dialect is VHLO's.
     fn add(&mut self, names: &'static str, properties: &'static str, lower: fn(&mut Cx) -> Lowered) {
-        self.0.extend(names.split_whitespace().map(|name| (name, Row { properties, lower })));
+        self.0.extend(
+            names.split_whitespace().map(|name| (name, Row { properties, lower, is_arithmetic: false })),
+        );
+    }
+
+    fn arithmetic(&mut self, names: &'static str, properties: &'static str, lower: fn(&mut Cx) -> Lowered) {
+        self.0.extend(
+            names.split_whitespace().map(|name| (name, Row { properties, lower, is_arithmetic: true })),
+        );
     }
 }
 

@@ -9,6 +9,8 @@ use tensorkiln_error::{Result, bad_model};
 use tensorkiln_tensor::{DType, MAX_RANK, Shape, Tensor};
 
 use super::reader::Reader;
+use crate::ElementType::{self, Plain};
+use crate::Narrow;
 use crate::module::{Attribute, Type};
 
 /// Entries refer to each other, and in a damaged file perhaps in a circle.
@@ -140,19 +142,19 @@ impl<'a> Entries<'a> {
                 Attribute::Dictionary(Arc::new(entries.into_iter().flatten().collect()))
             }
             (Vhlo, 9) => match self.next_type(bytes)? {
-                Type::Element(DType::Bool | DType::U8) => Attribute::Integer(bytes.byte()?.into()),
-                Type::Element(DType::I8) => Attribute::Integer((bytes.byte()? as i8).into()),
-                Type::Element(DType::I16) => Attribute::Integer((bytes.signed()? as i16).into()),
-                Type::Element(DType::I32) => Attribute::Integer((bytes.signed()? as i32).into()),
-                Type::Element(_) => Attribute::Integer(bytes.signed()?),
+                Type::Element(Plain(DType::Bool | DType::U8)) => Attribute::Integer(bytes.byte()?.into()),
+                Type::Element(Plain(DType::I8)) => Attribute::Integer((bytes.byte()? as i8).into()),
+                Type::Element(Plain(DType::I16)) => Attribute::Integer((bytes.signed()? as i16).into()),
+                Type::Element(Plain(DType::I32)) => Attribute::Integer((bytes.signed()? as i32).into()),
+                Type::Element(Plain(_)) => Attribute::Integer(bytes.signed()?),
                 _ => Attribute::Other,
             },
             (Vhlo, 14) | (Builtin, 2) => Attribute::Text(bytes.pick(&self.strings, "string")?.clone()),
             (Vhlo, 15) => match self.next_type(bytes)? {
-                Type::Tensor(dtype, dims) => {
+                Type::Tensor(element, dims) => {
                     let dims: Option<Vec<_>> = dims.iter().copied().collect();
                     let shape = Shape::new(
-                        dtype,
+                        element.stored(),
                         &dims.ok_or_else(|| bytes.damaged("a constant has no fixed size"))?,
                     )?;
                     let elements =
@@ -168,25 +170,27 @@ impl<'a> Entries<'a> {
     fn decode_type(&mut self, encoding: Encoding, bytes: &mut Reader) -> Result<Type> {
         use DType::*;
         let Encoding::Vhlo = encoding else { return Ok(Type::Other("a type from outside StableHLO")) };
+        let (plain, narrow) =
+            (|dtype| Type::Element(Plain(dtype)), |it| Type::Element(ElementType::Narrow(it)));
         Ok(match bytes.number()? {
-            0 => Type::Element(Bool),
+            0 => plain(Bool),
             1 => match self.next_type(bytes)? {
-                Type::Element(F32) => Type::Element(C64),
-                Type::Element(F64) => Type::Element(C128),
+                Type::Element(Plain(F32)) => plain(C64),
+                Type::Element(Plain(F64)) => plain(C128),
                 _ => Type::Other("a complex type of narrow parts"),
             },
-            code @ 2..=5 => Type::Element([BF16, F16, F32, F64][code as usize - 2]),
+            code @ 2..=5 => plain([BF16, F16, F32, F64][code as usize - 2]),
             // `index`.
-            9 => Type::Element(I64),
-            code @ 11..=14 => Type::Element([I8, I16, I32, I64][code as usize - 11]),
-            code @ 16..=19 => Type::Element([U8, U16, U32, U64][code as usize - 16]),
+            9 => plain(I64),
+            code @ 11..=14 => plain([I8, I16, I32, I64][code as usize - 11]),
+            code @ 16..=19 => plain([U8, U16, U32, U64][code as usize - 16]),
             code @ (20 | 21) => {
                 if code == 21 {
                     let _bounds = bytes.number()?;
                 }
                 let dims = bytes.list(|bytes| Ok(usize::try_from(bytes.signed()?).ok()))?;
                 match self.next_type(bytes)? {
-                    Type::Element(dtype) if dims.len() <= MAX_RANK => Type::Tensor(dtype, dims.into()),
+                    Type::Element(element) if dims.len() <= MAX_RANK => Type::Tensor(element, dims.into()),
                     other @ Type::Other(_) => other,
                     _ => return Err(bytes.damaged("a tensor's type is malformed")),
                 }
@@ -197,8 +201,20 @@ impl<'a> Entries<'a> {
                 let fits = members.len().max(members.iter().sum()) <= MAX_TUPLE_ARRAYS;
                 if fits { Type::Tuple(members.into()) } else { Type::Other("a tuple of thousands of arrays") }
             }
-            6 | 7 | 27..=29 | 35..=40 => Type::Other("a float of 8 bits or fewer"),
-            10 | 15 | 31 | 32 => Type::Other("an integer of fewer than 8 bits"),
+            6 => narrow(Narrow::F8E4M3Fn),
+            7 => narrow(Narrow::F8E5M2),
+            10 => narrow(Narrow::I4),
+            15 => narrow(Narrow::U4),
+            27 => narrow(Narrow::F8E4M3Fnuz),
+            28 => narrow(Narrow::F8E5M2Fnuz),
+            29 => narrow(Narrow::F8E4M3B11Fnuz),
+            31 => narrow(Narrow::I2),
+            32 => narrow(Narrow::U2),
+            35 => narrow(Narrow::F8E4M3),
+            36 => narrow(Narrow::F8E3M4),
+            37 => narrow(Narrow::F4E2M1Fn),
+            40 => narrow(Narrow::F8E8M0Fnu),
+            38 | 39 => Type::Other("a float of 6 bits"),
             24 | 30 => Type::Other("a quantised type"),
             25 => Type::Other("a tensor of unknown rank"),
             _ => Type::Other("a type that is not an array"),

@@ -11,7 +11,7 @@ use super::{Lowered, Table, one};
 use crate::context::Cx;
 
 pub(super) fn register(ops: &mut Table) {
-    ops.add("dot_v1", "", |cx| {
+    ops.arithmetic("dot_v1", "", |cx| {
         let [x, y] = in_result_type(cx, cx.operands()?)?;
         let (lhs_contracting, rhs_contracting) =
             ([cx.ir.rank(x).saturating_sub(1)][..].into(), [0][..].into());
@@ -23,20 +23,20 @@ pub(super) fn register(ops: &mut Table) {
         };
         one(cx.ir.dot_general(x, y, &numbers))
     });
-    ops.add(
+    ops.arithmetic(
         "dot_general_v1",
         "lhs_batching_dimensions lhs_contracting_dimensions precision_config rhs_batching_dimensions \
          rhs_contracting_dimensions",
         dot_general,
     );
-    ops.add(
+    ops.arithmetic(
         "dot_general_v2",
         "accumulation_type allow_imprecise_accumulation lhs_batching_dimensions lhs_component_count \
          lhs_contracting_dimensions lhs_precision_type num_primitive_operations precision_config rhs_batching_dimensions \
          rhs_component_count rhs_contracting_dimensions",
         dot_general,
     );
-    ops.add(
+    ops.arithmetic(
         "convolution_v1 dynamic_conv_v1",
         "batch_group_count feature_group_count input_batch_dimension input_feature_dimension input_spatial_dimensions \
          kernel_input_feature_dimension kernel_output_feature_dimension kernel_spatial_dimensions lhs_dilation \
@@ -44,7 +44,7 @@ pub(super) fn register(ops: &mut Table) {
          window_reversal window_strides",
         convolution,
     );
-    ops.add(
+    ops.arithmetic(
         "dynamic_conv_v2",
         "batch_group_count feature_group_count input_batch_dimension input_feature_dimension input_spatial_dimensions \
          kernel_input_feature_dimension kernel_output_feature_dimension kernel_spatial_dimensions lhs_dilation \
@@ -52,16 +52,16 @@ pub(super) fn register(ops: &mut Table) {
          window_reversal window_strides",
         convolution,
     );
-    ops.add("fft_v1", "fft_length fft_type", |cx| {
+    ops.arithmetic("fft_v1", "fft_length fft_type", |cx| {
         let kind = [FftKind::Forward, FftKind::Inverse, FftKind::Real, FftKind::InverseReal]
             .get(cx.size("fft_type")?);
         let kind = *kind.ok_or_else(|| bad_model!("the kind of transform is unknown"))?;
         one(cx.ir.fft(cx.operands::<1>()?[0], kind, &cx.sizes("fft_length")?))
     });
-    ops.add("cholesky_v1", "lower", |cx| {
+    ops.arithmetic("cholesky_v1", "lower", |cx| {
         one(cholesky(cx, cx.operands::<1>()?[0], cx.integer("lower")? != 0))
     });
-    ops.add("triangular_solve_v1", "left_side lower transpose_a unit_diagonal", |cx| {
+    ops.arithmetic("triangular_solve_v1", "left_side lower transpose_a unit_diagonal", |cx| {
         const TRANSPOSE: i64 = 2;
         const ADJOINT: i64 = 3;
         let system = TriangularSystem {

@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tensorkiln_error::{Result, bad_model, unsupported};
+use tensorkiln_error::{Error, Result, bad_model, unsupported};
 use tensorkiln_hlo::{Op, Value};
 use tensorkiln_tensor::DType;
 
@@ -34,6 +34,8 @@ pub(super) fn register(ops: &mut Table) {
     ops.add("all_reduce_v1 all_reduce_v2 reduce_scatter_v1", "channel_id replica_groups", collective);
     ops.add("all_gather_v1 all_gather_v2", "all_gather_dim channel_id replica_groups", collective);
     ops.add("all_to_all_v1 all_to_all_v2", "channel_id concat_dimension replica_groups", collective);
+    ops.add("collective_broadcast_v1", "channel_id replica_groups", collective);
+    ops.add("collective_permute_v1", "channel_id source_target_pairs", collective_permute);
 }
 
 pub(super) fn call(cx: &mut Cx, attribute: &str) -> Lowered {
@@ -110,8 +112,20 @@ fn get_tuple_element(cx: &mut Cx) -> Lowered {
 fn collective(cx: &mut Cx) -> Lowered {
     match cx.integers("replica_groups")?[..] {
         [] | [0] => Ok(cx.operands.to_vec()),
-        ref replicas => {
-            Err(unsupported!("the module needs the replicas {replicas:?}, but there is only one"))
-        }
+        ref replicas => Err(needs_replicas(replicas)),
     }
+}
+
+/// A replica that nobody sends to gets zeros.
+fn collective_permute(cx: &mut Cx) -> Lowered {
+    let [x] = cx.operands()?;
+    match cx.integers("source_target_pairs")?[..] {
+        [] => one(cx.ir.zeros(cx.ir.dtype(x), &cx.ir.dims(x))),
+        [0, 0] => Ok(vec![x]),
+        ref replicas => Err(needs_replicas(replicas)),
+    }
+}
+
+fn needs_replicas(replicas: &[i64]) -> Error {
+    unsupported!("the module needs the replicas {replicas:?}, but there is only one")
 }

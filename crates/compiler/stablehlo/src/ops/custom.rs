@@ -26,9 +26,11 @@ pub(super) fn register(ops: &mut Table) {
 /// A composite brings its definition, which is only needed if the IR has no op for it.
 fn composite(cx: &mut Cx) -> Lowered {
     match cx.attribute("name")?.text()?.strip_prefix("chlo.") {
-        Some("top_k") => top_k(cx, cx.operands::<1>()?[0], to_size(setting(cx, "k")?)?),
+        Some("top_k") => top_k(cx, to_size(setting(cx, "k")?)?),
         name => match (name.and_then(UnaryOp::from_name), cx.operands) {
-            (Some(op), &[x]) if op.result(cx.ir.dtype(x)).is_some() => unary(cx, op),
+            (Some(op), [_]) if op.result(cx.operand_type(0)?.computed()).is_some() => {
+                cx.widened(|cx| unary(cx, op))
+            }
             _ => call(cx, "decomposition"),
         },
     }
@@ -69,13 +71,12 @@ fn custom_call(cx: &mut Cx) -> Lowered {
             let function = (cx.lowerer.call.foreign_functions)(index, &cx.ir.shapes(cx.operands))?;
             cx.ir.inline(&function, cx.operands)
         }
-        "mhlo.erf" => unary(cx, UnaryOp::Erf),
-        "mhlo.tan" => unary(cx, UnaryOp::Tan),
-        "mhlo.topk" => top_k(cx, cx.operands::<1>()?[0], to_size(setting(cx, "k")?)?),
+        "mhlo.erf" => cx.widened(|cx| unary(cx, UnaryOp::Erf)),
+        "mhlo.tan" => cx.widened(|cx| unary(cx, UnaryOp::Tan)),
+        "mhlo.topk" => top_k(cx, to_size(setting(cx, "k")?)?),
         "stablehlo.dynamic_top_k" => {
-            let [x, k] = cx.operands()?;
-            let k = cx.known_size(k)?;
-            top_k(cx, x, k)
+            let k = cx.known_size(cx.operands::<2>()?[1])?;
+            top_k(cx, k)
         }
         "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => approximate_top_k(cx),
         "stablehlo.dynamic_reduce_window" => dynamic_reduce_window(cx),
@@ -111,9 +112,12 @@ fn shape_assertion(cx: &mut Cx) -> Lowered {
     Err(invalid!("{message}"))
 }
 
-fn top_k(cx: &mut Cx, x: Value, k: usize) -> Lowered {
-    let [values, indices] = cx.ir.top_k(x, cx.ir.rank(x).saturating_sub(1), k, Direction::Descending)?;
-    Ok(vec![values, cx.ir.convert(indices, DType::I32)?])
+fn top_k(cx: &mut Cx, k: usize) -> Lowered {
+    cx.widened(|cx| {
+        let &x = cx.operands.first().ok_or_else(|| bad_model!("a top-k needs an operand"))?;
+        let [values, indices] = cx.ir.top_k(x, cx.ir.rank(x).saturating_sub(1), k, Direction::Descending)?;
+        Ok(vec![values, cx.ir.convert(indices, DType::I32)?])
+    })
 }
 
 /// The exact answer is a valid approximation.

@@ -11,8 +11,8 @@ use crate::module::Attribute;
 
 pub(super) fn register(ops: &mut Table) {
     ops.add("constant_v1", "value", constant);
-    ops.add("iota_v1", "iota_dimension", |cx| iota(cx, cx.result_shape(0)?.dims()));
-    ops.add("dynamic_iota_v1", "iota_dimension", |cx| {
+    ops.arithmetic("iota_v1", "iota_dimension", |cx| iota(cx, cx.result_shape(0)?.dims()));
+    ops.arithmetic("dynamic_iota_v1", "iota_dimension", |cx| {
         let dims = cx.known_sizes(cx.operands::<1>()?[0])?;
         iota(cx, &dims)
     });

@@ -73,7 +73,32 @@ def integers(x: Any, y: Any, byte: Any, flag: Any) -> Any:
 def complex_numbers(x: Any, y: Any) -> Any:
     z = lax.complex(x, y)
     transforms = [jnp.fft.fft2(z), jnp.fft.ifft(z), jnp.fft.rfft(x), jnp.fft.irfft(z)]
-    return transforms, z * (1 + 2j), z.conj() / z, abs(z), z.real, x.imag, jnp.exp(z), jnp.sqrt(z)
+    w = lax.complex(x.at[0].set(y[0]), x)
+    ordered = [lax.max(z, w), lax.min(z, w), z.max(1), lax.atan2(z, w)]
+    return transforms, ordered, z * (1 + 2j), z.conj() / z, abs(z), z.real, x.imag, jnp.exp(z), jnp.sqrt(z)
+
+
+@case(np.array([-8, -1, 7, 3, 0, 2, -5, 1], np.int8), normal(2, 4) * 3)
+def narrow_types(i: Any, x: Any) -> Any:
+    def integers(a: Any) -> Any:
+        b, counts = a[::-1], a & 3
+        shifts = [lax.shift_left(a, counts), lax.shift_right_logical(a, counts), lax.shift_right_arithmetic(a, counts)]
+        moved = [jnp.where(a < b, a, lax.iota(a.dtype, 8)), lax.sort(a), a.at[i].set(np.array(1, a.dtype))]
+        packed = lax.bitcast_convert_type(a.reshape(-1, 16 // jnp.iinfo(a.dtype).bits), np.uint16)
+        unpacked = lax.bitcast_convert_type(i[:2].astype(np.int16) * 1001, a.dtype)
+        return a + b, a * b, lax.div(a, b | 1), ~a, shifts, moved, packed, unpacked, (x * 2).astype(a.dtype)
+
+    def floats(y: Any) -> Any:
+        looped = lax.fori_loop(0, 2, lambda _, z: z * z[::-1], y)
+        ordered = [lax.sort(y), lax.top_k(y, 2)[0], y.max(1), y.argmin(1)]
+        product = lax.dot(y, y.T, preferred_element_type=np.float32)
+        return y + y[::-1], lax.exp(y), y * np.array([0.5, 1, 2, -1.5], y.dtype), looped, ordered, product
+
+    results = [integers(i.astype(dtype)) for dtype in (jnp.int4, jnp.uint4)]
+    results += [floats(x.astype(dtype)) for dtype in (jnp.float8_e4m3fn, jnp.float8_e5m2fnuz)]
+    results += [[i.astype(dtype) * i[::-1].astype(dtype) for dtype in (jnp.int2, jnp.uint2)]]
+    results += [lax.clz(i.astype(jnp.int4)), lax.population_count(i.astype(jnp.uint4))]
+    return jax.tree.map(lambda y: y.astype(np.float32), results)
 
 
 @case(normal(3, 4, 2), np.array([2, 0, 5], np.int32))
