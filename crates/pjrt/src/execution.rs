@@ -77,7 +77,7 @@ impl Compiled {
         ensure!(expected == given, "the executable takes {expected} arguments, not {given}");
         let mut arguments = ShapedBuffer::default();
         for (position, (buffer, port)) in zip(buffers, &self.parameters).enumerate() {
-            if let Port::Array(shape) = port {
+            if let Port::Array(shape, _) = port {
                 let tensor = buffer.get()?.tensor()?;
                 ensure!(
                     tensor.shape() == shape,

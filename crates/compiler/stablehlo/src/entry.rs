@@ -4,9 +4,9 @@ use tensorkiln_error::{Result, unsupported};
 use tensorkiln_hlo::{Alias, ChannelName, Program};
 use tensorkiln_tensor::Shape;
 
-use crate::Call;
 use crate::context::static_shape;
 use crate::module::{Module, Type};
+use crate::{Call, ElementType};
 
 pub struct Entry {
     pub name: String,
@@ -21,7 +21,8 @@ pub struct Entry {
 
 /// A parameter or a result of `main`.
 pub enum Port {
-    Array(Shape),
+    /// The shape is that of the tensor that holds it, in which a narrow element is a byte.
+    Array(Shape, ElementType),
     /// It orders effects between one run and the next, and holds nothing.
     Token,
 }
@@ -37,7 +38,12 @@ pub struct CallbackSite {
 
 impl Port {
     fn new(declared: &Type) -> Result<Self> {
-        if declared.arrays() == 0 { Ok(Self::Token) } else { static_shape(Some(declared)).map(Self::Array) }
+        if declared.arrays() == 0 {
+            return Ok(Self::Token);
+        }
+        let shape = static_shape(Some(declared))?;
+        let element = declared.narrow().map_or(ElementType::Plain(shape.dtype()), ElementType::Narrow);
+        Ok(Self::Array(shape, element))
     }
 
     pub fn dims(&self) -> &[usize] {
@@ -45,7 +51,7 @@ impl Port {
     }
 
     fn shape(&self) -> Option<&Shape> {
-        if let Self::Array(shape) = self { Some(shape) } else { None }
+        if let Self::Array(shape, _) = self { Some(shape) } else { None }
     }
 }
 
