@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 mod points;
+mod scatter;
 
 use std::ops::Range;
 
-use points::{Gather, Scatter};
+use points::Gather;
 use tensorkiln_codegen::{Array, Walk, part};
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Op, Reduction};
+use tensorkiln_hlo::Op;
 use tensorkiln_kernels::Isa;
 use tensorkiln_kernels::window_max::scatter_to_max;
 use tensorkiln_tensor::{DType, Dims, row_major_strides};
@@ -34,10 +35,8 @@ pub(crate) fn kernel(
         (&Op::Gather { axis, batch }, [table, indices], [result]) => {
             Box::new(Gather::new(setup, [table, indices, result], axis, batch)?)
         }
-        (&Op::Scatter { combine }, [target, indices, updates], _)
-            if combine.is_none() || (combine, target.shape.dtype()) == (Some(Reduction::Sum), DType::F32) =>
-        {
-            Box::new(Scatter::new(setup, [target, indices, updates], combine.is_some())?)
+        (&Op::Scatter { combine }, [target, indices, updates], _) => {
+            scatter::kernel(setup, [target, indices, updates], combine)?
         }
         (Op::ScatterToWindowMax { windows }, [input, source], [result]) => {
             let ([batch, spatial @ .., channel], [images, sizes @ .., channels]) =

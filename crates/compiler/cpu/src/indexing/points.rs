@@ -1,9 +1,8 @@
-//! Gathers and scatters.
+//! Index vectors, and gathers.
 #![allow(unsafe_code)]
 
 use std::iter::zip;
 use std::ops::Range;
-use std::slice;
 
 use tensorkiln_codegen::{Array, by_block, part};
 use tensorkiln_error::Result;
@@ -15,15 +14,15 @@ use crate::stored::OnDemand;
 use crate::workspace::{Address, Kernel, Workspace};
 
 /// Index vectors, each of which picks a run of elements.
-struct Points {
-    indices: Indices,
+pub(super) struct Points {
+    pub indices: Indices,
     /// The size of each indexed axis, and its stride in bytes.
-    axes: Vec<(i64, usize)>,
-    run_bytes: usize,
+    pub axes: Vec<(i64, usize)>,
+    pub run_bytes: usize,
 }
 
 impl Points {
-    fn new(setup: &mut Setup, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
+    pub fn new(setup: &mut Setup, indices: &Array, table: &Array, first_axis: usize) -> Option<Self> {
         let (dims, size) = (table.shape.dims(), table.shape.dtype().size());
         let indexed = first_axis..first_axis + indices.shape.dims().last()?;
         let strides = row_major_strides(dims);
@@ -39,7 +38,7 @@ impl Points {
     /// # Safety
     /// There is such a point.
     #[inline]
-    unsafe fn locate(&self, workspace: &Workspace, point: usize) -> (usize, bool) {
+    pub unsafe fn locate(&self, workspace: &Workspace, point: usize) -> (usize, bool) {
         zip(point * self.axes.len().., &self.axes).fold(
             (0, true),
             |(offset, inside), (position, &(size, stride))| {
@@ -156,47 +155,6 @@ impl Kernel for Gather {
                 }
             }
         });
-        Ok(())
-    }
-}
-
-pub(super) struct Scatter {
-    target: Address,
-    updates: Address,
-    points: Points,
-    rows: usize,
-    /// Adds `f32` rather than replace.
-    adds: bool,
-}
-
-impl Scatter {
-    pub fn new(setup: &mut Setup, [target, indices, updates]: [&Array; 3], adds: bool) -> Option<Self> {
-        let points = Points::new(setup, indices, target, 0)?;
-        let rows = updates.shape.byte_size() / points.run_bytes;
-        Some(Self { target: setup.array(target), updates: setup.array(updates), points, rows, adds })
-    }
-}
-
-impl Kernel for Scatter {
-    unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
-        let (bytes, floats) = (self.points.run_bytes, self.points.run_bytes / size_of::<f32>());
-        for row in 0..self.rows {
-            // SAFETY: there is a point for each row of updates, and its run is inside the target.
-            unsafe {
-                let (offset, true) = self.points.locate(workspace, row) else { continue };
-                let (from, to) = (
-                    workspace.at::<u8>(self.updates).add(row * bytes),
-                    workspace.at::<u8>(self.target).add(offset),
-                );
-                if self.adds {
-                    let terms = slice::from_raw_parts(from.cast::<f32>(), floats);
-                    zip(slice::from_raw_parts_mut(to.cast::<f32>(), floats), terms)
-                        .for_each(|(sum, term)| *sum += term);
-                } else {
-                    copy_run(from, to, bytes);
-                }
-            }
-        }
         Ok(())
     }
 }

@@ -1,12 +1,15 @@
 use std::iter::zip;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use tensorkiln_error::{Result, ensure, invalid};
-use tensorkiln_tensor::{Dims, Shape};
+use tensorkiln_tensor::{DType, Dims, Shape};
 
 use super::gather::Label;
 use super::{IndexDimensions, pick};
 use crate::{Builder, Computation, Op, Value};
+
+/// Updates are few if the operand is over this many times as large.
+const FEW_UPDATES: usize = 4;
 
 impl Builder {
     /// Combines blocks of `updates` into `operands` at `indices`. `combine` takes an old element of each operand and
@@ -41,14 +44,24 @@ impl Builder {
             return Err(mismatch(self));
         }
 
-        let is_whole = |axis: &usize| {
-            let spanned = labels.contains(&Label::Operand(*axis)) && sizes[*axis] == dims[*axis];
-            spanned && !numbers.index_map.contains(axis)
-        };
-        let (whole, indexed): (Dims, Dims) = (0..dims.len()).partition(is_whole);
-        let order = [&indexed[..], &whole].concat();
         let points = numbers.point_axes(index_dims.len());
         let starts = self.index_vectors(indices, numbers, &points)?;
+        if points.iter().all(|&axis| index_dims[axis] == 1) && !dims.contains(&0) {
+            let blocks: Vec<_> = updates.iter().map(|&update| self.reshape(update, &sizes)).try_collect()?;
+            return self.scatter_block(operands, starts, &numbers.index_map, &blocks, combine);
+        }
+
+        let is_spanned = |axis: usize| {
+            labels.contains(&Label::Operand(axis))
+                && sizes[axis] == dims[axis]
+                && !numbers.index_map.contains(&axis)
+        };
+        // Moving an axis behind the indexed ones copies the operand twice. For few updates it is indexed instead.
+        let are_few = self.shape(updates[0]).len() < self.shape(operands[0]).len() / FEW_UPDATES;
+        let is_whole =
+            |&axis: &usize| if are_few { (axis..dims.len()).all(is_spanned) } else { is_spanned(axis) };
+        let (whole, indexed): (Dims, Dims) = (0..dims.len()).partition(is_whole);
+        let order = [&indexed[..], &whole].concat();
         let targets = self.block_elements(starts, numbers, &indexed, &sizes, |ir, start, axis| {
             let clamped = ir.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
             let fits = ir.eq(start, clamped)?;
@@ -66,6 +79,46 @@ impl Builder {
         let operands: Vec<_> = operands.iter().map(|&x| self.transpose(x, &order)).try_collect()?;
         let results = self.scatter_with(&operands, targets, &blocks, combine)?;
         results.into_iter().map(|x| self.arrange(x, &order, &(0..dims.len()).collect_vec())).collect()
+    }
+
+    /// A scatter at one point is the update of a slice, which works in place whatever axes it moves along.
+    fn scatter_block(
+        &mut self,
+        operands: &[Value],
+        start: Value,
+        index_map: &[usize],
+        blocks: &[Value],
+        combine: &Computation,
+    ) -> Result<Vec<Value>> {
+        let (dims, sizes) = (self.dims(operands[0]), self.dims(blocks[0]));
+        let start = self.flatten(start)?;
+        let start = if self.dtype(start) == DType::I32 { start } else { self.wide_indices(start)? };
+        let mut starts = vec![self.integer(self.dtype(start), 0)?; dims.len()];
+        let mut fits = self.integer(DType::Bool, 1)?;
+        for (entry, &axis) in index_map.iter().enumerate() {
+            starts[axis] = self.index_axis(start, 0, entry)?;
+            let last = (dims[axis] - sizes[axis]).min(if self.dtype(start) == DType::I32 {
+                i32::MAX as usize
+            } else {
+                usize::MAX
+            });
+            let (above, below) = (self.ge(starts[axis], 0)?, self.le(starts[axis], last)?);
+            let inside = self.and(above, below)?;
+            fits = self.and(fits, inside)?;
+        }
+        let old: Vec<_> = operands.iter().map(|&x| self.dynamic_slice(x, &starts, &sizes)).try_collect()?;
+        let new = self.map(combine, &[&old, blocks].concat())?;
+        ensure!(
+            self.shapes(&new) == self.shapes(&old),
+            "a scatter cannot make {:?} of {:?}",
+            self.shapes(&new),
+            self.shapes(&old)
+        );
+        let update = |(&x, old, new)| {
+            let block = self.select(fits, new, old)?;
+            self.dynamic_update_slice(x, block, &starts)
+        };
+        izip!(operands, old, new).map(update).collect()
     }
 
     /// [`Op::Scatter`] on several arrays at once, with any computation from their old elements and the updates.
