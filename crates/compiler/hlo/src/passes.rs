@@ -3,6 +3,7 @@
 
 mod control;
 mod dead_code;
+mod flip_products;
 mod fold;
 mod range;
 mod rewriter;
@@ -26,10 +27,10 @@ pub struct Pass {
 
 impl Pass {
     pub const DEAD_CODE: Self = Self { name: "dead-code", run: |it| Ok(remove_dead_code(it)) };
+    pub const FLIP_PRODUCTS: Self = Self { name: "flip-products", run: flip_products::flip_products };
     pub const SIMPLIFY: Self = Self { name: "simplify", run: |it| simplify(&it) };
 
-    /// Every pass, in the order of one sweep.
-    pub const ALL: &[Self] = &[Self::SIMPLIFY, Self::DEAD_CODE];
+    pub const ALL: &[Self] = &[Self::DEAD_CODE, Self::FLIP_PRODUCTS, Self::SIMPLIFY];
 
     fn apply(&self, computation: Computation, context: &Context) -> Result<Computation> {
         let computation = (self.run)(computation)?;
@@ -40,11 +41,15 @@ impl Pass {
 
 /// Runs all the passes.
 pub fn optimize(computation: Computation, context: &Context) -> Result<Computation> {
-    let mut computation = Pass::DEAD_CODE.apply(computation, context)?;
+    let run = |passes: [Pass; 2], computation| {
+        passes.iter().try_fold(computation, |it, pass| pass.apply(it, context))
+    };
+    // Products are flipped before simplifying moves their transposes away.
+    let mut computation = run([Pass::DEAD_CODE, Pass::FLIP_PRODUCTS], computation)?;
     for _ in 0..SWEEPS_WITH_REGIONS {
         let has_regions =
             computation.instructions().iter().any(|instruction| instruction.op.regions().next().is_some());
-        computation = Pass::ALL.iter().try_fold(computation, |it, pass| pass.apply(it, context))?;
+        computation = run([Pass::SIMPLIFY, Pass::DEAD_CODE], computation)?;
         if cfg!(debug_assertions) {
             verify(&computation)?;
         }
