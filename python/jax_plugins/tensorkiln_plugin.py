@@ -59,6 +59,9 @@ def _teach_lowering() -> None:
     mlir._platforms_with_donation.append(PLATFORM)
     rules = mlir._platform_specific_lowerings
     rules[PLATFORM] = _Rules(rules[PLATFORM], rules["cpu"], mlir._lowerings)
+    # The general rule asks for a multiply-add that is rounded once, which is slow here. The TPU's leaves that open.
+    if hasattr(jax.lax, "fmuladd_p"):
+        rules[PLATFORM][jax.lax.fmuladd_p] = rules["tpu"][jax.lax.fmuladd_p]
 
     elsewhere = callback.emit_python_callback
 

@@ -36,12 +36,12 @@ const INTEGERS: c_int = 2;
 
 type Attribute = Versioned<Setting<&'static [i64; 3]>>;
 
-/// Asks for a version of StableHLO whose ops the reader has, however new JAX is.
+/// Asks for a version of StableHLO whose ops the reader has, however new JAX is. An older one sends its own.
 pub(crate) fn plugin_attributes(attributes: &mut Out<List<Attribute>>) -> Result<()> {
     static ATTRIBUTES: [Attribute; 1] = [Versioned::new(Setting {
         name: List::text("stablehlo_current_version"),
         kind: INTEGERS,
-        value: &[1, 13, 7],
+        value: &[1, 24, 0],
         len: 3,
     })];
     attributes.write(List::of(&ATTRIBUTES));

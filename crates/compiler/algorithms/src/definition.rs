@@ -157,6 +157,8 @@ pub enum Pivoting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Special {
+    /// `(a, b, c)`: `a * b + c`, rounded only once.
+    FusedMultiplyAdd,
     Digamma,
     /// `(order, x)`.
     Polygamma,
@@ -192,7 +194,7 @@ impl Special {
     pub fn arity(self) -> usize {
         use Special::*;
         match self {
-            IncompleteBeta => 3,
+            FusedMultiplyAdd | IncompleteBeta => 3,
             Polygamma | Zeta | LowerGamma | UpperGamma | LowerGammaSlope | GammaSampleSlope => 2,
             _ => 1,
         }

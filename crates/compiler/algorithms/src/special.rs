@@ -23,6 +23,8 @@ pub fn evaluate(function: Special, operands: &[Tensor]) -> Result<Tensor> {
 fn apply(function: Special, [a, b, c]: [f64; 3], dtype: DType) -> f64 {
     let rounding = if dtype == DType::F32 { Rounding::Single } else { Rounding::Double };
     match function {
+        Special::FusedMultiplyAdd if dtype == DType::F32 => (a as f32).mul_add(b as f32, c as f32).into(),
+        Special::FusedMultiplyAdd => a.mul_add(b, c),
         Special::Digamma => zeta::digamma(a),
         Special::Polygamma => zeta::polygamma(a, b),
         Special::Zeta => zeta::hurwitz(a, b),

@@ -101,7 +101,7 @@ words! {
     FftKind: Forward Inverse Real InverseReal;
     SingularVectors: None Thin Full;
     Pivoting: None Partial Perturbed;
-    Special: Digamma Polygamma Zeta LowerGamma UpperGamma LowerGammaSlope GammaSampleSlope IncompleteBeta InverseErf
+    Special: FusedMultiplyAdd Digamma Polygamma Zeta LowerGamma UpperGamma LowerGammaSlope GammaSampleSlope IncompleteBeta InverseErf
         NormalQuantile ScaledBesselI0 ScaledBesselI1 ScaledBesselK0 ScaledBesselK1 BesselJ0 BesselJ1 BesselY0 BesselY1;
     Distribution: PhiloxWords ThreeFryWords Permutation TruncatedNormalF32 TruncatedNormalF64 BoundedNormal Gamma
         Poisson Binomial;

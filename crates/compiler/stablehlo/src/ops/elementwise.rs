@@ -1,5 +1,5 @@
 use tensorkiln_error::{Result, bad_model};
-use tensorkiln_hlo::{BinaryOp, Builder, Comparison, UnaryOp, Value};
+use tensorkiln_hlo::{BinaryOp, Builder, Comparison, Special, UnaryOp, Value};
 use tensorkiln_tensor::DType;
 
 use super::{Lowered, Table, one};
@@ -28,6 +28,9 @@ pub(super) fn register(ops: &mut Table) {
     ops.arithmetic("shift_right_logical_v1", "", |cx| shift_right(cx, UNSIGNED));
     ops.arithmetic("popcnt_v1", "", |cx| one(count_bits(cx, UnaryOp::PopCount)));
     ops.arithmetic("count_leading_zeros_v1", "", |cx| one(count_bits(cx, UnaryOp::LeadingZeros)));
+    ops.arithmetic("exp2_v1", "", |cx| one(cx.ir.pow(2.0, cx.operands::<1>()?[0])));
+    ops.arithmetic("log2_v1", "", |cx| one(log2(cx)));
+    ops.arithmetic("fma_v1", "", |cx| one(cx.ir.special(Special::FusedMultiplyAdd, &cx.operands::<3>()?)));
     ops.arithmetic("round_nearest_afz_v1", "", |cx| one(round_away_from_zero(cx)));
     ops.arithmetic("compare_v1", "compare_type comparison_direction", compare);
     ops.arithmetic("is_finite_v1", "", |cx| {
@@ -168,4 +171,21 @@ fn compare(cx: &mut Cx) -> Lowered {
         (x, y) = (cx.ir.total_order_key(x)?, cx.ir.total_order_key(y)?);
     }
     one(ordered(cx.ir, comparison.ok_or_else(|| bad_model!("there is no comparison {direction}"))?, x, y))
+}
+
+/// Exact for powers of two, where a quotient of logarithms may miss the integer.
+fn log2(cx: &mut Cx) -> Result<Value> {
+    let ([narrow], ir) = (cx.operands()?, &mut *cx.ir);
+    let dtype = ir.dtype(narrow);
+    let x = ir.convert(narrow, dtype.accumulator())?;
+    let natural = ir.unary(UnaryOp::Log, x)?;
+    let near = ir.mul(natural, std::f64::consts::LOG2_E)?;
+    if dtype.is_complex() {
+        return Ok(near);
+    }
+    let whole = ir.unary(UnaryOp::Round, near)?;
+    let power = ir.pow(2.0, whole)?;
+    let is_power = ir.eq(power, x)?;
+    let logarithm = ir.select(is_power, whole, near)?;
+    ir.convert(logarithm, dtype)
 }
