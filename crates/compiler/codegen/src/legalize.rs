@@ -5,6 +5,7 @@
 
 mod convolutions;
 mod degenerate;
+mod indices;
 mod integers;
 mod products;
 mod reductions;
@@ -47,6 +48,7 @@ rules! {
     WIDEN_SHORT_INTEGERS = integers::widen_short_integers,
     SPLIT_COMPLEX_PRODUCTS = products::split_complex_products,
     MATRIX_VECTOR_AS_REDUCTION = products::matrix_vector_as_reduction,
+    SHORT_PRODUCTS_AS_LOOPS = products::short_products_as_loops,
     SPLIT_DEEP_PRODUCTS = products::split_deep_products,
     REPEAT_FOR_DEPTH_MULTIPLIER = convolutions::repeat_for_depth_multiplier,
     CONVOLVE_BY_PHASE = convolutions::convolve_by_phase,
@@ -54,6 +56,7 @@ rules! {
     DEPTHWISE_AS_SUM = convolutions::depthwise_as_sum,
     MULTIPLY_IN_PAIRS = integers::multiply_in_pairs,
     PAD_CONVOLUTIONS = convolutions::pad_convolutions,
+    WIDEN_INDICES = indices::widen_indices,
 }
 
 /// An op that is about to be added, and the shape of its result.

@@ -15,6 +15,8 @@ pub(crate) use nest::Nest;
 use crate::setup::Setup;
 use crate::workspace::{Kernel, Workspace};
 
+const ENOUGH_TASKS_PER_THREAD: usize = 4;
+
 pub(crate) struct Loop {
     nest: Nest,
     /// The loop that is divided among the tasks, in units of `grain` iterations.
@@ -37,8 +39,10 @@ impl Loop {
                 kernel.extents[level].div_ceil(grain(level)).min(wanted)
             }
         };
+        // An outer loop gives each task longer runs of memory, which is worth more than having many tasks.
+        let enough = ENOUGH_TASKS_PER_THREAD * setup.pool.threads();
         let level = (0..kernel.extents.len())
-            .min_by_key(|&level| Reverse(tasks(level)))
+            .min_by_key(|&level| Reverse(tasks(level).min(enough)))
             .expect("a kernel has a loop");
         Ok(Self { level, extent: kernel.extents[level], grain: grain(level), tasks: tasks(level), nest })
     }

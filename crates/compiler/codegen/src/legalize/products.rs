@@ -49,6 +49,23 @@ pub(super) fn matrix_vector_as_reduction(ir: &mut Legalizer, node: &Node) -> Res
         [.., 1, columns] if is_argument || node.shape.len() > *columns => {}
         _ => return Ok(None),
     }
+    as_reduction(ir, lhs, rhs)
+}
+
+/// An outer product has nothing to pack for, and a tiny matrix would fill a small part of a tile, many times over.
+pub(super) fn short_products_as_loops(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    const TINY: usize = 64;
+    const MANY: usize = 16;
+    let (Op::Dot, &[lhs, rhs], &[.., rows, columns]) = (node.op, node.operands, node.shape.dims()) else {
+        return Ok(None);
+    };
+    let depth = ir.dims(lhs)[node.shape.rank() - 1];
+    let are_tiny =
+        (rows * columns).saturating_mul(depth) <= TINY && node.shape.len() >= MANY * rows * columns;
+    if ir.has_product_step(node) && (depth == 1 || are_tiny) { as_reduction(ir, lhs, rhs) } else { Ok(None) }
+}
+
+fn as_reduction(ir: &mut Legalizer, lhs: Value, rhs: Value) -> Result<Option<Value>> {
     let rank = ir.rank(lhs);
     let (lhs, rhs) = (ir.expand_dims(lhs, rank)?, ir.expand_dims(rhs, rank - 2)?);
     let products = ir.mul(lhs, rhs)?;

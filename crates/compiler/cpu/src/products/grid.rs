@@ -67,8 +67,9 @@ struct Problem {
 impl Problem {
     /// A thread that keeps to its rows finds them in its own cache, from one kernel to the next, so the columns are
     /// divided only if the rows are few. Of 1,000 columns, 49 rows are divided by columns, and 196 rows by rows.
+    /// But threads that share columns would each pack them, which only many rows make up for.
     fn is_by_columns(self) -> bool {
-        self.columns > self.rows && self.rows < self.busy * MIN_ROWS
+        self.columns > self.rows && self.rows < self.busy * MIN_ROWS * if self.is_packed { 1 } else { 4 }
     }
 
     /// Rows of 1,024 floats collide. They are copied if a thread has 256 columns to use them on, but not for 128.

@@ -32,8 +32,25 @@ pub(super) fn binary<'p>(op: BinaryOp, (a, b): Complex<'p>, (c, d): Complex<'p>)
         BinaryOp::Add => Value::Complex(a + c, b + d),
         BinaryOp::Sub => Value::Complex(a - c, b - d),
         BinaryOp::Mul => Value::Complex(a * c - b * d, a * d + b * c),
+        BinaryOp::Div => divide([a, b, c, d]),
         _ => from_library(Function::Binary(op, Number::Complex), &[a, b, c, d]),
     }
+}
+
+/// Smith's method, as in the library, which is called only if some lane's quotient is not finite.
+fn divide(parts: [Float<'_>; 4]) -> Value<'_> {
+    let wide @ [a, b, c, d] = parts.map(|part| part.resized(Double));
+    let is_steep = c.abs().lt(d.abs());
+    let (large, small) = (is_steep.pick(d, c), is_steep.pick(c, d));
+    let (p, q, ratio) = (is_steep.pick(b, a), is_steep.pick(a, b), small / large);
+    let (scale, across) = (large + small * ratio, p * ratio);
+    let (real, imaginary) = ((p + q * ratio) / scale, is_steep.pick(across - q, q - across) / scale);
+    let fails = !(real.abs() + imaginary.abs()).lt(f64::INFINITY);
+    let kind = Kind::Call { function: Function::Binary(BinaryOp::Div, Number::Complex), is_guarded: true };
+    let exact = Int::new(fails.program, kind, &[&[fails][..], &wide.map(|part| part.0)].concat(), Double);
+    let second = Int::new(fails.program, Kind::SecondResult, &[exact], Double);
+    let result = |exact, formula| fails.pick(Float(exact), formula).resized(parts[0].width());
+    Value::Complex(result(exact, real), result(second, imaginary))
 }
 
 fn from_library<'p>(function: Function, parts: &[Float<'p>]) -> Value<'p> {
