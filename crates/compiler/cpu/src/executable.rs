@@ -119,6 +119,7 @@ impl Executable for CpuExecutable {
                 is_caller: true,
             };
             let (_mode, _caller) = (FlushToZero::enable(), pool.enter());
+            tensorkiln_jit::see_new_code();
             // SAFETY: the arguments have the scheduled shapes, those that are written are unique, and the outputs
             // and the arena belong to this call.
             unsafe { self.kernels.run(&workspace) }

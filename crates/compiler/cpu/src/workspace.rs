@@ -11,7 +11,7 @@ use tensorkiln_hlo::Context;
 use crate::pool::Pool;
 
 /// A place in memory, relative to one of a call's bases.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Address {
     pub base: usize,
     pub offset: usize,

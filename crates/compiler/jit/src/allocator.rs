@@ -1,8 +1,10 @@
 //! Emits code for a run of instructions, choosing registers as it goes. When they run out, the value that is needed
 //! last goes to the stack.
 
+use std::cmp::Reverse;
 use std::iter::zip;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use crate::assembler::{Assembler, Elements, Operand};
@@ -107,6 +109,19 @@ impl<'a, A: Assembler> Allocator<'a, A> {
         zip(hoisted, first_slot..).for_each(|(id, slot)| self.given[id] = Some(Operand::Stack(slot)));
     }
 
+    /// Reserves all but `left` registers for the constants and hoisted values that these instructions read most.
+    pub fn pin_given(&mut self, ids: &[Id], left: usize) {
+        let operands = ids.iter().flat_map(|&id| &self.program.0[id].operands).sorted();
+        let given = operands.dedup_with_count().filter_map(|(reads, &id)| Some((reads, id, self.given[id]?)));
+        let most_read = given.sorted_by_key(|&(reads, ..)| Reverse(reads));
+        // A call has a guard, its operands and a result.
+        let end = A::REGISTERS.saturating_sub(left.max(MAX_OPERANDS + 2));
+        for (register, (_, id, place)) in zip(self.reserved..end, most_read) {
+            self.code.copy(register as Register, place);
+            (self.given[id], self.reserved) = (Some(Operand::Register(register as Register)), register + 1);
+        }
+    }
+
     /// Emits what it takes to get to `roots`, interleaving `copies` that each handle `lanes` columns.
     pub fn run(&mut self, roots: &[Id], copies: usize, lanes: usize) {
         self.run_keeping(&self.needed_for(roots), copies, lanes, &|_| None);
@@ -159,7 +174,7 @@ impl<A: Assembler> Run<'_, '_, A> {
             Some(&Operand::Register(register)) => Some(register),
             _ => None,
         };
-        let to = instruction.kind.has_result().then(|| self.result_register(&operands));
+        let to = instruction.kind.has_result().then(|| self.result_register(instruction.kind, &operands));
         self.consume(&operands);
 
         let (lanes, own_registers) = (self.lanes, (copy * self.owner.held_per_copy) as Register);
@@ -181,7 +196,7 @@ impl<A: Assembler> Run<'_, '_, A> {
                 code.store(from, elements(place, format, register(1)))
             }
             (Kind::Recall { register: from, .. }, Some(to), _) => code.copy(to, Operand::Register(from)),
-            (Kind::Hold(to), ..) => code.copy(own_registers + to, places[0]),
+            (Kind::Hold(to), ..) => code.hold(own_registers + to, places[0]),
             (Kind::Call { function, is_guarded }, Some(to), _) => {
                 let registers: SmallVec<[_; 5]> = (0..places.len()).filter_map(register).collect();
                 let (guard, operands) = registers.split_at(is_guarded.into());
@@ -191,23 +206,23 @@ impl<A: Assembler> Run<'_, '_, A> {
             (Kind::SecondResult, Some(to), _) => code.copy(to, Operand::Stack(call_slot + 1)),
 
             (Kind::Label(label), ..) => {
-                code.bind(label);
+                code.control().bind(label);
                 // Only constants can be left, and another way here may not have loaded them.
                 self.holders
                     .iter_mut()
                     .filter_map(Option::take)
                     .for_each(|it| self.values[it].register = None);
             }
-            (Kind::Jump(label), ..) => code.jump(label),
+            (Kind::Jump(label), ..) => code.control().jump(label),
             (Kind::Branch { label, width, lanes, if_any }, _, Some(mask)) => {
                 code.branch(label, mask, width, lanes, if_any)
             }
             (Kind::Repeat { label, cost }, ..) => {
-                code.jump_unless_due(label, cost);
-                self.saving_registers(|code| code.poll(Ending::Stopped.code()));
-                self.owner.code.jump(label);
+                code.control().jump_unless_due(label, cost);
+                self.saving_registers(|code| code.control().poll(Ending::Stopped.code()));
+                self.owner.code.control().jump(label);
             }
-            (Kind::Leave(ending), ..) => code.leave(ending),
+            (Kind::Leave(ending), ..) => code.control().leave(ending),
             (kind, ..) => unreachable!("{kind:?} is given, or lacks an operand"),
         }
         to
@@ -223,12 +238,12 @@ impl<A: Assembler> Run<'_, '_, A> {
         to: Register,
     ) {
         let (code, (entry, request)) = (&mut self.owner.code, function.entry(A::VECTOR_BYTES));
-        let done = code.new_label();
+        let done = code.control().new_label();
         guard.inspect(|&mask| code.branch(done, mask, function.width(), lanes, false));
         zip(slot.., operands).for_each(|(slot, &operand)| code.spill(slot, operand));
         self.saving_registers(|code| code.call(entry, slot, lanes, request));
         self.owner.code.copy(to, Operand::Stack(slot));
-        self.owner.code.bind(done);
+        self.owner.code.control().bind(done);
     }
 
     fn saving_registers(&mut self, call: impl FnOnce(&mut A)) {
@@ -279,12 +294,14 @@ impl<A: Assembler> Run<'_, '_, A> {
     }
 
     /// If possible that of an operand which is not needed again, since some instructions overwrite one.
-    fn result_register(&mut self, operands: &[Instance]) -> Register {
+    fn result_register(&mut self, kind: Kind, operands: &[Instance]) -> Register {
         let expiring = |&value: &Instance| {
             let Whereabouts { register, reads, .. } = &self.values[value];
             register.filter(|_| reads.len() == operands.iter().filter(|&&other| other == value).count())
         };
-        operands.iter().rev().find_map(expiring).unwrap_or_else(|| self.vacant(operands))
+        let is_free = |&position: &usize| !matches!(kind, Kind::Apply(it) if !A::overwrites(it, position));
+        let reused = (0..operands.len()).rev().filter(is_free).find_map(|it| expiring(&operands[it]));
+        reused.unwrap_or_else(|| self.vacant(operands))
     }
 
     fn consume(&mut self, operands: &[Instance]) {

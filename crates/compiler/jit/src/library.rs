@@ -3,12 +3,14 @@
 
 use std::array;
 use std::iter::zip;
+use std::marker::PhantomData;
 
 use tensorkiln_error::Result;
 use tensorkiln_hlo::elementwise::{Arithmetic, Parts};
 use tensorkiln_hlo::{BinaryOp, UnaryOp};
 use tensorkiln_tensor::C128;
 
+use crate::convention::{self, library};
 use crate::program::Width;
 
 /// The most operands that a call has: two complex numbers.
@@ -30,9 +32,6 @@ pub(crate) enum Number {
     Complex,
 }
 
-/// `(vectors, lanes, request)`.
-type Entry = unsafe extern "C" fn(*mut u8, usize, usize);
-
 impl Function {
     pub fn width(self) -> Width {
         let (Self::Unary(_, number) | Self::Binary(_, number)) = self;
@@ -42,20 +41,20 @@ impl Function {
         }
     }
 
-    /// The address of an [`Entry`] for vectors of this size, and the request to pass it.
+    /// The address of the function to call for vectors of this size, and the request to pass it.
     pub fn entry(self, vector_bytes: usize) -> (usize, usize) {
         let (code, number) = match self {
             Self::Unary(op, number) => (op as usize, number),
             Self::Binary(op, number) => (UnaryOp::ALL.len() + op as usize, number),
         };
-        let entry: Entry = match number {
-            Number::Float(Width::Single) => call::<f32>,
-            Number::Float(Width::Double) => call::<f64>,
-            Number::Signed(Width::Single) => call::<i32>,
-            Number::Signed(Width::Double) => call::<i64>,
-            Number::Unsigned(Width::Single) => call::<u32>,
-            Number::Unsigned(Width::Double) => call::<u64>,
-            Number::Complex => call_complex,
+        let entry: convention::Library = match number {
+            Number::Float(Width::Single) => library::<Real<f32>>,
+            Number::Float(Width::Double) => library::<Real<f64>>,
+            Number::Signed(Width::Single) => library::<Real<i32>>,
+            Number::Signed(Width::Double) => library::<Real<i64>>,
+            Number::Unsigned(Width::Single) => library::<Real<u32>>,
+            Number::Unsigned(Width::Double) => library::<Real<u64>>,
+            Number::Complex => library::<Complex>,
         };
         (entry as usize, vector_bytes << 8 | code)
     }
@@ -109,30 +108,44 @@ impl Request {
 
 const CHECKED: &str = "the IR has checked that the op is defined for its type";
 
-unsafe extern "C" fn call<T: Arithmetic + Copy + Default>(vectors: *mut u8, lanes: usize, request: usize) {
-    let (request, mut results) = (Request::new(vectors, lanes, request), [T::default(); MAX_LANES]);
-    // SAFETY: generated code passes what `Function::entry` was told. The second vector is read only if it was written.
-    let (x, y) = unsafe { (request.vector::<T>(0), || request.vector::<T>(1)) };
-    let y = || array::from_fn(|lane| if lane < lanes { y()[lane] } else { T::default() });
-    request.evaluate(&x[..lanes], y, &mut results[..lanes]).expect(CHECKED);
-    request.deliver(x, results.into_iter());
+/// The functions of one type of number.
+pub(crate) trait Evaluate {
+    /// # Safety
+    /// There is room for [`MAX_OPERANDS`] vectors, and the request is one that [`Function::entry`] made for this type.
+    unsafe fn call(vectors: *mut u8, lanes: usize, request: usize);
 }
 
-unsafe extern "C" fn call_complex(vectors: *mut u8, lanes: usize, request: usize) {
-    let (request, mut results) = (Request::new(vectors, lanes, request), [C128::ZERO; MAX_LANES]);
-    // SAFETY: as for `call`. No two of these slices are held at once.
-    let vector = |index: usize| unsafe { request.vector::<f64>(index) };
-    let numbers = |first: usize| {
-        let number = |lane: usize| C128::new(vector(first)[lane], vector(first + 1)[lane]);
-        array::from_fn(|lane| if lane < lanes { number(lane) } else { C128::ZERO })
-    };
-    let x: [C128; MAX_LANES] = numbers(0);
-    if request.unary() == Some(UnaryOp::Abs) {
-        return C128::part(UnaryOp::Abs, &x[..lanes], vector(0))
-            .map(|()| request.deliver(vector(0), std::iter::empty()))
-            .expect(CHECKED);
+struct Real<T>(PhantomData<T>);
+struct Complex;
+
+impl<T: Arithmetic + Copy + Default> Evaluate for Real<T> {
+    unsafe fn call(vectors: *mut u8, lanes: usize, request: usize) {
+        let (request, mut results) = (Request::new(vectors, lanes, request), [T::default(); MAX_LANES]);
+        // SAFETY: generated code passes what `Function::entry` was told. The second vector is read only if it was written.
+        let (x, y) = unsafe { (request.vector::<T>(0), || request.vector::<T>(1)) };
+        let y = || array::from_fn(|lane| if lane < lanes { y()[lane] } else { T::default() });
+        request.evaluate(&x[..lanes], y, &mut results[..lanes]).expect(CHECKED);
+        request.deliver(x, results.into_iter());
     }
-    request.evaluate(&x[..lanes], || numbers(2), &mut results[..lanes]).expect(CHECKED);
-    request.deliver(vector(0), results.iter().map(|z| z.re));
-    request.deliver(vector(1), results.iter().map(|z| z.im));
+}
+
+impl Evaluate for Complex {
+    unsafe fn call(vectors: *mut u8, lanes: usize, request: usize) {
+        let (request, mut results) = (Request::new(vectors, lanes, request), [C128::ZERO; MAX_LANES]);
+        // SAFETY: as for real numbers. No two of these slices are held at once.
+        let vector = |index: usize| unsafe { request.vector::<f64>(index) };
+        let numbers = |first: usize| {
+            let number = |lane: usize| C128::new(vector(first)[lane], vector(first + 1)[lane]);
+            array::from_fn(|lane| if lane < lanes { number(lane) } else { C128::ZERO })
+        };
+        let x: [C128; MAX_LANES] = numbers(0);
+        if request.unary() == Some(UnaryOp::Abs) {
+            return C128::part(UnaryOp::Abs, &x[..lanes], vector(0))
+                .map(|()| request.deliver(vector(0), std::iter::empty()))
+                .expect(CHECKED);
+        }
+        request.evaluate(&x[..lanes], || numbers(2), &mut results[..lanes]).expect(CHECKED);
+        request.deliver(vector(0), results.iter().map(|z| z.re));
+        request.deliver(vector(1), results.iter().map(|z| z.im));
+    }
 }

@@ -70,7 +70,7 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    fn has_double_lanes(self) -> bool {
+    pub fn has_double_lanes(self) -> bool {
         use Operation::*;
         match self {
             Basic(_, width)

@@ -5,8 +5,9 @@
 //!     compute what is the same in every column, into stack slots
 //!     while there are columns for it:  the body on 2 or 4 vectors, interleaved to hide latency
 //!     while there are columns for it:  the body on one vector
+//!     with masks, if a column is left: the body on part of a vector
 //!     fold the totals of a reduction into one lane
-//!     for each column that is left:    the body on one element
+//!     without, for each that is left:  the body on one element
 //! ```
 #![allow(unsafe_code)]
 
@@ -19,12 +20,16 @@ use tensorkiln_tensor::DType;
 use crate::allocator::{Allocator, MAX_COPIES};
 use crate::assembler::{Assembler, Operand, Signature};
 use crate::code::Code;
+use crate::convention;
 use crate::formula::Int;
 use crate::lower::{self, Value};
 use crate::program::{Id, Kind, Motion, Place, Program, Recorder, Register, Width};
 
 /// With more instructions, the processor no longer sees from one trip into the next.
 const LONG_BODY: usize = 64;
+
+/// With no more registers than this, none is spared for a constant.
+const FEW_REGISTERS: usize = 16;
 
 /// What the two innermost loops of a kernel do, whatever their extents. Its streams are the loads, then the stores.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -37,6 +42,14 @@ pub struct RowLoop {
     pub row_reduction: Option<Reduction>,
 }
 
+impl RowLoop {
+    /// Whether it moves some elements one at a time, as it does the parts of the widest type.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn gathers(&self) -> bool {
+        self.motions.contains(&Motion::Strided) || self.body.iter().any(|node| node.dtype == DType::C128)
+    }
+}
+
 pub struct RowsCode(Code);
 
 impl RowsCode {
@@ -47,10 +60,9 @@ impl RowsCode {
     /// Every element that the streams visit can be read, and those of the store written. No extent is zero.
     #[inline]
     pub unsafe fn run(&self, addresses: &mut [usize], strides: &[isize], rows: usize, columns: usize) {
-        type Entry = unsafe extern "C" fn(*mut usize, *const isize, usize, usize);
         // SAFETY: `generate` wrote a function of this type there, which touches only what the caller allows.
         unsafe {
-            std::mem::transmute::<*const u8, Entry>(self.0.entry())(
+            std::mem::transmute::<*const u8, convention::Rows>(self.0.entry())(
                 addresses.as_mut_ptr(),
                 strides.as_ptr(),
                 rows,
@@ -153,38 +165,49 @@ pub(crate) fn generate<A: Assembler>(kernel: &RowLoop) -> Result<RowsCode> {
     let mut function =
         Allocator::new(A::new(Signature::Rows { streams: kernel.motions.len() }), program, &all);
 
-    let row = function.code.new_label();
-    function.code.bind(row);
-    function.code.start_row();
+    let row = function.code.control().new_label();
+    function.code.control().bind(row);
+    function.code.control().start_row();
     function.hoist_uniform(iteration);
     // A long body is mostly a chain, and gains more from copies than it loses to their spills.
     let body = function.needed_for(iteration);
-    let is_light = function.pressure(&body) <= A::REGISTERS / if body.len() > LONG_BODY { 2 } else { 3 };
+    let pressure = function.pressure(&body);
+    let is_light = pressure <= A::REGISTERS / if body.len() > LONG_BODY { 2 } else { 3 };
     let copies = if is_light && reduction.as_ref().is_none_or(|it| it.parts == 1) { MAX_COPIES } else { 2 };
     if let Some(totals) = reduction {
         function.reserve(totals.parts, copies);
         function.run(&totals.start, copies, lanes);
     }
+    if A::REGISTERS > FEW_REGISTERS {
+        function.pin_given(&body, copies * pressure + 2);
+    }
     for_columns(&mut function, iteration, copies, lanes);
     for_columns(&mut function, iteration, 1, lanes);
+    let is_masked = function.code.start_tail(reduction.as_ref().map_or(Width::Single, |it| it.width));
+    if is_masked {
+        function.run(iteration, 1, lanes);
+        function.code.end_tail();
+    }
     reduction.iter().for_each(|totals| totals.fold(&mut function, copies, lanes));
-    for_columns(&mut function, iteration, 1, 1);
+    if !is_masked {
+        for_columns(&mut function, iteration, 1, 1);
+    }
     reduction.iter().for_each(|totals| function.run(&totals.finish, 1, 1));
-    function.code.next_row(row);
-    function.code.leave(0);
+    function.code.control().next_row(row);
+    function.code.control().leave(0);
     let slots = function.stack_slots();
     Code::new(function.code.finish(slots)?).map(RowsCode)
 }
 
 /// Repeats an iteration for as long as there are enough columns for it.
 fn for_columns<A: Assembler>(function: &mut Allocator<A>, iteration: &[Id], copies: usize, lanes: usize) {
-    let [test, again] = [(); 2].map(|()| function.code.new_label());
-    function.code.jump(test);
-    function.code.bind(again);
+    let [test, again] = [(); 2].map(|()| function.code.control().new_label());
+    function.code.control().jump(test);
+    function.code.control().bind(again);
     function.run(iteration, copies, lanes);
-    function.code.advance_columns(copies * lanes);
-    function.code.bind(test);
-    function.code.jump_if_columns_left(again, copies * lanes);
+    function.code.control().advance_columns(copies * lanes);
+    function.code.control().bind(test);
+    function.code.control().jump_if_columns_left(again, copies * lanes);
 }
 
 impl Totals {

@@ -16,6 +16,7 @@ use tensorkiln_tensor::Tensor;
 use crate::allocator::Allocator;
 use crate::assembler::{Assembler, Signature};
 use crate::code::Code;
+use crate::convention::{self, poll};
 use crate::formula::Int;
 use crate::program::{Kind, Label, Recorder};
 use memory::{Cell, Memory, Span};
@@ -72,13 +73,13 @@ impl SmallProgramCode {
     /// The bases are those of a call with the layout that this was made for, and the steps before it have run.
     #[inline]
     pub unsafe fn run<F: Fn() -> bool>(&self, bases: &[usize], may_go_on: &F) -> Ending {
-        extern "C" fn poll<F: Fn() -> bool>(may_go_on: &F) -> bool {
-            may_go_on()
-        }
-        type Entry<F> = unsafe extern "C" fn(*const usize, extern "C" fn(&F) -> bool, &F) -> u32;
         // SAFETY: `generate` wrote a function of this type there, which touches only what its steps do.
         match unsafe {
-            std::mem::transmute::<*const u8, Entry<F>>(self.0.entry())(bases.as_ptr(), poll, may_go_on)
+            std::mem::transmute::<*const u8, convention::SmallProgram<F>>(self.0.entry())(
+                bases.as_ptr(),
+                poll,
+                may_go_on,
+            )
         } {
             0 => Ending::Done,
             1 => Ending::Stopped,

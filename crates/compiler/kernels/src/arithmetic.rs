@@ -238,10 +238,10 @@ macro_rules! pairs {
 
             #[inline(always)]
             unsafe fn weights<S: Simd>(simd: S, at: *const [$weight; 2]) -> S::i32s {
-                #[cfg(target_arch = "x86_64")]
+                #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
                 if size_of::<$weight>() == 1
                     // SAFETY: the caller's promise.
-                    && let Some(weights) = unsafe { crate::x86::widen_bytes(simd, at.cast()) }
+                    && let Some(weights) = unsafe { crate::native::widen_bytes(simd, at.cast()) }
                 {
                     return weights;
                 }
@@ -251,9 +251,9 @@ macro_rules! pairs {
 
             #[inline(always)]
             fn add_product<S: Simd>(simd: S, sums: S::i32s, factor: S::i32s, weights: S::i32s) -> S::i32s {
-                #[cfg(target_arch = "x86_64")]
+                #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
                 // SAFETY: the vectors are the level's own.
-                if let Some(sums) = unsafe { crate::x86::add_pair_products(simd, [sums, factor, weights]) } {
+                if let Some(sums) = unsafe { crate::native::add_pair_products(simd, [sums, factor, weights]) } {
                     return sums;
                 }
                 let first = |pairs: S::i32s| pairs << 16 >> 16;

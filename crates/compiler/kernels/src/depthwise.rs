@@ -1,6 +1,6 @@
 //! Convolution in which each channel has a filter of its own, with the channels last.
 //!
-//! A tile is a few pixels of one row, and one vector of channels. Neighbouring pixels read mostly the same inputs,
+//! A tile is a few pixels of one row, and one vector of channels, or with NEON two. Neighbouring pixels read mostly the same inputs,
 //! so each is loaded once and meets several taps while it is in a register.
 
 use std::array;
@@ -109,7 +109,13 @@ unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S
                 let mut output = block.output.wrapping_add(pixel * output_steps[0]);
                 for _ in 0..block.down {
                     // SAFETY: the tile is the block's.
-                    unsafe { tile::<S, P, A, B>(simd, block, input, output) };
+                    unsafe {
+                        if cfg!(target_arch = "aarch64") && block.channels.len() >= 2 * S::f32s::LEN {
+                            tile::<S, P, 2, A, B>(simd, block, input, output)
+                        } else {
+                            tile::<S, P, 1, A, B>(simd, block, input, output)
+                        }
+                    }
                     input = input.wrapping_offset(input_steps[1]);
                     output = output.wrapping_add(output_steps[1]);
                 }
@@ -118,9 +124,9 @@ unsafe fn tiles<S: Simd, const P: usize, const A: usize, const B: usize>(simd: S
     );
 }
 
-/// Computes a tile for each vector of the block's channels.
+/// Computes a tile for each `V` vectors of the block's channels.
 #[inline(always)]
-unsafe fn tile<S: Simd, const P: usize, const A: usize, const B: usize>(
+unsafe fn tile<S: Simd, const P: usize, const V: usize, const A: usize, const B: usize>(
     simd: S,
     block: &DepthwiseBlock,
     corner: *const f32,
@@ -134,13 +140,13 @@ unsafe fn tile<S: Simd, const P: usize, const A: usize, const B: usize>(
     let inside = |run: usize, taps: usize| block.runs.get(run).map_or(0, |run| run.inside) | middle(P, taps);
     let (inside_a, inside_b) = (inside(0, A), inside(1, B));
     let steps = (block.input_steps[0], block.weights_step);
-    for channel in overlapping_blocks(count, S::f32s::LEN).map(|start| first + start) {
-        let mut sums = [[S::f32s::splat(simd, 0.0)]; P];
+    for channel in overlapping_blocks(count, V * S::f32s::LEN).map(|start| first + start) {
+        let mut sums = [[S::f32s::splat(simd, 0.0); V]; P];
         let (input, weights) = (corner.wrapping_add(channel), block.weights.wrapping_add(channel));
         macro_rules! add {
             ($run:expr, $taps:tt, $inside:expr) => {{
                 let (input, weights) = (input.wrapping_offset($run.input), weights.add($run.weights));
-                add_run::<S, P, $taps>(simd, steps, $inside, input, weights, &mut sums)
+                add_run::<S, P, V, $taps>(simd, steps, $inside, input, weights, &mut sums)
             }};
         }
         // SAFETY: the caller's promise.
@@ -169,27 +175,31 @@ unsafe fn tile<S: Simd, const P: usize, const A: usize, const B: usize>(
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-unsafe fn add_run<S: Simd, const P: usize, const TAPS: usize>(
+unsafe fn add_run<S: Simd, const P: usize, const V: usize, const TAPS: usize>(
     simd: S,
     (input_step, weights_step): (isize, usize),
     inside: u32,
     mut input: *const f32,
     first_weights: *const f32,
-    sums: &mut [[S::f32s; 1]; P],
+    sums: &mut [[S::f32s; V]; P],
 ) {
-    let mut weights = [S::f32s::splat(simd, 0.0); TAPS];
+    let mut weights = [[S::f32s::splat(simd, 0.0); V]; TAPS];
     for tap in 0..TAPS {
-        // SAFETY: the run has these taps.
-        weights[tap] = unsafe { load(simd, first_weights.add(tap * weights_step)) };
+        for v in 0..V {
+            // SAFETY: the run has these taps.
+            weights[tap][v] = unsafe { load(simd, first_weights.add(tap * weights_step + v * S::f32s::LEN)) };
+        }
     }
     macro_rules! inputs {
         ($($index:literal)*) => {$(
             if $index + 1 < P + TAPS && inside >> $index & 1 == 1 {
-                // SAFETY: the input is inside the image.
-                let x = unsafe { load(simd, input) };
-                for tap in 0..TAPS {
-                    if let Some([sum]) = sums.get_mut(usize::wrapping_sub($index, tap)) {
-                        *sum = x.mul_add(weights[tap], *sum);
+                for v in 0..V {
+                    // SAFETY: the input is inside the image.
+                    let x = unsafe { load(simd, input.add(v * S::f32s::LEN)) };
+                    for tap in 0..TAPS {
+                        if let Some(sums) = sums.get_mut(usize::wrapping_sub($index, tap)) {
+                            sums[v] = x.mul_add(weights[tap][v], sums[v]);
+                        }
                     }
                 }
             }

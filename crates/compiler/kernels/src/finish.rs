@@ -4,7 +4,7 @@ use std::array;
 
 use fearless_simd::{Simd, prelude::*};
 
-use crate::gemm::TILE_ROWS;
+use crate::gemm::TALLEST;
 use crate::{MAX_LANES, load, prefetch, prefetch_for_writing, store};
 
 /// `clamp((sum + bias + centre) * scale + shift + residual)`, where any part may be absent.
@@ -104,7 +104,7 @@ pub(crate) struct Edge {
     /// The bias, the centre, the scale and the shift.
     parts: [Row; 4],
     /// The residuals, and then the results.
-    rows: [[Row; TILE_ROWS]; 2],
+    rows: [[Row; TALLEST]; 2],
 }
 
 impl Edge {
@@ -117,7 +117,7 @@ impl Edge {
             // SAFETY: the caller's promise.
             part.inspect(|part| unsafe { part.copy_to_nonoverlapping(copy.as_mut_ptr(), columns) });
         }
-        Self { finish, columns, parts, rows: [[[0.0; 2 * MAX_LANES]; TILE_ROWS]; 2] }
+        Self { finish, columns, parts, rows: [[[0.0; 2 * MAX_LANES]; TALLEST]; 2] }
     }
 
     /// # Safety
@@ -131,7 +131,7 @@ impl Edge {
     ) {
         let Finish { bias, centre, scale, shift, residual, clamp } = self.finish;
         let copy = |part: Option<_>, index: usize| part.map(|_| self.parts[index].as_ptr());
-        let in_copies = residual.map(|_| -(size_of::<[Row; TILE_ROWS]>() as isize));
+        let in_copies = residual.map(|_| -(size_of::<[Row; TALLEST]>() as isize));
         let finish = Finish {
             bias: copy(bias, 0),
             centre: copy(centre, 1),
@@ -147,8 +147,8 @@ impl Edge {
             if let Some(distance) = residual {
                 (0..R).for_each(|r| copy_few(rows[r].wrapping_byte_offset(distance), row(r), self.columns));
             }
-            finish.store(simd, sums, array::from_fn(|r| row(TILE_ROWS + r)), 0);
-            (0..R).for_each(|r| copy_few(row(TILE_ROWS + r), rows[r], self.columns));
+            finish.store(simd, sums, array::from_fn(|r| row(TALLEST + r)), 0);
+            (0..R).for_each(|r| copy_few(row(TALLEST + r), rows[r], self.columns));
         }
     }
 }

@@ -18,6 +18,9 @@ use crate::{Arithmetic, Depth, Finish, Isa, prefetch};
 /// and leave room for the operands in sixteen registers.
 pub const TILE_ROWS: usize = 6;
 
+/// NEON's tiles are taller. Its widest cores need sixteen sums, and each row's terms take a register too.
+pub(crate) const TALLEST: usize = if cfg!(target_arch = "aarch64") { 8 } else { TILE_ROWS };
+
 /// The number of columns in a packed panel of `f32`.
 pub fn panel_width(isa: Isa) -> usize {
     f32::panel_width(isa)
@@ -80,12 +83,16 @@ unsafe fn by_panel<S: Simd, A: Arithmetic>(simd: S, block: &ProductBlock<A>) {
                 strips::<S, A, 6, 1>(simd, block, column, 0, rows.div_ceil(6))
             } else {
                 // Strips of equal height, give or take a row, waste less than a short one at the end.
-                let count = rows.div_ceil(TILE_ROWS);
+                let count = rows.div_ceil(TALLEST);
                 let (height, taller) = (rows / count, rows % count);
                 let mut first = 0;
                 for (height, count) in [(height + 1, taller), (height, count - taller)] {
                     match height {
                         _ if count == 0 => 0,
+                        #[cfg(target_arch = "aarch64")]
+                        8 => strips::<S, A, 8, 2>(simd, block, column, first, count),
+                        #[cfg(target_arch = "aarch64")]
+                        7 => strips::<S, A, 7, 2>(simd, block, column, first, count),
                         6 => strips::<S, A, 6, 2>(simd, block, column, first, count),
                         5 => strips::<S, A, 5, 2>(simd, block, column, first, count),
                         _ => strips::<S, A, 4, 2>(simd, block, column, first, count),
@@ -115,8 +122,8 @@ unsafe fn strips<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
         false => (block.next.panels.cast(), block.next.output.cast()),
     };
     // The tiles of a panel share the fetching of the next one, and all the tiles that of the next input.
-    let (strips, panels) = (rows.div_ceil(TILE_ROWS), block.columns.div_ceil(2 * lanes));
-    let strip = first_row.div_ceil(TILE_ROWS);
+    let (strips, panels) = (rows.div_ceil(TALLEST), block.columns.div_ceil(2 * lanes));
+    let strip = first_row.div_ceil(TALLEST);
     let (groups, runs) = ((block.depth.len() / UNROLL).max(1), (block.depth.len() / RUN).max(1));
     let ((input, input_bytes), tiles_done) = (block.next.input, column / (2 * lanes) * strips + strip);
     let mut ahead = [
@@ -207,12 +214,24 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
             }
         };
     }
-    for &start in &depth.runs {
+    let mut fetch = || {
         if V <= 3 {
             ahead[0].advance();
             ahead[0].advance();
             ahead[1].advance();
         }
+    };
+    #[cfg(target_arch = "aarch64")]
+    if !depth.runs.is_empty() {
+        // SAFETY: the runs are the block's, and `panel` is at its first row.
+        sums = unsafe {
+            crate::arm::Runs::<A, R> { rows, starts: &depth.runs, panel, panel_len }.sum(simd, &mut fetch)
+        };
+        panel = panel.wrapping_add(depth.runs.len() * RUN * 2 * lanes);
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    for &start in &depth.runs {
+        fetch();
         let run = rows.map(|row| row.wrapping_offset(start));
         step!(run, 0);
         step!(run, 1);
@@ -243,10 +262,10 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
 pub fn spin(isa: Isa, rounds: usize) -> usize {
     #[inline(always)]
     fn spin_with<S: Simd>(simd: S, rounds: usize) -> usize {
-        let mut sums = black_box([S::f32s::splat(simd, 1.0); 2 * TILE_ROWS]);
+        let mut sums = black_box([S::f32s::splat(simd, 1.0); 2 * TALLEST]);
         let half = black_box(S::f32s::splat(simd, 0.5));
         for _ in 0..rounds {
-            sums.iter_mut().for_each(|sum| *sum = sum.mul_add(half, half));
+            sums.iter_mut().for_each(|sum| *sum = half.mul_add(half, *sum));
         }
         2 * black_box(sums).len() * S::f32s::LEN * rounds
     }

@@ -19,8 +19,9 @@ impl Isa {
             (best.as_avx2().map(Level::Avx2), "avx2"),
             (best.as_avx512().map(Level::Avx512), "avx512"),
         ];
+        // These two have the same kernels, but no code is generated for the first.
         #[cfg(not(target_arch = "x86_64"))]
-        let levels = [(Some(best), if cfg!(target_arch = "aarch64") { "neon" } else { "portable" })];
+        let levels = [(Some(best), "portable"), (cfg!(target_arch = "aarch64").then_some(best), "neon")];
         levels.into_iter().filter_map(|(level, name)| Some(Self(level?, name))).collect()
     }
 
@@ -47,11 +48,6 @@ impl Isa {
 
     pub fn name(self) -> &'static str {
         self.1
-    }
-
-    /// Whether it includes AVX2 and fused multiply-adds.
-    pub fn has_avx2(self) -> bool {
-        matches!(self.name(), "avx2" | "avx512")
     }
 
     /// The number of `f32` in a vector.

@@ -11,9 +11,9 @@ pub enum Primitive {
     /// `a * b + c`, fused or not.
     MulAdd,
     Sqrt,
-    /// The second operand if either is NaN.
+    /// NaN if the second operand is. If only the first is, x86 gives the second and ARM gives NaN. Of two zeros, either.
     Max,
-    /// The second operand if either is NaN.
+    /// As [`Self::Max`].
     Min,
     Floor,
     Ceil,

@@ -4,6 +4,8 @@
 #![allow(unsafe_code)]
 
 mod arithmetic;
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod depth;
 pub mod depthwise;
 mod finish;
@@ -22,6 +24,11 @@ mod x86;
 
 use fearless_simd::{Simd, prelude::*};
 
+#[cfg(target_arch = "aarch64")]
+use arm as native;
+#[cfg(target_arch = "x86_64")]
+use x86 as native;
+
 pub use arithmetic::{Arithmetic, Pairs};
 pub use depth::Depth;
 pub use finish::Finish;
@@ -29,6 +36,11 @@ pub use isa::Isa;
 
 /// The most `f32` that any vector holds.
 const MAX_LANES: usize = 16;
+
+/// Whether an instruction set with so many lanes has 32 vector registers, as NEON and AVX-512 do, rather than 16.
+const fn has_many_registers(lanes: usize) -> bool {
+    cfg!(target_arch = "aarch64") || lanes == MAX_LANES
+}
 
 /// # Safety
 /// A whole vector can be read at `at`.
@@ -72,7 +84,12 @@ fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -84,6 +101,11 @@ fn prefetch_for_writing<T>(address: *mut T) {
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }

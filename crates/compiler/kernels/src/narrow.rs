@@ -216,9 +216,9 @@ unsafe fn decode<S: Simd>(
 /// An `f16` can be read for each lane.
 #[inline(always)]
 unsafe fn widen_halves<S: Simd>(simd: S, at: *const u16) -> S::f32s {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: the caller's promise.
-    if let Some(floats) = unsafe { crate::x86::widen_halves(simd, at) } {
+    if let Some(floats) = unsafe { crate::native::widen_halves(simd, at) } {
         return floats;
     }
     let widened = |half: u16| {

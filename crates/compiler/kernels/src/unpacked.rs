@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::{Simd, dispatch, prelude::*};
 
 use crate::gemm::TILE_ROWS;
-use crate::{Isa, MAX_LANES, load, prefetch, store};
+use crate::{Isa, MAX_LANES, has_many_registers, load, prefetch, store};
 
 /// The most terms in a block.
 pub const TERMS: usize = 64;
@@ -22,8 +22,7 @@ const LINE_FLOATS: usize = 16;
 
 /// The heights of the tiles that cover so many rows, perhaps with a few to spare.
 pub fn tile_heights(isa: Isa, rows: usize) -> impl Iterator<Item = usize> + Clone {
-    // AVX-512 has twice the registers.
-    let tall = if isa.lanes() == MAX_LANES { 2 * TILE_ROWS } else { TILE_ROWS };
+    let tall = if has_many_registers(isa.lanes()) { 2 * TILE_ROWS } else { TILE_ROWS };
     let count = rows.div_ceil(tall);
     let short = (count * tall - rows) / (tall / 3);
     (0..count).map(move |tile| if tile + short < count { tall } else { tall / 3 * 2 })
@@ -119,7 +118,7 @@ unsafe fn by_tile<S: Simd>(simd: S, block: &UnpackedBlock) {
             (chores.from, chores.to) = (block.weights.wrapping_add(column + width), panels[1]);
             let mut row = 0;
             for &height in block.heights {
-                match (const { S::f32s::LEN == MAX_LANES }, height.is_multiple_of(3)) {
+                match (const { has_many_registers(S::f32s::LEN) }, height.is_multiple_of(3)) {
                     (true, true) => tile::<S, 12>(simd, [row, column], panels[0], &mut chores),
                     (true, false) => tile::<S, 8>(simd, [row, column], panels[0], &mut chores),
                     (false, true) => tile::<S, 6>(simd, [row, column], panels[0], &mut chores),

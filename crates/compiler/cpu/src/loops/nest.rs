@@ -90,10 +90,17 @@ impl Nest {
         let is_far_apart = strides[columns].iter().any(|stride| stride.unsigned_abs() >= 256);
         let start =
             |access: &Access| setup.address(access.buffer, access.view.offset as usize * access.dtype.size());
+        let streams: Vec<_> = accesses.iter().map(start).collect();
+        let extents: Dims = kernel.extents.iter().copied().chain([1]).collect();
+        let (loads, stores) = streams.split_at(streams.len() - kernel.stores().count());
+        let is_in_place = stores.iter().any(|store| loads.contains(store));
+        let joined_rows =
+            if follow_on(&strides[rows], &strides[columns], extents[columns]) { extents[rows] } else { 1 };
+        let generator = setup.generator.map(|it| it.for_rows_of(joined_rows * extents[columns], is_in_place));
         Ok(Self {
-            streams: accesses.iter().map(start).collect(),
-            inner: Inner::new(setup, RowLoop { body, motions, also_stored, row_reduction })?,
-            extents: kernel.extents.iter().copied().chain([1]).collect(),
+            streams,
+            inner: Inner::new(setup, generator, RowLoop { body, motions, also_stored, row_reduction })?,
+            extents,
             outer: others().filter(|&level| level != rows).collect(),
             rows,
             columns,
@@ -153,12 +160,6 @@ impl Nest {
         unsafe { self.walk(&self.outer, &extents, &mut addresses) }
     }
 
-    /// Whether, with so many columns, each row starts where the one before it ends.
-    fn rows_follow_on(&self, columns: usize) -> bool {
-        zip(&self.strides[self.rows], &self.strides[self.columns])
-            .all(|(&row, &column)| row == column * columns as isize)
-    }
-
     /// Leaves `addresses` in any state.
     unsafe fn walk(&self, outer: &[usize], extents: &[usize], addresses: &mut [usize]) {
         let (rows, columns) = (extents[self.rows], extents[self.columns]);
@@ -170,7 +171,10 @@ impl Nest {
         // SAFETY: every call covers iterations of the caller's part.
         unsafe {
             match outer {
-                [] if rows > 1 && self.column_block == usize::MAX && self.rows_follow_on(columns) => {
+                [] if rows > 1
+                    && self.column_block == usize::MAX
+                    && follow_on(&self.strides[self.rows], &self.strides[self.columns], columns) =>
+                {
                     self.inner.run(addresses, &self.inner_strides, 1, rows * columns)
                 }
                 [] if columns <= self.column_block => {
@@ -199,6 +203,11 @@ impl Nest {
     }
 }
 
+/// Whether, with so many columns, each row starts where the one before it ends.
+fn follow_on(row_strides: &[isize], column_strides: &[isize], columns: usize) -> bool {
+    zip(row_strides, column_strides).all(|(&row, &column)| row == column * columns as isize)
+}
+
 /// The two innermost loops.
 enum Inner {
     Generated(Arc<RowsCode>),
@@ -206,9 +215,9 @@ enum Inner {
 }
 
 impl Inner {
-    fn new(setup: &Setup, kernel: RowLoop) -> Result<Self> {
+    fn new(setup: &Setup, generator: Option<Generator>, kernel: RowLoop) -> Result<Self> {
         static CODE: WeakCache<(Generator, RowLoop), RowsCode> = WeakCache::new();
-        match setup.generator {
+        match generator {
             Some(generator) => {
                 CODE.get_or_make((generator, kernel), |(_, it)| generator.rows(it)).map(Self::Generated)
             }

@@ -7,10 +7,10 @@ use tensorkiln_error::Result;
 use tensorkiln_hlo::{BinaryOp, Builder, Comparison, Context, Op, UnaryOp, Value, interpret};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
-use crate::support::{compile, device, repeated_once, run};
+use crate::support::{compile, device, generating_devices, repeated_once, run};
 
-/// Enough for interleaved vectors, single ones and a tail.
-const LEN: usize = 32 * 18 + 8 + 3;
+/// Enough for interleaved vectors, single ones and a tail, with every length of vector.
+const LEN: usize = 64 * 9 + 16 + 8 + 4 + 3;
 
 const INTEGERS: [i64; 24] = [
     0,
@@ -135,14 +135,16 @@ fn check(op: Op, operands: &[Tensor], constant: Option<Tensor>, units: f64) {
     let computation = ir.finish(&results);
     let arguments = [operands, &[Tensor::scalar(1i32)]].concat();
     let expected = interpret(&computation, &arguments, Context::ISOLATED).unwrap();
-    let actual = run(&*compile(&device(1), computation), &arguments).unwrap();
-    for (form, (expected, actual)) in zip(expected, actual).enumerate() {
-        let dtype = operands[operands.len() - 1].dtype();
-        assert_eq!(
-            difference(&expected, &actual, units),
-            None,
-            "{op:?} of {dtype} and {constant:?} in form {form}"
-        );
+    for device in generating_devices() {
+        let actual = run(&*compile(&device, computation.clone()), &arguments).unwrap();
+        for (form, (expected, actual)) in zip(&expected, &actual).enumerate() {
+            let (dtype, isa) = (operands[operands.len() - 1].dtype(), device.isa());
+            assert_eq!(
+                difference(expected, actual, units),
+                None,
+                "{op:?} of {dtype} and {constant:?} in form {form} on {isa}"
+            );
+        }
     }
 }
 

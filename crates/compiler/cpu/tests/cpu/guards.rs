@@ -3,13 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
 use tensorkiln_hlo::text;
 use tensorkiln_tensor::guard::{Edge, GuardedLayout, with_guards};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
-use crate::support::{compile, device, run};
+use crate::support::{compile, device, run, this_test_again};
 
 const SHIFT: &str = "TENSORKILN_TEST_SHIFT";
 
@@ -24,10 +23,9 @@ fn faults_when_shifted(attempt: impl Fn(isize)) {
         };
         return edges.iter().for_each(|&edge| with_guards(edge, || attempt(shift)));
     }
-    let test = std::thread::current().name().unwrap().to_owned();
     for shift in [0, -1, 1] {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args([&test, "--exact"]).env(SHIFT, shift.to_string()).current_dir(std::env::temp_dir());
+        let mut child = this_test_again();
+        child.env(SHIFT, shift.to_string()).current_dir(std::env::temp_dir());
         let status = child.output().unwrap().status;
         assert_eq!(
             (status.success(), status.signal().is_some()),

@@ -1,8 +1,8 @@
 //! `TENSORKILN_ISA`. Each value is tried in a process of its own, since the environment is shared.
 
-use std::process::Command;
-
 use tensorkiln_cpu::{CpuDevice, Isa};
+
+use crate::support::this_test_again;
 
 const VARIABLE: &str = "TENSORKILN_ISA";
 const IS_CHILD: &str = "TENSORKILN_TEST_CHILD";
@@ -14,8 +14,8 @@ fn the_environment_chooses_the_instruction_set() {
         return eprint!("{}", device.map_or_else(|error| error.to_string(), |it| it.isa().to_string()));
     }
     let chosen = |value: Option<&str>| {
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]).env(IS_CHILD, "1");
+        let mut child = this_test_again();
+        child.env(IS_CHILD, "1");
         child.env_remove(VARIABLE).envs(value.map(|value| (VARIABLE, value)));
         String::from_utf8(child.output().unwrap().stderr).unwrap()
     };

@@ -9,5 +9,6 @@ mod loops;
 mod random_programs;
 mod stopping;
 mod support;
+mod tails;
 mod typed_products;
 mod variables;

@@ -6,7 +6,7 @@ use tensorkiln_hlo::testing::{random_program, random_sum};
 use tensorkiln_hlo::{Alias, Program};
 use tensorkiln_tensor::guard::{Edge, with_guards};
 
-use crate::support::{compile, device, portable, run};
+use crate::support::{compile, device, generating_devices, portable, run};
 
 /// `TENSORKILN_SEEDS=1000..50000` searches further.
 fn seeds() -> Range<u64> {
@@ -57,7 +57,9 @@ fn each_sum_is_as_accurate_as_its_own_terms_allow() {
 #[cfg(unix)]
 #[test]
 fn no_kernel_leaves_its_buffers() {
-    for device in [device(2), portable(3)] {
+    let mut devices = generating_devices();
+    devices.extend(Some(portable(3)).filter(|device| !device.generates_code()));
+    for device in devices {
         for (first, edge) in [Edge::Start, Edge::End].into_iter().enumerate() {
             with_guards(edge, || agrees_with_the_interpreter(&device, seeds().skip(first).step_by(2)));
         }

@@ -1,3 +1,4 @@
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
@@ -8,6 +9,16 @@ use tensorkiln_hlo::report::{Launch, Observer};
 use tensorkiln_hlo::{Builder, Computation, Context, Program, Value};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
+
+/// Runs the calling test again in a process of its own, through the emulator that runs this one, if any.
+pub fn this_test_again() -> Command {
+    let program = std::env::current_exe().unwrap().into_os_string();
+    let mut words = std::env::var_os("TENSORKILN_TEST_EMULATOR").into_iter().chain([program]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    command
+}
 
 pub fn device(threads: usize) -> Arc<CpuDevice> {
     CpuDevice::new(Some(threads), Isa::detect())
@@ -21,6 +32,13 @@ pub fn portable(threads: usize) -> Arc<CpuDevice> {
 /// One for each instruction set that this processor has.
 pub fn devices() -> Vec<Arc<CpuDevice>> {
     Isa::available().into_iter().map(|isa| CpuDevice::new(Some(2), isa)).collect()
+}
+
+/// The default one, and each other that has a code generator.
+pub fn generating_devices() -> Vec<Arc<CpuDevice>> {
+    let mut devices = devices();
+    devices.retain(|device| device.generates_code() || device.isa().name() == Isa::detect().name());
+    devices
 }
 
 /// What each step of a program does on the default instruction set.

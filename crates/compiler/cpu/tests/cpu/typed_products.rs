@@ -103,6 +103,24 @@ fn quantised_layers_are_exact_and_read_their_narrow_operands() {
     }
 }
 
+/// ARM's dot products take the two bytes of an `i16` one at a time.
+#[test]
+fn bytes_multiply_the_whole_range_of_16_bits() {
+    let edges = [i16::MIN, -129, -128, -1, 0, 127, 128, 255, 32_640, i16::MAX].map(i64::from);
+    for (rows, columns) in [(1, 70), (2, 20), (9, 12), (15, 9)] {
+        let elements = edges.into_iter().cycle().take(rows * 54).collect_vec();
+        for lhs in [
+            any_bits(DType::I16, &[rows, 54]),
+            Tensor::from_i64s(DType::I16, &[rows, 54], &elements).unwrap(),
+        ] {
+            check(&[lhs, any_bits(DType::I8, &[54, columns])], |ir, x| {
+                let (lhs, rhs) = (ir.convert(x[0], DType::I32)?, ir.convert(x[1], DType::I32)?);
+                ir.dot(lhs, rhs)
+            });
+        }
+    }
+}
+
 /// The dimensions leave a group and a strip incomplete.
 const NARROW: [usize; 2] = [200, 333];
 

@@ -2,75 +2,18 @@
 
 use iced_x86::Code::*;
 use iced_x86::MemoryOperand;
-use iced_x86::Register::{self as Named, R8, R10, R10D, RAX, RDI, RSI};
+use iced_x86::Register::{R10, RAX};
 use tensorkiln_kernels::lanes::Primitive;
 
-use super::encoder::{emit, memory};
 use super::operations::unary;
-use super::{Avx2, TEMPORARY, vector, xmm, ymm};
-use crate::assembler::{Assembler, Elements, Operand, Signature};
-use crate::program::{Format, Motion, Operation, Place, Register, Width};
-
-impl Elements {
-    fn are_neighbours(self) -> bool {
-        self.lanes > 1 && !matches!(self.place, Place::Stream { motion: Motion::Strided | Motion::Fixed, .. })
-    }
-}
+use super::{Avx2, TEMPORARY, vector};
+use crate::assembler::{Assembler, Elements, Operand};
+use crate::program::{Format, Operation, Register, Width};
+use crate::x86::{emit, memory, xmm, ymm};
 
 impl Avx2 {
-    pub(super) fn streams(&self) -> usize {
-        let Signature::Rows { streams } = self.signature else { unreachable!("only loops have streams") };
-        streams
-    }
-
-    /// Where the first element is. For a strided stream that is at `rax`, and `r10` is the step.
-    fn locate(&mut self, elements: Elements) -> MemoryOperand {
-        let bytes = elements.format.bytes();
-        match elements.place {
-            Place::Stream { stream, motion: Motion::Strided, byte } => {
-                let stride = memory(RSI, 8 * (self.streams() + stream));
-                emit!(self.code, Mov_r64_rm64, R10, stride);
-                emit!(self.code, Lea_r64_m, RAX, memory(R8, elements.ahead));
-                emit!(self.code, Imul_r64_rm64, RAX, R10);
-                emit!(self.code, Add_r64_rm64, RAX, memory(RDI, 8 * stream));
-                self.in_rax = None;
-                memory(RAX, byte)
-            }
-            Place::Stream { stream, motion, byte } => {
-                if self.in_rax.replace(stream) != Some(stream) {
-                    emit!(self.code, Mov_r64_rm64, RAX, memory(RDI, 8 * stream));
-                }
-                let moving =
-                    MemoryOperand { index: R8, scale: bytes as u32, ..memory(RAX, elements.ahead * bytes) };
-                if motion == Motion::Fixed { memory(RAX, byte) } else { moving }
-            }
-            Place::Memory { base, offset, .. } => {
-                let at = self.locate_in_base(base, offset);
-                let Some(more) = elements.offset else { return at };
-                emit!(self.code, VEX_Vmovd_rm32_xmm, R10D, xmm(more));
-                MemoryOperand { index: R10, scale: 1, ..at }
-            }
-        }
-    }
-
-    fn locate_in_base(&mut self, base: usize, offset: usize) -> MemoryOperand {
-        if i32::try_from(offset).is_err() {
-            emit!(self.code, Mov_r64_imm64, RAX, offset as u64);
-            emit!(self.code, Add_r64_rm64, RAX, memory(RDI, 8 * base));
-            self.in_rax = None;
-            return memory(RAX, 0);
-        }
-        if matches!(self.signature, Signature::SmallProgram { usual_base } if usual_base == base) {
-            return memory(R8, offset);
-        }
-        if self.in_rax.replace(base) != Some(base) {
-            emit!(self.code, Mov_r64_rm64, RAX, memory(RDI, 8 * base));
-        }
-        memory(RAX, offset)
-    }
-
     pub(super) fn load_elements(&mut self, to: Register, elements: Elements) {
-        let (at, Elements { format, lanes, .. }) = (self.locate(elements), elements);
+        let (at, Elements { format, lanes, .. }) = (self.0.locate(elements), elements);
         if !elements.are_neighbours() {
             return self.gather(to, at, format, lanes);
         }
@@ -82,16 +25,16 @@ impl Avx2 {
             Format::Half => (VEX_Vcvtph2ps_ymm_xmmm128, VEX_Vcvtph2ps_xmm_xmmm64),
             Format::Plain(bytes) => {
                 return match bytes * lanes {
-                    8 => emit!(self.code, VEX_Vmovq_xmm_xmmm64, xmm(to), at),
-                    16 => emit!(self.code, VEX_Vmovups_xmm_xmmm128, xmm(to), at),
-                    _ => emit!(self.code, VEX_Vmovups_ymm_ymmm256, ymm(to), at),
+                    8 => emit!(self.0.code, VEX_Vmovq_xmm_xmmm64, xmm(to), at),
+                    16 => emit!(self.0.code, VEX_Vmovups_xmm_xmmm128, xmm(to), at),
+                    _ => emit!(self.0.code, VEX_Vmovups_ymm_ymmm256, ymm(to), at),
                 };
             }
         };
         if lanes == 8 {
-            emit!(self.code, of_eight, ymm(to), at)
+            emit!(self.0.code, of_eight, ymm(to), at)
         } else {
-            emit!(self.code, of_four, xmm(to), at)
+            emit!(self.0.code, of_four, xmm(to), at)
         }
     }
 
@@ -103,31 +46,31 @@ impl Avx2 {
             4 => (VEX_Vbroadcastss_ymm_m32, VEX_Vblendps_ymm_ymm_ymmm256_imm8),
             _ => (VEX_Vbroadcastsd_ymm_m64, VEX_Vblendpd_ymm_ymm_ymmm256_imm8),
         };
-        emit!(self.code, broadcast, ymm(to), at);
+        emit!(self.0.code, broadcast, ymm(to), at);
         for lane in 1..lanes {
-            emit!(self.code, Add_r64_rm64, RAX, R10);
-            emit!(self.code, broadcast, ymm(TEMPORARY), at);
-            emit!(self.code, blend, ymm(to), ymm(to), ymm(TEMPORARY), 1u32 << lane);
+            emit!(self.0.code, Add_r64_rm64, RAX, R10);
+            emit!(self.0.code, broadcast, ymm(TEMPORARY), at);
+            emit!(self.0.code, blend, ymm(to), ymm(to), ymm(TEMPORARY), 1u32 << lane);
         }
         let spare = 32 - 8 * format.bytes().min(4) as u8;
         match format {
             Format::Plain(4 | 8) => {}
             Format::Signed(_) => {
-                unary(&mut self.code, Operation::Basic(Primitive::ShiftRight(spare), Width::Single), to, to)
+                unary(&mut self.0.code, Operation::Basic(Primitive::ShiftRight(spare), Width::Single), to, to)
             }
-            _ => unary(&mut self.code, Operation::ShiftRightLogical(spare, Width::Single), to, to),
+            _ => unary(&mut self.0.code, Operation::ShiftRightLogical(spare, Width::Single), to, to),
         }
         if format == Format::Half {
-            unary(&mut self.code, Operation::HalfToFloat, to, to);
+            unary(&mut self.0.code, Operation::HalfToFloat, to, to);
         }
     }
 
     pub(super) fn store_elements(&mut self, mut from: Register, elements: Elements) {
-        let (at, Elements { format, lanes, .. }) = (self.locate(elements), elements);
+        let (at, Elements { format, lanes, .. }) = (self.0.locate(elements), elements);
         // The bytes between one lane's element and the next one's.
         let (bytes, mut pitch) = (format.bytes(), format.bytes().max(4));
         if format == Format::Half {
-            emit!(self.code, VEX_Vcvtps2ph_xmmm128_ymm_imm8, xmm(TEMPORARY), ymm(from), 0);
+            emit!(self.0.code, VEX_Vcvtps2ph_xmmm128_ymm_imm8, xmm(TEMPORARY), ymm(from), 0);
             (from, pitch) = (TEMPORARY, bytes);
         }
         if !elements.are_neighbours() {
@@ -137,9 +80,9 @@ impl Avx2 {
             return self.store_bytes(from, at, bytes * lanes);
         }
         // Each half of the register is packed by itself.
-        let low_bytes =
-            self.pattern(std::array::from_fn(|at| (at % 16 / bytes * pitch + at % bytes) as u8 % 16));
-        vector!(self.code, VEX_Vpshufb_ymm_ymm_ymmm256, [TEMPORARY, from], low_bytes);
+        let order: [u8; 32] = std::array::from_fn(|at| (at % 16 / bytes * pitch + at % bytes) as u8 % 16);
+        let low_bytes = self.0.constant(&order);
+        vector!(self.0.code, VEX_Vpshufb_ymm_ymm_ymmm256, [TEMPORARY, from], low_bytes);
         self.store_bytes(TEMPORARY, at, 4 * bytes);
         if lanes == 8 {
             self.shift_lanes(TEMPORARY, TEMPORARY, 16);
@@ -151,17 +94,17 @@ impl Avx2 {
 
     fn store_bytes(&mut self, from: Register, at: MemoryOperand, count: usize) {
         match count {
-            4 => emit!(self.code, VEX_Vmovss_m32_xmm, at, xmm(from)),
-            8 => emit!(self.code, VEX_Vmovq_xmmm64_xmm, at, xmm(from)),
-            16 => emit!(self.code, VEX_Vmovups_xmmm128_xmm, at, xmm(from)),
-            _ => emit!(self.code, VEX_Vmovups_ymmm256_ymm, at, ymm(from)),
+            4 => emit!(self.0.code, VEX_Vmovss_m32_xmm, at, xmm(from)),
+            8 => emit!(self.0.code, VEX_Vmovq_xmmm64_xmm, at, xmm(from)),
+            16 => emit!(self.0.code, VEX_Vmovups_xmmm128_xmm, at, xmm(from)),
+            _ => emit!(self.0.code, VEX_Vmovups_ymmm256_ymm, at, ymm(from)),
         }
     }
 
     fn scatter(&mut self, mut from: Register, at: MemoryOperand, [bytes, pitch]: [usize; 2], lanes: usize) {
         for lane in 0..lanes {
             if lane > 0 {
-                emit!(self.code, Add_r64_rm64, RAX, R10);
+                emit!(self.0.code, Add_r64_rm64, RAX, R10);
             }
             if lane * pitch == 16 {
                 self.shift_lanes(TEMPORARY, from, 16);
@@ -169,10 +112,10 @@ impl Avx2 {
             }
             match (bytes, (lane * pitch % 16 / bytes) as u32) {
                 (4 | 8, 0) => self.store_bytes(from, at, bytes),
-                (1, index) => emit!(self.code, VEX_Vpextrb_r32m8_xmm_imm8, at, xmm(from), index),
-                (2, index) => emit!(self.code, VEX_Vpextrw_r32m16_xmm_imm8, at, xmm(from), index),
-                (4, index) => emit!(self.code, VEX_Vpextrd_rm32_xmm_imm8, at, xmm(from), index),
-                _ => emit!(self.code, VEX_Vmovhps_m64_xmm, at, xmm(from)),
+                (1, index) => emit!(self.0.code, VEX_Vpextrb_r32m8_xmm_imm8, at, xmm(from), index),
+                (2, index) => emit!(self.0.code, VEX_Vpextrw_r32m16_xmm_imm8, at, xmm(from), index),
+                (4, index) => emit!(self.0.code, VEX_Vpextrd_rm32_xmm_imm8, at, xmm(from), index),
+                _ => emit!(self.0.code, VEX_Vmovhps_m64_xmm, at, xmm(from)),
             }
         }
     }

@@ -1,17 +1,13 @@
 //! The instructions for each operation of the lane IR.
 
-use iced_x86::Code::{self, *};
-use iced_x86::Register as Named;
+use iced_x86::Code::*;
 use tensorkiln_kernels::lanes::Primitive;
 
-use super::encoder::{Encoder, emit, memory};
-use super::{Avx2, TEMPORARY, vector, xmm, ymm};
+use super::{Avx2, TEMPORARY, vector};
 use crate::assembler::{Assembler, Operand};
 use crate::program::Width::{self, Double, Single};
 use crate::program::{Operation, Register};
-
-/// Rounds to the nearest, and raises no flag.
-const NEAREST: u32 = 8;
+use crate::x86::{Encoder, NEAREST, by_width, emit, memory, multiply_add_form, xmm, ymm};
 
 pub(super) fn apply(code: &mut Encoder, operation: Operation, to: Register, operands: &[Operand]) {
     match (operation, operands) {
@@ -27,10 +23,6 @@ pub(super) fn apply(code: &mut Encoder, operation: Operation, to: Register, oper
         (_, &[Operand::Register(x)]) => unary(code, operation, to, x),
         _ => unreachable!("{operation:?} cannot read these operands"),
     }
-}
-
-fn by_width(width: Width, single: Code, double: Code) -> Code {
-    if width == Double { double } else { single }
 }
 
 pub(super) fn unary(code: &mut Encoder, operation: Operation, to: Register, x: Register) {
@@ -158,24 +150,15 @@ fn basic(code: &mut Encoder, primitive: Primitive, width: Width, to: Register, x
     vector!(code, by_width(width, single, double), [to, x], y);
 }
 
-/// The instruction overwrites one of its operands, and reads at most one from memory.
-fn multiply_add(code: &mut Encoder, width: Width, to: Register, [x, y, z]: [Operand; 3]) {
-    let result = Operand::Register(to);
-    let (x, y) = if y == result || !matches!(x, Operand::Register(_)) { (y, x) } else { (x, y) };
-    let (forms, second, third) = match (x, y, z) {
-        (_, Operand::Register(y), z) if x == result => {
-            ([VEX_Vfmadd213ps_ymm_ymm_ymmm256, VEX_Vfmadd213pd_ymm_ymm_ymmm256], y, z)
-        }
-        (_, y, Operand::Register(z)) if x == result => {
-            ([VEX_Vfmadd132ps_ymm_ymm_ymmm256, VEX_Vfmadd132pd_ymm_ymm_ymmm256], z, y)
-        }
-        (Operand::Register(x), y, z) => {
-            if z != result {
-                vector!(code, VEX_Vmovaps_ymm_ymmm256, [to], z);
-            }
-            ([VEX_Vfmadd231ps_ymm_ymm_ymmm256, VEX_Vfmadd231pd_ymm_ymm_ymmm256], x, y)
-        }
-        _ => unreachable!("an instruction has one operand in memory"),
-    };
-    vector!(code, by_width(width, forms[0], forms[1]), [to, second], third);
+fn multiply_add(code: &mut Encoder, width: Width, to: Register, operands: [Operand; 3]) {
+    let (form, second, third) = multiply_add_form(to, operands);
+    if form == 2 && operands[2] != Operand::Register(to) {
+        vector!(code, VEX_Vmovaps_ymm_ymmm256, [to], operands[2]);
+    }
+    let (single, double) = [
+        (VEX_Vfmadd132ps_ymm_ymm_ymmm256, VEX_Vfmadd132pd_ymm_ymm_ymmm256),
+        (VEX_Vfmadd213ps_ymm_ymm_ymmm256, VEX_Vfmadd213pd_ymm_ymm_ymmm256),
+        (VEX_Vfmadd231ps_ymm_ymm_ymmm256, VEX_Vfmadd231pd_ymm_ymm_ymmm256),
+    ][form];
+    vector!(code, by_width(width, single, double), [to, second], third);
 }

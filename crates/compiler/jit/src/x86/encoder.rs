@@ -24,13 +24,13 @@ macro_rules! emit {
         $encoder.push(iced_x86::Instruction::with4($code, $a, $b, $c, $d))
     };
 }
-pub(super) use emit;
+pub(crate) use emit;
 
-pub(super) fn memory(base: Register, displacement: usize) -> MemoryOperand {
+pub(crate) fn memory(base: Register, displacement: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ_size(base, displacement as i64, u32::from(displacement != 0))
 }
 
-pub(super) struct Encoder {
+pub(crate) struct Encoder {
     encoder: iced_x86::Encoder,
     len: usize,
     labels: FxHashMap<Label, usize>,
