@@ -28,6 +28,7 @@ use crate::workspace::Kernel;
 use epilogue::Output;
 use gemm::{Gemm, Matrices};
 use rhs::Batching;
+use winograd::Winograd;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Algorithm {
@@ -45,14 +46,18 @@ impl Algorithm {
         ConvShape { spec: conv, dtype, input, filter, is_filter_fixed }: ConvShape,
     ) -> Self {
         let (channels, features) = (input[input.len() - 1], filter[filter.len() - 1]);
-        if dtype != DType::F32 || !Windows::suit(&conv.windows) || channels < isa.lanes() {
-            Self::Direct
-        } else if conv.groups == channels && features == channels {
-            Self::Depthwise
-        } else if is_filter_fixed && winograd::pays(isa, conv, input, features) {
-            Self::Winograd
-        } else {
-            Self::Direct
+        if !Windows::suit(&conv.windows) || channels < isa.lanes() {
+            return Self::Direct;
+        }
+        match dtype {
+            DType::F32 if conv.groups == channels && features == channels => Self::Depthwise,
+            DType::F32 if is_filter_fixed && winograd::pays::<f32>(isa, conv, input, features) => {
+                Self::Winograd
+            }
+            DType::F64 if is_filter_fixed && winograd::pays::<f64>(isa, conv, input, features) => {
+                Self::Winograd
+            }
+            _ => Self::Direct,
         }
     }
 }
@@ -102,7 +107,10 @@ pub(crate) fn conv(setup: &mut Setup, conv: &Conv) -> Result<Box<dyn Kernel>> {
     let output = Output::new(setup, &conv.output, conv.epilogue.as_ref())?;
     Ok(match conv.with_shape(|it| Algorithm::choose(setup.isa, it)) {
         Algorithm::Depthwise => Box::new(depthwise::Depthwise::new(setup, conv, output)?),
-        Algorithm::Winograd => Box::new(winograd::Winograd::new(setup, conv, output)?),
+        Algorithm::Winograd if conv.output.shape.dtype() == DType::F64 => {
+            Box::new(Winograd::<f64>::new(setup, conv, output)?)
+        }
+        Algorithm::Winograd => Box::new(Winograd::<f32>::new(setup, conv, output)?),
         Algorithm::Direct => {
             let (lhs, rhs) = as_matrices(conv);
             let row_pixels = conv.output.shape.dims().iter().skip(2).rev().skip(1).product();

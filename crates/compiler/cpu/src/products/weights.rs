@@ -17,7 +17,7 @@ use crate::workspace::{Address, Workspace};
 
 /// Names an arrangement of a matrix's elements.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     algorithm: &'static str,
     walks: Vec<Walk>,
     /// Whatever else the arrangement depends on.

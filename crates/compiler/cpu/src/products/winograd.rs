@@ -14,24 +14,22 @@ use smallvec::SmallVec;
 use tensorkiln_codegen::{Conv, by_block, part, parts};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Convolution;
-use tensorkiln_kernels::gemm::{Next, ProductBlock, multiply, panel_width};
-use tensorkiln_kernels::winograd::{
-    INPUTS, OUTPUTS, OutputTile, POINTS, energies, store_output, transform_input, transform_output,
-};
+use tensorkiln_kernels::gemm::{Next, ProductBlock, multiply};
+use tensorkiln_kernels::winograd::{INPUTS, OUTPUTS, OutputTile, POINTS, Pixels, Real};
 use tensorkiln_kernels::{Depth, Finish, Isa};
 
 use super::epilogue::Output;
 use super::grid::of_whole_panels;
 use crate::setup::Setup;
 use crate::workspace::{Address, Kernel, Workspace};
-use filter::{Filter, Transformed};
+use filter::{Filter, Shared, Transformed};
 use fitness::{Verdict, judge_tile};
 
 const TAPS: usize = 9;
 const MAX_TILES: usize = 18;
 
 /// Whether the algorithm applies, and beats the direct one. Costs are in multiply-adds.
-pub(super) fn pays(isa: Isa, conv: &Convolution, input: &[usize], features: usize) -> bool {
+pub(super) fn pays<T: Real>(isa: Isa, conv: &Convolution, input: &[usize], features: usize) -> bool {
     /// What the transforms cost for each point of a channel.
     const TRANSFORM: f64 = 14.0;
     /// With fewer tiles than this, the time goes into reading weights, of which there are four times as many.
@@ -47,10 +45,10 @@ pub(super) fn pays(isa: Isa, conv: &Convolution, input: &[usize], features: usiz
     let direct = images as f64 * height as f64 * width as f64 * TAPS as f64 * pairs;
     let transformed = POINTS as f64
         * (tiles.max(TILES_PER_FETCH) * pairs + tiles * TRANSFORM * (channels + features) as f64);
-    is_plain && conv.groups == 1 && features >= panel_width(isa) && transformed < 0.75 * direct
+    is_plain && conv.groups == 1 && features >= T::panel_width(isa) && transformed < 0.75 * direct
 }
 
-pub(super) struct Winograd {
+pub(super) struct Winograd<T> {
     input: Address,
     /// Height and width: of an input image, of the padding before it, of an output image, and in tiles.
     size: [usize; 2],
@@ -58,33 +56,32 @@ pub(super) struct Winograd {
     output_size: [usize; 2],
     tiles_in_image: [usize; 2],
     isa: Isa,
-    filter: Filter,
+    filter: Filter<T>,
     output: Output,
     depth: Depth,
     /// A pixel of padding.
-    zeros: Vec<f32>,
+    zeros: Vec<T>,
     tiles: usize,
 }
 
-type Pixels = [[*const f32; INPUTS]; INPUTS];
-
 /// Points an odd number of cache lines apart do not compete for the same sets of the cache.
-fn point_stride(floats: usize) -> usize {
-    (floats.div_ceil(16) | 1) * 16
+fn point_stride<T>(elements: usize) -> usize {
+    let line = 64 / size_of::<T>();
+    (elements.div_ceil(line) | 1) * line
 }
 
-impl Winograd {
+impl<T: Shared> Winograd<T> {
     pub fn new(setup: &mut Setup, conv: &Conv, output: Output) -> Result<Self> {
         let (isa, input, output_dims) = (setup.isa, conv.input.dims(), conv.output.shape.dims());
         let (channels, filter) = (input[3], Filter::new(setup, &conv.filter)?);
         let output_size = [output_dims[1], output_dims[2]];
         let tiles_in_image = output_size.map(|size| size.div_ceil(OUTPUTS));
         let tiles = input[0] * tiles_in_image[0] * tiles_in_image[1];
-        let padded = output.columns.next_multiple_of(panel_width(isa));
-        let per_point = point_stride(MAX_TILES * channels) + point_stride(MAX_TILES * padded);
-        setup.need_scratch(POINTS * per_point + filter.spare_floats());
+        let padded = output.columns.next_multiple_of(T::panel_width(isa));
+        let per_point = point_stride::<T>(MAX_TILES * channels) + point_stride::<T>(MAX_TILES * padded);
+        setup.need_scratch((POINTS * per_point + filter.spare_len()) * size_of::<T>() / size_of::<f32>());
         Ok(Self {
-            input: setup.address(conv.input.buffer, conv.input.offset * size_of::<f32>()),
+            input: setup.address(conv.input.buffer, conv.input.offset * size_of::<T>()),
             size: [input[1], input[2]],
             padding: [0, 1].map(|axis| conv.spec.windows[axis].padding.low),
             output_size,
@@ -93,7 +90,7 @@ impl Winograd {
             filter,
             output,
             depth: Depth::contiguous(channels),
-            zeros: vec![0.0; channels],
+            zeros: vec![T::default(); channels],
             tiles,
         })
     }
@@ -104,14 +101,14 @@ impl Winograd {
         [tile / (down * across), tile / across % down * OUTPUTS, tile % across * OUTPUTS]
     }
 
-    fn input_pixels(&self, workspace: &Workspace, tile: usize) -> Pixels {
+    fn input_pixels(&self, workspace: &Workspace, tile: usize) -> Pixels<T> {
         let ([image, top, left], [height, width]) = (self.corner(tile), self.size);
         let pixel = |y: usize, x: usize| match (
             (top + y).wrapping_sub(self.padding[0]),
             (left + x).wrapping_sub(self.padding[1]),
         ) {
             (y, x) if y < height && x < width => workspace
-                .at::<f32>(self.input)
+                .at::<T>(self.input)
                 .cast_const()
                 .wrapping_add(((image * height + y) * width + x) * self.zeros.len()),
             _ => self.zeros.as_ptr(),
@@ -129,12 +126,12 @@ impl Winograd {
     /// # Safety
     /// The pixels are those of the tile.
     #[inline]
-    unsafe fn is_even(&self, tile: usize, pixels: &Pixels, transformed: &Transformed) -> bool {
+    unsafe fn is_even(&self, tile: usize, pixels: &Pixels<T>, transformed: &Transformed<T>) -> bool {
         let [_, top, left] = self.corner(tile);
         let outputs = [self.output_size[0] - top, self.output_size[1] - left].map(|left| left.min(OUTPUTS));
         // SAFETY: each pixel has the channels.
         unsafe {
-            match judge_tile(&energies(self.isa, pixels, &transformed.channel_weights), outputs) {
+            match judge_tile(&T::energies(self.isa, pixels, &transformed.channel_weights), outputs) {
                 Verdict::Even => true,
                 Verdict::Uneven => false,
                 Verdict::Faint => pixels
@@ -148,10 +145,10 @@ impl Winograd {
     /// # Safety
     /// As for a step. There are at most [`MAX_TILES`], and they and the columns are this task's own.
     unsafe fn task(&self, workspace: &Workspace, tiles: Range<usize>, columns: Range<usize>) -> Result<()> {
-        let (channels, padded) = (self.zeros.len(), columns.len().next_multiple_of(panel_width(self.isa)));
+        let (channels, padded) = (self.zeros.len(), columns.len().next_multiple_of(T::panel_width(self.isa)));
         let (input_stride, sum_stride) =
-            (point_stride(MAX_TILES * channels), point_stride(MAX_TILES * padded));
-        let inputs = workspace.scratch::<f32>();
+            (point_stride::<T>(MAX_TILES * channels), point_stride::<T>(MAX_TILES * padded));
+        let inputs = workspace.scratch::<T>();
         let sums = inputs.wrapping_add(POINTS * input_stride);
         let room = Room { inputs, input_stride, sums, sum_stride, columns, padded };
         let (mut even, mut uneven) = (SmallVec::<[_; MAX_TILES]>::new(), SmallVec::<[_; MAX_TILES]>::new());
@@ -163,7 +160,7 @@ impl Winograd {
             for tile in tiles {
                 let pixels = self.input_pixels(workspace, tile);
                 if self.is_even(tile, &pixels, transformed) {
-                    transform_input(
+                    T::transform_input(
                         self.isa,
                         &pixels,
                         channels,
@@ -188,8 +185,8 @@ impl Winograd {
         &self,
         workspace: &Workspace,
         tiles: &[usize],
-        filter: &Transformed,
-        room: &Room,
+        filter: &Transformed<T>,
+        room: &Room<T>,
     ) {
         let Room { inputs, input_stride, sums, sum_stride, padded, .. } = *room;
         let (channels, weights) = (self.zeros.len(), filter.panels(room.columns.start));
@@ -198,7 +195,7 @@ impl Winograd {
             for point in 0..POINTS {
                 let row = |row: usize| inputs.add(point * input_stride + row * channels).cast_const();
                 let rows: SmallVec<[_; MAX_TILES]> = (0..tiles.len()).map(row).collect();
-                let block = ProductBlock::<f32> {
+                let block = ProductBlock::<T> {
                     rows: &rows,
                     depth: &self.depth,
                     panels: weights.add(point * filter.point_stride),
@@ -211,14 +208,14 @@ impl Winograd {
                         output: sums.wrapping_add((point + 1) * sum_stride).cast(),
                         input: (
                             row(0).wrapping_add(input_stride).cast(),
-                            tiles.len() * channels * size_of::<f32>(),
+                            tiles.len() * channels * size_of::<T>(),
                         ),
                     },
                 };
                 multiply(self.isa, &block);
             }
             for (row, &tile) in tiles.iter().enumerate() {
-                self.store(workspace, tile, (sums.add(row * padded), sum_stride), room, transform_output);
+                self.store(workspace, tile, (sums.add(row * padded), sum_stride), room, T::transform_output);
             }
         }
     }
@@ -227,7 +224,7 @@ impl Winograd {
     ///
     /// # Safety
     /// As for [`Self::task`].
-    unsafe fn sum_plainly(&self, workspace: &Workspace, tiles: &[usize], room: &Room) -> Result<()> {
+    unsafe fn sum_plainly(&self, workspace: &Workspace, tiles: &[usize], room: &Room<T>) -> Result<()> {
         const PIXELS: usize = OUTPUTS * OUTPUTS;
         let (channels, mut rows) = (self.zeros.len(), Vec::with_capacity(tiles.len() * PIXELS));
         // SAFETY: a tile's pixels take as much room as its points, and its sums less.
@@ -240,7 +237,7 @@ impl Winograd {
                 rows.extend((0..PIXELS).map(|it| copy(it / OUTPUTS * INPUTS + it % OUTPUTS).cast_const()));
             }
             let spare = room.sums.add(POINTS * room.sum_stride);
-            let block = ProductBlock::<f32> {
+            let block = ProductBlock::<T> {
                 rows: &rows,
                 depth: &self.filter.plain_depth,
                 panels: self.filter.plain_panels(workspace, room.columns.clone(), spare)?,
@@ -253,7 +250,7 @@ impl Winograd {
             multiply(self.isa, &block);
             for (position, &tile) in tiles.iter().enumerate() {
                 let sums = (room.sums.add(position * PIXELS * room.padded).cast_const(), room.padded);
-                self.store(workspace, tile, sums, room, store_output);
+                self.store(workspace, tile, sums, room, T::store_output);
             }
         }
         Ok(())
@@ -266,9 +263,9 @@ impl Winograd {
         &self,
         workspace: &Workspace,
         tile: usize,
-        (sums, stride): (*const f32, usize),
-        Room { columns, .. }: &Room,
-        store: unsafe fn(Isa, &OutputTile),
+        (sums, stride): (*const T, usize),
+        Room { columns, .. }: &Room<T>,
+        store: unsafe fn(Isa, &OutputTile<T>),
     ) {
         let mut pixels = [[None; OUTPUTS]; OUTPUTS];
         for (row, numbers) in pixels.iter_mut().zip(self.output_pixels(tile)) {
@@ -287,19 +284,19 @@ impl Winograd {
 }
 
 /// A task's columns, and how it divides its scratch memory. The strides are from one point to the next.
-struct Room {
-    inputs: *mut f32,
+struct Room<T> {
+    inputs: *mut T,
     input_stride: usize,
-    sums: *mut f32,
+    sums: *mut T,
     sum_stride: usize,
     columns: Range<usize>,
     /// The columns, with the filling of their last panel.
     padded: usize,
 }
 
-impl Kernel for Winograd {
+impl<T: Shared> Kernel for Winograd<T> {
     unsafe fn run(&self, workspace: &Workspace) -> Result<()> {
-        let (features, width) = (self.output.columns, panel_width(self.isa));
+        let (features, width) = (self.output.columns, T::panel_width(self.isa));
         let (blocks, threads, failure) =
             (self.tiles.div_ceil(MAX_TILES), workspace.pool.threads(), OnceLock::new());
         let task = |workspace: &Workspace, tiles, columns| {

@@ -104,8 +104,9 @@ impl Shares {
 fn can_sum_exactly(mut weights: impl Iterator<Item = f32>, mass: f32) -> bool {
     // Weights of 16 bits would often lie on the finest such grid by chance, so this one leaves room for the integers.
     const INTEGER_BITS: i32 = 4;
+    // Integers count whatever their size, since the sums may be of `f64`.
     let finest = 2f64.powi(f32::MANTISSA_DIGITS as i32) / f64::from(mass).log2().ceil().exp2();
-    let steps_per_unit = (finest / 2f64.powi(INTEGER_BITS)).max(finest.min(1.0));
+    let steps_per_unit = (finest / 2f64.powi(INTEGER_BITS)).max(1.0);
     weights.all(|weight| (f64::from(weight) * steps_per_unit).fract() == 0.0)
 }
 
