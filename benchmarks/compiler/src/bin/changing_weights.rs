@@ -9,9 +9,10 @@ use tensorkiln_tensor::Tensor;
 
 const LAYERS: usize = 3;
 
+/// In memory of the runtime's own, as JAX's arrays and trained variables are.
 fn matrix(rows: usize, columns: usize, seed: usize) -> Result<Tensor> {
     let element = |at: usize| ((at + seed) as f32 * 0.37).sin() / rows as f32;
-    Tensor::from_vec(&[rows, columns], (0..rows * columns).map(element).collect())
+    Tensor::from_vec(&[rows, columns], (0..rows * columns).map(element).collect())?.copied()
 }
 
 fn layers(ir: &mut Builder, input: Value, weights: &[Value]) -> Result<Value> {

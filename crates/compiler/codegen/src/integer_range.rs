@@ -18,6 +18,13 @@ pub(crate) fn fits(computation: &Computation, value: Value, dtype: DType) -> boo
     range(computation, value, MAX_DEPTH).is_some_and(|range| holds(dtype, range))
 }
 
+/// A number whose subtraction makes unsigned bytes of all the elements of a value, and of zero.
+pub(crate) fn byte_origin(computation: &Computation, value: Value) -> Option<i64> {
+    let (low, high) = range(computation, value, MAX_DEPTH)?;
+    let origin = low.min(0.0);
+    holds(DType::U8, (0.0, high.max(0.0) - origin)).then_some(origin as i64)
+}
+
 /// The integers that a type holds exactly, or at least those of 32 bits.
 fn of_type(dtype: DType) -> Range {
     let count = 256f64.powi(dtype.size().min(4) as i32);

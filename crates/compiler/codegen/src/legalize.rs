@@ -54,6 +54,7 @@ rules! {
     CONVOLVE_BY_PHASE = convolutions::convolve_by_phase,
     CONVOLVE_BY_TAP = convolutions::convolve_by_tap,
     DEPTHWISE_AS_SUM = convolutions::depthwise_as_sum,
+    MULTIPLY_IN_FOURS = integers::multiply_in_fours,
     MULTIPLY_IN_PAIRS = integers::multiply_in_pairs,
     PAD_CONVOLUTIONS = convolutions::pad_convolutions,
     WIDEN_INDICES = indices::widen_indices,

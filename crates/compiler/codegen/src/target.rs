@@ -42,6 +42,8 @@ pub struct Tuning {
     pub product_types: &'static [DType],
     /// Whether those steps take operands that are narrower than their sums.
     pub reads_narrow_operands: bool,
+    /// Whether it has an instruction that adds four products of an unsigned and a signed byte.
+    pub multiplies_bytes: bool,
     /// Whether it takes [`SmallProgram`](crate::SmallProgram)s, loops with several stores, and [`RowBands`](crate::RowBands).
     pub generates_code: bool,
 }

@@ -32,6 +32,7 @@ impl Target for TwoCores {
             unshared_bytes: 0,
             product_types: &[DType::F32, DType::F64, DType::I32],
             reads_narrow_operands: true,
+            multiplies_bytes: true,
             generates_code: self.generates_code,
         }
     }

@@ -18,7 +18,7 @@ use std::iter::zip;
 use tensorkiln_codegen::{Conv, ConvShape, MatMul, NarrowProduct, Walk};
 use tensorkiln_error::Result;
 use tensorkiln_hlo::Window;
-use tensorkiln_kernels::{Isa, Pairs};
+use tensorkiln_kernels::{Isa, Pairs, Quads};
 use tensorkiln_tensor::DType;
 
 pub(crate) use windows::Windows;
@@ -95,6 +95,7 @@ fn gemm(
     Ok(match rhs.dtype() {
         DType::F32 => with!(f32),
         DType::F64 => with!(f64),
+        DType::I8 if lhs.dtype() == DType::U8 => with!(Quads),
         DType::I8 => with!(Pairs<i8>),
         DType::I16 => with!(Pairs<i16>),
         DType::I32 | DType::U32 => with!(i32),

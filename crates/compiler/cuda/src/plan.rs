@@ -170,6 +170,7 @@ impl Target for CudaDevice {
             unshared_bytes: 256 << 10,
             product_types: &[tensorkiln_tensor::DType::F32],
             reads_narrow_operands: false,
+            multiplies_bytes: false,
             generates_code: false,
         }
     }

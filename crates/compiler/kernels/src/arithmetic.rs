@@ -8,7 +8,7 @@ use fearless_simd::{Simd, prelude::*};
 use crate::finish::Edge;
 use crate::gemm::{ProductBlock, multiply_as};
 use crate::pack::Panels;
-use crate::{Finish, Isa, pack, read};
+use crate::{Finish, Isa, MAX_LANES, pack, read};
 
 type Pack<A> =
     unsafe fn(Isa, *const <A as Arithmetic>::Source, &[isize], &[isize], Panels<<A as Arithmetic>::Weight>);
@@ -25,8 +25,8 @@ pub trait Arithmetic: Sized + 'static {
 
     /// How many neighbouring elements of the left operand make a term.
     const ELEMENTS: usize = 1;
-    /// Whether it is used enough to deserve a tile of every shape.
-    const HAS_ALL_TILES: bool = true;
+    /// With vectors of fewer 32-bit lanes than this, it is too slow or too rare to deserve a tile of every shape.
+    const NATIVE_LANES: usize = 0;
 
     /// The kernels, which each type names so that they are compiled here. See [`crate::gemm::multiply`] and
     /// [`pack::pack`].
@@ -194,7 +194,7 @@ macro_rules! integers {
         impl Arithmetic for $type {
             plain!($type, $vector);
             kernels!($type, pack::pack_any::<$type>);
-            const HAS_ALL_TILES: bool = false;
+            const NATIVE_LANES: usize = usize::MAX;
 
             #[inline(always)]
             fn add_product<S: Simd>(_: S, sums: S::$vector, factor: S::$vector, weights: S::$vector) -> S::$vector {
@@ -264,3 +264,51 @@ macro_rules! pairs {
 }
 
 pairs!(i8, i16);
+
+/// `u8` times weights of `i8`, four at a time, with exact sums in `i32`.
+pub struct Quads;
+
+impl Arithmetic for Quads {
+    kernels!(Quads, pack::pack_any::<Quads>);
+    type Term = [u8; 4];
+    type Weight = [i8; 4];
+    type Source = i8;
+    type Sum = i32;
+    type Sums<S: Simd> = S::i32s;
+    const ELEMENTS: usize = 4;
+    const NATIVE_LANES: usize = MAX_LANES;
+
+    #[inline(always)]
+    fn weight(element: impl Fn(usize) -> i8) -> [i8; 4] {
+        [element(0), element(1), element(2), element(3)]
+    }
+
+    #[inline(always)]
+    fn zero<S: Simd>(simd: S) -> S::i32s {
+        S::i32s::splat(simd, 0)
+    }
+
+    #[inline(always)]
+    fn factor<S: Simd>(simd: S, term: [u8; 4]) -> S::i32s {
+        S::i32s::splat(simd, i32::from_ne_bytes(term))
+    }
+
+    #[inline(always)]
+    unsafe fn weights<S: Simd>(simd: S, at: *const [i8; 4]) -> S::i32s {
+        // SAFETY: the caller's promise.
+        unsafe { read(simd, at.cast()) }
+    }
+
+    #[inline(always)]
+    fn add_product<S: Simd>(simd: S, mut sums: S::i32s, factor: S::i32s, weights: S::i32s) -> S::i32s {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the vectors are the level's own.
+        if let Some(sums) = unsafe { crate::x86::add_quad_products(simd, [sums, factor, weights]) } {
+            return sums;
+        }
+        for shift in [0, 8, 16, 24] {
+            sums += (factor >> shift & S::i32s::splat(simd, 0xff)) * (weights << (24 - shift) >> 24);
+        }
+        sums
+    }
+}

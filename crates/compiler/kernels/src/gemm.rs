@@ -12,14 +12,19 @@ use fearless_simd::{Simd, dispatch, prelude::*};
 
 use crate::depth::RUN;
 use crate::finish::Edge;
-use crate::{Arithmetic, Depth, Finish, Isa, prefetch};
+use crate::{Arithmetic, Depth, Finish, Isa, has_many_registers, prefetch, settled};
 
 /// Rows in a tile: with two vectors of columns that is twelve sums, which hide the latency of a multiply-add
 /// and leave room for the operands in sixteen registers.
 pub const TILE_ROWS: usize = 6;
 
-/// NEON's tiles are taller. Its widest cores need sixteen sums, and each row's terms take a register too.
-pub(crate) const TALLEST: usize = if cfg!(target_arch = "aarch64") { 8 } else { TILE_ROWS };
+/// With 32 registers tiles are taller. NEON's widest cores need sixteen sums, and AVX-512 would otherwise read its
+/// panels faster than the second-level cache gives them.
+pub(crate) const TALLEST: usize = 8;
+
+const fn tallest<S: Simd>() -> usize {
+    if has_many_registers(S::f32s::LEN) { TALLEST } else { TILE_ROWS }
+}
 
 /// The number of columns in a packed panel of `f32`.
 pub fn panel_width(isa: Isa) -> usize {
@@ -69,7 +74,7 @@ unsafe fn by_panel<S: Simd, A: Arithmetic>(simd: S, block: &ProductBlock<A>) {
         let left = block.columns - column;
         // SAFETY: each call stays within the block's rows and columns, or within its padded panels.
         column += unsafe {
-            if const { !A::HAS_ALL_TILES } {
+            if const { S::f32s::LEN < A::NATIVE_LANES } {
                 strips::<S, A, 4, 2>(simd, block, column, 0, rows.div_ceil(4))
             } else if rows == 1 && left >= 8 * lanes {
                 // Too few rows cannot fill a tile, so they take several panels at once.
@@ -83,16 +88,18 @@ unsafe fn by_panel<S: Simd, A: Arithmetic>(simd: S, block: &ProductBlock<A>) {
                 strips::<S, A, 6, 1>(simd, block, column, 0, rows.div_ceil(6))
             } else {
                 // Strips of equal height, give or take a row, waste less than a short one at the end.
-                let count = rows.div_ceil(TALLEST);
+                let count = rows.div_ceil(tallest::<S>());
                 let (height, taller) = (rows / count, rows % count);
                 let mut first = 0;
                 for (height, count) in [(height + 1, taller), (height, count - taller)] {
                     match height {
                         _ if count == 0 => 0,
-                        #[cfg(target_arch = "aarch64")]
-                        8 => strips::<S, A, 8, 2>(simd, block, column, first, count),
-                        #[cfg(target_arch = "aarch64")]
-                        7 => strips::<S, A, 7, 2>(simd, block, column, first, count),
+                        8 if const { tallest::<S>() == TALLEST } => {
+                            strips::<S, A, 8, 2>(simd, block, column, first, count)
+                        }
+                        7 if const { tallest::<S>() == TALLEST } => {
+                            strips::<S, A, 7, 2>(simd, block, column, first, count)
+                        }
                         6 => strips::<S, A, 6, 2>(simd, block, column, first, count),
                         5 => strips::<S, A, 5, 2>(simd, block, column, first, count),
                         _ => strips::<S, A, 4, 2>(simd, block, column, first, count),
@@ -122,9 +129,10 @@ unsafe fn strips<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
         false => (block.next.panels.cast(), block.next.output.cast()),
     };
     // The tiles of a panel share the fetching of the next one, and all the tiles that of the next input.
-    let (strips, panels) = (rows.div_ceil(TALLEST), block.columns.div_ceil(2 * lanes));
-    let strip = first_row.div_ceil(TALLEST);
-    let (groups, runs) = ((block.depth.len() / UNROLL).max(1), (block.depth.len() / RUN).max(1));
+    let (strips, panels) = (rows.div_ceil(tallest::<S>()), block.columns.div_ceil(2 * lanes));
+    let strip = first_row.div_ceil(tallest::<S>());
+    let (groups, runs) =
+        ((block.depth.len() / UNROLL).max(1) * fetches::<S, A>(), (block.depth.len() / RUN).max(1));
     let ((input, input_bytes), tiles_done) = (block.next.input, column / (2 * lanes) * strips + strip);
     let mut ahead = [
         Stream::new(next_panel.cast(), panel_len * size_of::<A::Weight>(), strips * groups, strip * groups),
@@ -184,6 +192,11 @@ impl Stream {
 const CACHE_LINE: usize = 64;
 const UNROLL: usize = 4;
 
+/// How many lines of the next panel a tile may fetch in [`UNROLL`] steps, so that four tiles can fetch it all.
+const fn fetches<S: Simd, A: Arithmetic>() -> usize {
+    (2 * A::Sums::<S>::LEN * size_of::<A::Weight>()).div_ceil(CACHE_LINE)
+}
+
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
@@ -207,7 +220,7 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
                 for r in 0..R {
                     let x = A::factor(simd, *$rows[r].offset($offset));
                     for v in 0..V {
-                        sums[r][v] = A::add_product(simd, sums[r][v], x, weights[v]);
+                        sums[r][v] = settled(simd, A::add_product(simd, sums[r][v], x, weights[v]));
                     }
                 }
                 panel = panel.add(2 * lanes);
@@ -216,8 +229,7 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
     }
     let mut fetch = || {
         if V <= 3 {
-            ahead[0].advance();
-            ahead[0].advance();
+            (0..RUN / UNROLL * fetches::<S, A>()).for_each(|_| ahead[0].advance());
             ahead[1].advance();
         }
     };
@@ -245,7 +257,7 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
     let (groups, rest) = depth.singles.as_chunks::<UNROLL>();
     for group in groups {
         if V <= 3 {
-            ahead[0].advance();
+            (0..fetches::<S, A>()).for_each(|_| ahead[0].advance());
         }
         step!(rows, group[0]);
         step!(rows, group[1]);
@@ -262,7 +274,13 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
 pub fn spin(isa: Isa, rounds: usize) -> usize {
     #[inline(always)]
     fn spin_with<S: Simd>(simd: S, rounds: usize) -> usize {
-        let mut sums = black_box([S::f32s::splat(simd, 1.0); 2 * TALLEST]);
+        let mut sums = black_box(
+            [S::f32s::splat(simd, 1.0); if cfg!(target_arch = "aarch64") {
+                2 * TALLEST
+            } else {
+                2 * TILE_ROWS
+            }],
+        );
         let half = black_box(S::f32s::splat(simd, 0.5));
         for _ in 0..rounds {
             sums.iter_mut().for_each(|sum| *sum = half.mul_add(half, *sum));

@@ -29,7 +29,7 @@ use arm as native;
 #[cfg(target_arch = "x86_64")]
 use x86 as native;
 
-pub use arithmetic::{Arithmetic, Pairs};
+pub use arithmetic::{Arithmetic, Pairs, Quads};
 pub use depth::Depth;
 pub use finish::Finish;
 pub use isa::Isa;
@@ -63,6 +63,18 @@ unsafe fn read<S: Simd, V: SimdBase<S>>(simd: S, at: *const V::Element) -> V {
 unsafe fn store<S: Simd>(vector: S::f32s, at: *mut f32) {
     // SAFETY: the caller's promise.
     unsafe { at.copy_from_nonoverlapping(vector.as_slice().as_ptr(), S::f32s::LEN) }
+}
+
+/// The same vector, which is computed before any later load. Without this the compiler may begin an unrolled tile with
+/// all its loads, which then do not fit the registers.
+#[inline(always)]
+fn settled<S: Simd, V: SimdBase<S>>(simd: S, vector: V) -> V {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(vector) = x86::settled(simd, vector) {
+        return vector;
+    }
+    let _ = simd;
+    vector
 }
 
 /// Where the blocks of `width` start that cover `len`. The last one overlaps its neighbour rather than overrun.

@@ -61,44 +61,51 @@ pub unsafe fn add_pair_products<S: Simd, V: SimdBase<S>>(simd: S, [sums, x, y]: 
     unsafe {
         by_level!(
             simd,
-            add_pairs_256(transmute_copy(&sums), transmute_copy(&x), transmute_copy(&y)),
-            add_pairs_512(transmute_copy(&sums), transmute_copy(&x), transmute_copy(&y))
+            _mm256_add_epi32(
+                transmute_copy(&sums),
+                _mm256_madd_epi16(transmute_copy(&x), transmute_copy(&y))
+            ),
+            _mm512_dpwssd_epi32(transmute_copy(&sums), transmute_copy(&x), transmute_copy(&y))
         )
     }
 }
 
-/// These two are written out, since the compiler would reorder a tile's additions until they no longer fit the
-/// registers.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn add_pairs_256(mut sums: __m256i, x: __m256i, y: __m256i) -> __m256i {
-    // SAFETY: it only computes in registers.
+/// Adds to each `i32` the products of its four `u8` in `x` and its four `i8` in `y`. AVX2 has no exact way to.
+///
+/// # Safety
+/// The vectors are the level's own.
+#[inline(always)]
+pub unsafe fn add_quad_products<S: Simd, V: SimdBase<S>>(simd: S, [sums, x, y]: [V; 3]) -> Option<V> {
+    simd.level().as_avx512().filter(|_| S::f32s::LEN == 16)?;
+    // SAFETY: the caller's promise. This level includes VNNI.
     unsafe {
-        asm!(
-            "vpmaddwd {products}, {x}, {y}",
-            "vpaddd {sums}, {sums}, {products}",
-            sums = inout(ymm_reg) sums,
-            products = out(ymm_reg) _,
-            x = in(ymm_reg) x,
-            y = in(ymm_reg) y,
-            options(pure, nomem, nostack, preserves_flags),
-        );
+        let sums = _mm512_dpbusd_epi32(transmute_copy(&sums), transmute_copy(&x), transmute_copy(&y));
+        Some(V::load_array(simd, transmute_copy(&sums)))
     }
-    sums
+}
+
+/// See [`crate::settled`].
+#[inline(always)]
+pub fn settled<S: Simd, V: SimdBase<S>>(simd: S, vector: V) -> Option<V> {
+    if size_of::<V::Array>() != size_of::<f32>() * S::f32s::LEN {
+        return None;
+    }
+    // SAFETY: the vector has the level's size.
+    unsafe { by_level!(simd, settled_256(transmute_copy(&vector)), settled_512(transmute_copy(&vector))) }
 }
 
 #[inline]
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn add_pairs_512(mut sums: __m512i, x: __m512i, y: __m512i) -> __m512i {
-    // SAFETY: it only computes in registers.
-    unsafe {
-        asm!(
-            "vpdpwssd {sums}, {x}, {y}",
-            sums = inout(zmm_reg) sums,
-            x = in(zmm_reg) x,
-            y = in(zmm_reg) y,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
+#[target_feature(enable = "avx2")]
+fn settled_256(mut vector: __m256i) -> __m256i {
+    // SAFETY: it has no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
+    vector
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn settled_512(mut vector: __m512i) -> __m512i {
+    // SAFETY: it has no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) vector, options(nostack, preserves_flags)) };
+    vector
 }

@@ -43,8 +43,12 @@ pub(super) fn without_padding(
     input: Value,
 ) -> Result<(Value, Convolution)> {
     let mut conv = conv.clone();
-    let padding = [vec![Padding::NONE], take_padding(&mut conv.windows), vec![Padding::NONE]].concat();
-    Ok((ir.pad_with_zeros(input, padding)?, conv))
+    Ok((ir.pad_with_zeros(input, take_spatial_padding(&mut conv))?, conv))
+}
+
+/// For every axis of the input.
+pub(super) fn take_spatial_padding(conv: &mut Convolution) -> Vec<Padding> {
+    [vec![Padding::NONE], take_padding(&mut conv.windows), vec![Padding::NONE]].concat()
 }
 
 /// Only `f32` has a depthwise kernel, and a product for each channel would fill one lane of each vector. In another

@@ -1,12 +1,13 @@
 //! Products of small integers.
 
 use tensorkiln_error::Result;
-use tensorkiln_hlo::{Builder, Computation, Instruction, Op, Padding, Value};
+use tensorkiln_hlo::{Builder, Computation, Instruction, Op, Padding, Reduction, Value};
 use tensorkiln_tensor::DType;
 
-use super::convolutions::without_padding;
+use super::convolutions::{take_spatial_padding, without_padding};
 use super::{Legalizer, Node};
-use crate::integer_range::fits;
+use crate::integer_range::{byte_origin, fits};
+use crate::precompute::will_be_constant;
 
 /// Integers wrap around, so a product of 8 or 16 bits is the low bits of one of 32.
 pub(super) fn widen_short_integers(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
@@ -19,6 +20,39 @@ pub(super) fn widen_short_integers(ir: &mut Legalizer, node: &Node) -> Result<Op
     let operands = [ir.convert(lhs, DType::I32)?, ir.convert(rhs, DType::I32)?];
     let sums = ir.emit(node.op.clone(), &operands, &node.shape.with_dtype(DType::I32))?;
     ir.convert(sums, dtype).map(Some)
+}
+
+/// Where the left operand of an `i32` product takes at most 256 neighbouring values and the weights are bytes, one
+/// instruction multiplies and adds four terms. It wants unsigned bytes on the left, so `x w` is taken as
+/// `(x - low) w + low w`, whose second part depends only on the weights.
+pub(super) fn multiply_in_fours(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
+    /// With fewer, the time goes into reading the weights.
+    const MIN_ROWS: usize = 4;
+    let (Op::Dot | Op::Conv(_), &[mut lhs, rhs], DType::I32) = (node.op, node.operands, node.shape.dtype())
+    else {
+        return Ok(None);
+    };
+    let &[ref outer @ .., depth, columns] = &ir.dims(rhs)[..] else { return Ok(None) };
+    let suits = ir.target.tuning().multiplies_bytes
+        && depth.is_multiple_of(4)
+        && node.shape.len() >= MIN_ROWS * columns
+        && will_be_constant(ir, rhs)
+        && fits(ir, rhs, DType::I8);
+    let Some(low) = suits.then(|| byte_origin(ir, lhs)).flatten() else { return Ok(None) };
+    let (mut op, weights) = (node.op.clone(), narrowed(ir, rhs, DType::I8)?);
+    lhs = ir.sub(lhs, low)?;
+    lhs = ir.convert(lhs, DType::U8)?;
+    let mut summed = outer.len()..outer.len() + 1;
+    if let Op::Conv(conv) = &mut op {
+        let zero = ir.integer(DType::U8, -low)?;
+        lhs = ir.pad(lhs, zero, take_spatial_padding(conv))?;
+        summed.start = 0;
+    }
+    let operands = [ir.convert(lhs, DType::I32)?, ir.convert(weights, DType::I32)?];
+    let sums = ir.push(op, &operands)?;
+    let totals = ir.reduce_keeping(Reduction::Sum, rhs, &Vec::from_iter(summed))?;
+    let correction = ir.mul(totals, low)?;
+    ir.add(sums, correction).map(Some)
 }
 
 /// Where both operands of an `i32` product fit 16 bits, one instruction multiplies and adds two terms. The operands
@@ -63,7 +97,7 @@ fn with_zero_after(ir: &mut Builder, value: Value, axis: usize) -> Result<Value>
     ir.pad_with_zeros(value, padding)
 }
 
-/// The narrow arrays behind the operands of a product, if it can be taken in pairs.
+/// The narrow arrays behind the operands of a product, if it can be taken in pairs or in fours.
 pub(crate) fn paired_operands(computation: &Computation, op: &Op, operands: &[Value]) -> Option<[Value; 2]> {
     let (Op::Dot | Op::Conv(_), &[lhs, rhs]) = (op, operands) else { return None };
     let source = |value| match computation.definition(value) {
@@ -72,7 +106,10 @@ pub(crate) fn paired_operands(computation: &Computation, op: &Op, operands: &[Va
     };
     let (lhs, rhs) = (source(lhs)?, source(rhs)?);
     let &[.., depth, _] = computation.shape(rhs).dims() else { return None };
-    let are_narrow =
-        computation.dtype(lhs) == DType::I16 && matches!(computation.dtype(rhs), DType::I8 | DType::I16);
-    (are_narrow && depth.is_multiple_of(2)).then_some([lhs, rhs])
+    let elements = match [lhs, rhs].map(|operand| computation.dtype(operand)) {
+        [DType::I16, DType::I8 | DType::I16] => 2,
+        [DType::U8, DType::I8] => 4,
+        _ => return None,
+    };
+    depth.is_multiple_of(elements).then_some([lhs, rhs])
 }

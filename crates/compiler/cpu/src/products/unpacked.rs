@@ -8,7 +8,7 @@ use tensorkiln_codegen::{MatMul, Walk, parts};
 use tensorkiln_error::Result;
 use tensorkiln_kernels::Isa;
 use tensorkiln_kernels::gemm::panel_width;
-use tensorkiln_kernels::unpacked::{TERMS, UnpackedBlock, accumulate, tile_heights};
+use tensorkiln_kernels::unpacked::{SPARE_ROWS, TERMS, UnpackedBlock, accumulate, tile_heights};
 use tensorkiln_tensor::DType;
 
 use super::epilogue::Output;
@@ -17,13 +17,15 @@ use crate::setup::Setup;
 use crate::workspace::{Address, Kernel, Workspace};
 
 /// With more rows, a pass that packs the matrix is shared widely enough to be quicker.
-const MAX_ROWS: usize = 64;
+const MAX_ROWS: usize = 128;
 
 /// A smaller matrix is in cache, from where it is packed quickly.
 const MIN_WEIGHTS: usize = 32 << 10;
 
 /// A block of weights, the next one and the sums should all stay in the second-level cache.
-const MAX_COLUMNS: usize = 512;
+const MAX_COLUMNS: usize = 1024;
+
+const MAX_SUMS: usize = 64 << 10;
 
 pub(super) struct Unpacked {
     isa: Isa,
@@ -56,9 +58,13 @@ impl Unpacked {
         if !suits {
             return Ok(None);
         }
-        setup.need_scratch(TERMS * (MAX_ROWS + 4));
         let threads =
             setup.tasks_for(weights.saturating_mul(rows.len().max(4)) / 4).min(setup.pool.threads());
+        let most_columns = MAX_COLUMNS.min(MAX_SUMS / rows.len());
+        let tasks = columns.len().div_ceil(most_columns).next_multiple_of(threads).min(panels);
+        setup.need_scratch(
+            (rows.len() + SPARE_ROWS) * (TERMS + panels.div_ceil(tasks) * panel_width(setup.isa)),
+        );
         Ok(Some(Self {
             isa: setup.isa,
             lhs: setup.address(lhs.buffer, lhs.offset * size_of::<f32>()),
@@ -68,7 +74,7 @@ impl Unpacked {
             rhs_stride,
             depth: depth.len(),
             output: Output::finished_in_memory(setup, output, epilogue.as_ref())?,
-            tasks: columns.len().div_ceil(MAX_COLUMNS).next_multiple_of(threads).min(panels),
+            tasks,
         }))
     }
 
@@ -77,6 +83,7 @@ impl Unpacked {
     unsafe fn multiply(&self, workspace: &Workspace, rows: Range<usize>, task: usize) {
         let columns = panels_part(self.output.columns, panel_width(self.isa), self.tasks, task);
         let heights: SmallVec<[usize; MAX_ROWS / 4 + 1]> = tile_heights(self.isa, rows.len()).collect();
+        let tile_rows: usize = heights.iter().sum();
         let weights = |term: usize| {
             workspace
                 .at::<f32>(self.rhs)
@@ -95,7 +102,9 @@ impl Unpacked {
                 columns: columns.len(),
                 output: self.output.at(workspace, rows.start, columns.start),
                 output_stride: self.output.columns,
+                sums: workspace.scratch::<f32>().wrapping_add(TERMS * tile_rows),
                 continues: terms.start > 0,
+                is_continued: terms.end < self.depth,
                 next: if terms.end < self.depth {
                     weights(terms.end)
                 } else {
@@ -104,7 +113,7 @@ impl Unpacked {
             };
             // SAFETY: the caller's promise, and the scratch memory has room for these terms of all rows.
             unsafe {
-                self.pack_rows(workspace, rows.clone(), terms, &heights);
+                self.pack_rows(workspace, rows.clone(), terms, tile_rows);
                 accumulate(self.isa, &block);
             }
         }
@@ -118,23 +127,24 @@ impl Unpacked {
         workspace: &Workspace,
         rows: Range<usize>,
         terms: Range<usize>,
-        heights: &[usize],
+        tile_rows: usize,
     ) {
-        let (mut tile, mut first) = (workspace.scratch::<f32>(), rows.start);
-        let lhs = workspace.at::<f32>(self.lhs);
-        for &height in heights {
-            for within in 0..height {
-                let start = self.lhs_rows.offset((first + within).min(rows.end - 1))
-                    + terms.start as isize * self.lhs_stride;
-                for term in 0..terms.len() {
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        *tile.add(term * height + within) =
-                            *lhs.wrapping_offset(start + term as isize * self.lhs_stride)
-                    };
+        for within in 0..tile_rows {
+            let start = self.lhs_rows.offset((rows.start + within).min(rows.end - 1))
+                + terms.start as isize * self.lhs_stride;
+            let (from, to) = (
+                workspace.at::<f32>(self.lhs).wrapping_offset(start),
+                workspace.scratch::<f32>().wrapping_add(within * TERMS),
+            );
+            // SAFETY: the caller's promise.
+            unsafe {
+                match self.lhs_stride {
+                    1 => to.copy_from_nonoverlapping(from, terms.len()),
+                    stride => {
+                        (0..terms.len()).for_each(|term| *to.add(term) = *from.offset(term as isize * stride))
+                    }
                 }
             }
-            (tile, first) = (tile.wrapping_add(terms.len() * height), first + height);
         }
     }
 }

@@ -93,6 +93,27 @@ fn winograd_covers_ragged_tiles_and_channels() {
 }
 
 #[test]
+fn winograd_keeps_the_precision_of_f64_and_its_sums_of_large_integers() {
+    let doubles = |tensor: Tensor, change: &dyn Fn(f64) -> f64| {
+        let elements = tensor.to_f64s().unwrap().into_iter().map(change).collect();
+        Tensor::from_vec(tensor.dims(), elements).unwrap()
+    };
+    let largest_error = |change: &dyn Fn(f64) -> f64| {
+        let input = [doubles(irregular(&[2, 15, 18, 43]), change)];
+        let mut ir = Builder::new();
+        let x = ir.parameter(input[0].shape().clone());
+        let filter = ir.constant(doubles(irregular(&[3, 3, 43, 37]), change));
+        let sums = ir.conv(x, filter, vec![window(3, 1, Padding::edges(1, 1)); 2], 1).unwrap();
+        let computation = ir.finish(&[sums]);
+        let expected = interpret(&computation, &input, Context::ISOLATED).unwrap()[0].to_f64s().unwrap();
+        let actual = run(&*compile(&device(2), computation), &input).unwrap()[0].to_f64s().unwrap();
+        std::iter::zip(expected, actual).map(|(x, y)| (x - y).abs()).max_by(f64::total_cmp).unwrap()
+    };
+    assert!(largest_error(&|x| x / 3.0) < 1e-12);
+    assert_eq!(largest_error(&|x| (x * 1e6).round()), 0.0);
+}
+
+#[test]
 fn winograd_keeps_nan_and_infinity_local() {
     let mut input = sample(&[1, 18, 18, 48]);
     input.as_mut_slice::<f32>().unwrap()[1000] = f32::NAN;

@@ -121,6 +121,25 @@ fn bytes_multiply_the_whole_range_of_16_bits() {
     }
 }
 
+#[test]
+fn bytes_with_any_zero_point_times_constant_bytes_are_exact() {
+    let window = Window { size: 3, stride: 2, dilation: 1, padding: Padding::edges(1, 2) };
+    for (dtype, zero) in [(DType::I8, 0.0), (DType::I8, -77.0), (DType::U8, 0.0), (DType::U8, 255.0)] {
+        let operands = |ir: &mut Builder, x: Value, weights: &[usize]| {
+            let (x, weights) = (ir.convert(x, DType::I32)?, ir.constant(any_bits(DType::I8, weights)));
+            Ok((ir.sub(x, zero)?, ir.convert(weights, DType::I32)?))
+        };
+        for columns in [5, 70] {
+            check(&[any_bits(dtype, &[2, 15, 76])], |ir, x| {
+                operands(ir, x[0], &[2, 76, columns]).and_then(|(x, weights)| ir.dot(x, weights))
+            });
+        }
+        check(&[any_bits(dtype, &[2, 9, 11, 24])], |ir, x| {
+            operands(ir, x[0], &[3, 3, 12, 40]).and_then(|(x, filter)| ir.conv(x, filter, vec![window; 2], 2))
+        });
+    }
+}
+
 /// The dimensions leave a group and a strip incomplete.
 const NARROW: [usize; 2] = [200, 333];
 
