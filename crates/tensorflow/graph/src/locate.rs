@@ -72,7 +72,8 @@ pub(crate) fn foreign_format(path: &Path, contents: &[u8]) -> Option<&'static st
     let holds =
         |offset: usize, magic: &[u8]| contents.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     Some(if named(&["h5", "hdf5", "keras"]) || holds(0, b"\x89HDF") {
-        "a Keras file; to get a SavedModel, run `keras.models.load_model(FILE).export(FOLDER)` in Python"
+        "a Keras file; to get a SavedModel, run `keras.models.load_model(FILE).export(FOLDER)` in Python. \
+         Or, with no TensorFlow, install `tensorkiln[jax]` and run Keras 3 with KERAS_BACKEND=jax JAX_PLATFORMS=tensorkiln"
     } else if named(&["tflite"]) || holds(4, b"TFL3") {
         "a TensorFlow Lite model; use the SavedModel that it was converted from"
     } else if named(&["onnx"]) {

@@ -57,7 +57,7 @@ fn other_formats_are_named_with_the_way_out() {
     let cases: [(&str, &[u8], &str); 9] = [
         ("model.h5", b"\x89HDF\r\n", "keras.models.load_model"),
         ("renamed.pb", b"\x89HDF\r\n", "keras.models.load_model"),
-        ("model.keras", b"PK\x03\x04", "keras.models.load_model"),
+        ("model.keras", b"PK\x03\x04", "JAX_PLATFORMS=tensorkiln"),
         ("converted.pb", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("model.onnx", b"\x08\x08", "ONNX"),
         ("model.tar.gz", b"\x1f\x8b", "unpack it"),
