@@ -32,7 +32,9 @@ FAMILIES = {
         r"\[(sp|x29)\b",
         {"neoverse-n1": 2, "neoverse-v1": 4, "neoverse-v2": 4},
     ),
-    "avx512": Family("x86_64-unknown-linux-gnu", r"vfmadd\d+ps\s.*%zmm", r"\(%rsp\b", {"icelake-server": 2, "znver4": 1}),
+    "avx512": Family(
+        "x86_64-unknown-linux-gnu", r"vfmadd\d+ps\s.*%zmm", r"\(%rsp\b", {"icelake-server": 2, "znver4": 1}
+    ),
 }
 
 
@@ -77,7 +79,9 @@ def main() -> int:
 
     loop = max(loops_of_tiles(assembly(family.target)), key=lambda loop: count(family.multiply_add, loop))
     multiply_adds, spills = count(family.multiply_add, loop), count(family.stack, loop)
-    print(f"{args.family}: {multiply_adds} multiply-adds in {len(loop) - 1} instructions, {spills} of them on the stack")
+    print(
+        f"{args.family}: {multiply_adds} multiply-adds in {len(loop) - 1} instructions, {spills} of them on the stack"
+    )
     shares = []
     for core, per_cycle in family.cores.items():
         estimate = cycles(args.llvm_mca, family.target, core, loop)

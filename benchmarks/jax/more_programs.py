@@ -1,4 +1,4 @@
-"""Programs from simulation, particle methods, spectral methods and graph networks, for `bench.py --programs`."""
+"""Programs from simulation, particle methods, spectral methods and graph networks, for `compare.py --programs`."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
 from programs import Program, Results, Run, normal
 
 
