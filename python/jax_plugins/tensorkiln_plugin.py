@@ -6,6 +6,7 @@ This is the only file that uses `jax._src`, whose names may move in any release.
 from __future__ import annotations
 
 import itertools
+import os
 import weakref
 from collections import UserDict
 from collections.abc import Callable, Sequence
@@ -59,6 +60,7 @@ def _teach_lowering() -> None:
     mlir._platforms_with_donation.append(PLATFORM)
     rules = mlir._platform_specific_lowerings
     rules[PLATFORM] = _Rules(rules[PLATFORM], rules["cpu"], mlir._lowerings)
+    mlir.register_lowering(jax.lax.rng_uniform_p, mlir.lower_fun(_rng_uniform, False), platform=PLATFORM)
     # The general rule asks for a multiply-add that is rounded once, which is slow here. The TPU's leaves that open.
     if hasattr(jax.lax, "fmuladd_p"):
         rules[PLATFORM][jax.lax.fmuladd_p] = rules["tpu"][jax.lax.fmuladd_p]
@@ -70,6 +72,14 @@ def _teach_lowering() -> None:
         return emit(context, *arguments, **options)
 
     callback.emit_python_callback = jax.interpreters.mlir.emit_python_callback = emit_python_callback
+
+
+def _rng_uniform(low: Any, high: Any, *, shape: Sequence[int]) -> Any:
+    """`lax.rng_uniform` has no key. Compiled code keeps no state, so it asks the host for a fresh one each time."""
+    words = jax.pure_callback(lambda: np.frombuffer(os.urandom(8), np.uint32), jax.ShapeDtypeStruct((2,), np.uint32))
+    key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    draw = jax.random.randint if np.issubdtype(low.dtype, np.integer) else jax.random.uniform
+    return draw(key, shape, dtype=low.dtype, minval=low, maxval=high)
 
 
 class _Rules(UserDict[Any, Any]):

@@ -104,6 +104,8 @@ pub enum MatrixOp {
     /// Elimination with row pivots. Gives both factors in one matrix, without the lower one's unit diagonal; the
     /// `i32[B.., K]` row that each step swapped in; and the `i32[B.., M]` row of the operand that ends in each place.
     Lu,
+    /// The same, but a complex pivot is measured by `|re| + |im|` in place of its magnitude, as in LAPACK's `getrf`.
+    LapackLu,
     /// Gives `R` with the Householder vectors below its diagonal, and their scales `[B.., K]`, as LAPACK's `geqrf`.
     Qr,
     /// `(vectors, scales)` as from `Qr` give the first `columns` columns of `Q`.

@@ -103,10 +103,13 @@ fn evaluate_entry<T: Scalar>(
             x.assign(at.matrix(&operands[1])?);
             elimination::solve_triangular(a, x, lower, unit_diagonal, poll)?;
         }
-        MatrixOp::Lu => {
+        MatrixOp::Lu | MatrixOp::LapackLu => {
             let mut factors = at.matrix_mut(first)?;
             factors.assign(a);
-            let pivots = elimination::lu(factors, poll)?;
+            let pivots = match op == MatrixOp::LapackLu && !T::IS_REAL {
+                true => elimination::lu(factors, schur::size, poll)?,
+                false => elimination::lu(factors, |x| x.magnitude().into(), poll)?,
+            };
             zip(at.elements_mut::<i32>(&mut rest[0])?, &pivots).for_each(|(slot, &row)| *slot = row as i32);
             let permutation = at.elements_mut::<i32>(&mut rest[1])?;
             zip(&mut *permutation, 0..).for_each(|(slot, row)| *slot = row);

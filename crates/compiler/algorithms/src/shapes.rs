@@ -83,7 +83,7 @@ fn matrix(op: MatrixOp, a: &Shape, rest: &[&Shape]) -> Inferred {
         (MatrixOp::Cholesky, []) if m == n => vec![like(a)],
         (MatrixOp::TriangularSolve { .. }, [b]) if m == n && has_rows(b, m) => vec![like(b)],
         (MatrixOp::TridiagonalSolve { .. }, [b]) if m == 3 && has_rows(b, n) => vec![like(b)],
-        (MatrixOp::Lu, []) if i32::try_from(m).is_ok() => {
+        (MatrixOp::Lu | MatrixOp::LapackLu, []) if i32::try_from(m).is_ok() => {
             vec![like(a), batched(DType::I32, &[k]), batched(DType::I32, &[m])]
         }
         (MatrixOp::Qr, []) => vec![like(a), batched(dtype, &[k])],

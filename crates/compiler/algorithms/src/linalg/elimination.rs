@@ -75,8 +75,8 @@ pub fn cholesky<T: Scalar>(a: View<T>, poll: Poll) -> Result<Matrix<T>> {
     Ok(factor.upper_triangle())
 }
 
-/// Factors `a` in place, and returns the row that each step swapped in.
-pub fn lu<T: Scalar>(mut a: ViewMut<T>, poll: Poll) -> Result<Vec<usize>> {
+/// Factors `a` in place, and returns the row that each step swapped in: the one whose element has the largest `size`.
+pub fn lu<T: Scalar>(mut a: ViewMut<T>, size: impl Fn(T) -> f64, poll: Poll) -> Result<Vec<usize>> {
     let (m, n) = (a.rows, a.columns);
     let mut pivots = Vec::with_capacity(m.min(n));
     for panel in panels(m.min(n), PANEL) {
@@ -84,7 +84,7 @@ pub fn lu<T: Scalar>(mut a: ViewMut<T>, poll: Poll) -> Result<Vec<usize>> {
         let (start, end, width) = (panel.start, panel.end, panel.len());
         let mut columns = Matrix::copy_of(a.view().block(start..m, panel.clone()).transposed());
         for step in 0..width {
-            let pivot = start + eliminate(&mut columns, step);
+            let pivot = start + eliminate(&mut columns, step, &size);
             a.swap_rows(start + step, pivot);
             pivots.push(pivot);
         }
@@ -107,12 +107,12 @@ pub fn lu<T: Scalar>(mut a: ViewMut<T>, poll: Poll) -> Result<Vec<usize>> {
 }
 
 /// One step on a panel whose columns are the rows of `columns`. Returns the pivot's position.
-fn eliminate<T: Scalar>(columns: &mut Matrix<T>, step: usize) -> usize {
+fn eliminate<T: Scalar>(columns: &mut Matrix<T>, step: usize, size: impl Fn(T) -> f64) -> usize {
     let column = columns.row(step);
-    let (mut pivot, mut largest) = (step, column[step].magnitude());
+    let (mut pivot, mut largest) = (step, size(column[step]));
     for (i, element) in column.iter().enumerate().skip(step + 1) {
-        if element.magnitude() > largest {
-            (pivot, largest) = (i, element.magnitude());
+        if size(*element) > largest {
+            (pivot, largest) = (i, size(*element));
         }
     }
     (0..columns.rows).for_each(|j| columns.row_mut(j).swap(step, pivot));

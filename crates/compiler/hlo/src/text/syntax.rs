@@ -99,6 +99,7 @@ syntax! {
     "triangular_solve", lower, unit_diagonal =>
         (Op::Algorithm(Algorithm::Matrix(MatrixOp::TriangularSolve { lower, unit_diagonal })));
     "lu" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Lu)));
+    "lapack_lu" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::LapackLu)));
     "qr" => (Op::Algorithm(Algorithm::Matrix(MatrixOp::Qr)));
     "householder_product", columns => (Op::Algorithm(Algorithm::Matrix(MatrixOp::HouseholderProduct { columns })));
     "householder_apply", adjoint => (Op::Algorithm(Algorithm::Matrix(MatrixOp::HouseholderApply { adjoint })));

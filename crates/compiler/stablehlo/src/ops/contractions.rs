@@ -1,10 +1,11 @@
 //! Products, convolutions, transforms and linear systems. Requests for lower precision are ignored.
 
+use std::cmp::Ordering;
 use std::iter::zip;
 
 use tensorkiln_error::{Result, bad_model};
-use tensorkiln_hlo::{ConvDimensions, ConvLayout, DotDimensions, FftKind, MatrixOp, Value};
-use tensorkiln_tensor::Dims;
+use tensorkiln_hlo::{ConvDimensions, ConvLayout, DotDimensions, FftKind, MatrixOp, Reduction, Value};
+use tensorkiln_tensor::{DType, Dims};
 
 use super::reductions::windows;
 use super::{Lowered, Table, one};
@@ -12,7 +13,7 @@ use crate::context::Cx;
 
 pub(super) fn register(ops: &mut Table) {
     ops.arithmetic("dot_v1", "", |cx| {
-        let [x, y] = in_result_type(cx, cx.operands()?)?;
+        let [x, y] = in_summed_type(cx, cx.operands()?)?;
         let (lhs_contracting, rhs_contracting) =
             ([cx.ir.rank(x).saturating_sub(1)][..].into(), [0][..].into());
         let numbers = DotDimensions {
@@ -21,7 +22,8 @@ pub(super) fn register(ops: &mut Table) {
             lhs_contracting,
             rhs_contracting,
         };
-        one(cx.ir.dot_general(x, y, &numbers))
+        let product = cx.ir.dot_general(x, y, &numbers)?;
+        one(cx.ir.convert(product, cx.result_dtype(0)?))
     });
     ops.arithmetic(
         "dot_general_v1",
@@ -75,16 +77,24 @@ pub(super) fn register(ops: &mut Table) {
     });
 }
 
-/// A result that is wider than the operands is also summed in its own type.
-fn in_result_type(cx: &mut Cx, [x, y]: [Value; 2]) -> Result<[Value; 2]> {
-    let dtype = cx.result_dtype(0)?;
-    let types = [dtype, cx.ir.dtype(x), cx.ir.dtype(y)];
-    let widest = types.into_iter().rev().max_by_key(|dtype| dtype.size()).unwrap_or(dtype);
-    Ok([cx.ir.convert(x, widest)?, cx.ir.convert(y, widest)?])
+/// The operands in the type in which they are summed: the result's, unless that would lose some of a float operand.
+/// Booleans are counted.
+fn in_summed_type(cx: &mut Cx, [x, y]: [Value; 2]) -> Result<[Value; 2]> {
+    let holding = |summed: DType, operand: DType| match operand.size().cmp(&summed.size()) {
+        Ordering::Greater if operand.is_float() || operand.is_complex() => operand,
+        Ordering::Equal if operand.is_float() && operand != summed && operand.size() == 2 => DType::F32,
+        _ => summed,
+    };
+    let result = cx.result_dtype(0)?;
+    let summed = [x, y]
+        .map(|it| cx.ir.dtype(it))
+        .into_iter()
+        .fold(if result == DType::Bool { DType::I32 } else { result }, holding);
+    Ok([cx.ir.convert(x, summed)?, cx.ir.convert(y, summed)?])
 }
 
 fn dot_general(cx: &mut Cx) -> Lowered {
-    let [x, y] = in_result_type(cx, cx.operands()?)?;
+    let [x, y] = in_summed_type(cx, cx.operands()?)?;
     let numbers = DotDimensions {
         lhs_batch: cx.sizes("lhs_batching_dimensions")?,
         rhs_batch: cx.sizes("rhs_batching_dimensions")?,
@@ -100,7 +110,7 @@ fn convolution(cx: &mut Cx) -> Lowered {
         [input, kernel, padding] => ([input, kernel], cx.known_integers(padding)?),
         _ => (cx.operands()?, cx.integers("padding")?),
     };
-    let [input, kernel] = in_result_type(cx, arrays)?;
+    let [input, kernel] = in_summed_type(cx, arrays)?;
     let layout = |array: &str, batch: &str, feature: &str| -> Result<ConvLayout> {
         Ok(ConvLayout {
             batch: cx.size(&format!("{array}_{batch}_dimension"))?,
@@ -122,6 +132,22 @@ fn convolution(cx: &mut Cx) -> Lowered {
     let kernel = cx.ir.reverse(kernel, &reversed.map(|(&axis, _)| axis).collect::<Dims>())?;
     let sums = cx.ir.conv_general(input, kernel, &windows, &numbers)?;
     one(cx.ir.convert(sums, cx.result_dtype(0)?))
+}
+
+/// A matrix in compressed sparse rows, times a vector or a matrix. Entries past the last row's end are padding.
+pub(super) fn sparse_product(cx: &mut Cx) -> Result<Value> {
+    let ([entries, row_starts, columns, dense], ir) = (cx.operands()?, &mut *cx.ir);
+    let row_ends = ir.slice_axis(row_starts, 0, 1..ir.shape(row_starts).len())?;
+    let places = ir.iota(ir.dtype(row_ends), &ir.dims(entries), 0)?;
+    let rows = ir.search_sorted(row_ends, places, true)?;
+    let (rows, columns) = (ir.expand_dims(rows, 1)?, ir.expand_dims(columns, 1)?);
+    let picked = ir.gather(dense, columns, 0, 0)?;
+    let mut dims = ir.dims(picked);
+    let weights = ir.broadcast(entries, &dims, &[0])?;
+    let terms = ir.mul(weights, picked)?;
+    dims[0] = ir.shape(row_ends).len();
+    let zeros = ir.zeros(ir.dtype(terms), &dims)?;
+    ir.scatter(zeros, rows, terms, Some(Reduction::Sum))
 }
 
 pub(super) fn adjoint(cx: &mut Cx, x: Value) -> Result<Value> {

@@ -5,6 +5,7 @@ use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Direction, Generator, UnaryOp, Value};
 use tensorkiln_tensor::{DType, Shape};
 
+use super::contractions::sparse_product;
 use super::control::call;
 use super::elementwise::unary;
 use super::reductions::{reduce_window, windows};
@@ -65,6 +66,7 @@ fn custom_call(cx: &mut Cx) -> Lowered {
             one(cx.ir.zeros(shape.dtype(), shape.dims()))
         }
         "tensorkiln.callback" => super::callback::call(cx),
+        "cpu_csr_sparse_dense_ffi" => one(sparse_product(cx)),
         "shape_assertion" => shape_assertion(cx),
         "tf.call_tf_function" => {
             let index = to_size(setting(cx, "called_index")?)?;

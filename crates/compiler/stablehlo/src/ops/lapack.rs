@@ -8,6 +8,7 @@ use super::contractions::{TriangularSystem, adjoint, cholesky};
 use super::custom::setting;
 use super::{Lowered, one};
 use crate::context::Cx;
+use crate::module::Type;
 
 /// Nothing, if `target` is not such a routine.
 pub(super) fn call(cx: &mut Cx, target: &str) -> Option<Lowered> {
@@ -47,14 +48,26 @@ fn status(cx: &mut Cx, result: Value, axes: usize) -> Result<Value> {
     cx.ir.convert(failed, DType::I32)
 }
 
+/// A result that was not asked for.
+fn unwanted(cx: &mut Cx, index: usize) -> Result<Value> {
+    let Some(Type::Tensor(element, dims)) = cx.types(cx.operation.results.clone()).get(index) else {
+        return Err(bad_model!("result {index} is not an array"));
+    };
+    cx.ir.zeros(element.stored(), &dims.iter().map(|size| size.unwrap_or(1)).collect::<Dims>())
+}
+
+/// The other triangle stays as it is.
 fn potrf(cx: &mut Cx) -> Lowered {
-    let factor = cholesky(cx, cx.operands::<1>()?[0], is_set(cx, "uplo", b'L')?)?;
-    Ok(vec![factor, status(cx, factor, 2)?])
+    let ([x], lower) = (cx.operands()?, is_set(cx, "uplo", b'L')?);
+    let (factor, dims) = (cholesky(cx, x, lower)?, cx.ir.dims(x));
+    let [row, column] = [2, 1].map(|from_end| cx.ir.iota(DType::I32, &dims, dims.len() - from_end));
+    let in_factor = if lower { cx.ir.ge(row?, column?)? } else { cx.ir.le(row?, column?)? };
+    Ok(vec![cx.ir.select(in_factor, factor, x)?, status(cx, factor, 2)?])
 }
 
 /// LAPACK counts rows from 1.
 fn getrf(cx: &mut Cx) -> Lowered {
-    let [factors, pivots, _] = cx.ir.matrix_op(MatrixOp::Lu, cx.operands)?;
+    let [factors, pivots, _] = cx.ir.matrix_op(MatrixOp::LapackLu, cx.operands)?;
     Ok(vec![factors, cx.ir.add(pivots, 1)?, status(cx, factors, 2)?])
 }
 
@@ -147,9 +160,9 @@ fn geev(cx: &mut Cx) -> Lowered {
     let [x] = cx.operands()?;
     let (left, right) = (is_set(cx, "compute_left", b'V')?, is_set(cx, "compute_right", b'V')?);
     let found = cx.ir.algorithm(Algorithm::Matrix(MatrixOp::Eig { left, right }), &[x])?;
-    let unwanted = cx.ir.zeros(cx.ir.dtype(found[0]), &cx.ir.dims(x))?;
+    let blank = unwanted(cx, cx.operation.results.len().saturating_sub(2))?;
     let vectors =
-        [(left, 1), (right, found.len() - 1)].map(|(wanted, i)| if wanted { found[i] } else { unwanted });
+        [(left, 1), (right, found.len() - 1)].map(|(wanted, i)| if wanted { found[i] } else { blank });
     Ok([eigenvalue_results(cx, x, found[0])?, vectors.into(), vec![status(cx, found[0], 1)?]].concat())
 }
 
@@ -165,12 +178,7 @@ fn gesdd(cx: &mut Cx) -> Lowered {
     let [x] = cx.operands()?;
     if is_set(cx, "mode", b'N')? {
         let [values] = cx.ir.matrix_op(MatrixOp::Svd { vectors: SingularVectors::None }, &[x])?;
-        let (dtype, dims) = (cx.ir.dtype(x), cx.ir.dims(x));
-        let [ref batch @ .., rows, columns] = dims[..] else {
-            return Err(bad_model!("{dims:?} is not a matrix"));
-        };
-        let [u, v] = [rows, columns].map(|size| cx.ir.zeros(dtype, &[batch, &[size, size]].concat()));
-        return Ok(vec![x, values, u?, v?, status(cx, values, 1)?]);
+        return Ok(vec![x, values, unwanted(cx, 2)?, unwanted(cx, 3)?, status(cx, values, 1)?]);
     }
     let vectors = if is_set(cx, "mode", b'A')? { SingularVectors::Full } else { SingularVectors::Thin };
     let [values, u, v] = cx.ir.matrix_op(MatrixOp::Svd { vectors }, &[x])?;

@@ -14,6 +14,7 @@ import jax.scipy.special as special
 import numpy as np
 from jax import export, lax
 from jax._src.lax import linalg as lax_linalg
+from jax.experimental import sparse
 from jaxlib.mlir.dialects import stablehlo
 
 jax.config.update("jax_enable_x64", True)
@@ -176,10 +177,20 @@ def general_matrices(a: Any, b: Any) -> Any:
         packed, scales = lax_linalg.geqrf(x[..., :3])
         products = [lax_linalg.ormqr(packed, scales, x, left=i < 2, transpose=i % 2 == 1) for i in range(4)]
         pivoted = lax.linalg.qr(x[:, :3], pivoting=True)
-        singular = lax.linalg.svd(x, compute_uv=False, algorithm=lax.linalg.SvdAlgorithm.QR)
-        return values, abs(left), right, [abs(y) for y in lax.linalg.schur(x)], reduced, products, pivoted, singular
+        singular = lax.linalg.svd(x[:, 1:], full_matrices=False, compute_uv=False, algorithm=lax.linalg.SvdAlgorithm.QR)
+        factors = [pivoted, singular, lax.linalg.cholesky_p.bind(x @ x.mT.conj())]
+        return values, abs(left), right, [abs(y) for y in lax.linalg.schur(x)], reduced, products, factors
 
-    return forms(a), forms(lax.complex(a, b)[:1]), lax.linalg.tridiagonal_solve(*a[0, :3], b[0], perturb_singular=True)
+    # LAPACK takes 2 + 2j for a larger pivot than 3.
+    pivots = lax.linalg.lu(a[0, :2, :2] / 100 + np.array([[3, 1], [2 + 2j, 1]]))
+    perturbed = lax.linalg.tridiagonal_solve(*a[0, :3], b[0], perturb_singular=True)
+    return forms(a), forms(lax.complex(a, b)[:1]), pivots, perturbed
+
+
+@case(np.array([[0, 2, 0], [0, 0, 0], [3, 0, -1.5]], np.float32), unstable=["cpu_csr_sparse_dense_ffi"])
+def sparse_and_boolean_products(x: Any) -> Any:
+    rows = sparse.BCSR.fromdense(x, nse=5)
+    return rows @ x, rows @ x[2], (x > 0) @ (x != 0)
 
 
 @case(normal(4, 6), normal(4), shapes=["b, 2 * w", "b"])
@@ -247,8 +258,8 @@ def main() -> None:
         function, arguments, options = CASES[name]
         specs = export.symbolic_args_specs(arguments, tuple(options["shapes"])) if "shapes" in options else arguments
         unchecked = [export.DisabledSafetyCheck.custom_call(target) for target in options.get("unstable", [])]
-        exported = export.export(jax.jit(function), platforms=options.get("platforms"), disabled_checks=unchecked)
-        exported = exported(*specs)
+        exporter = export.export(jax.jit(function), platforms=options.get("platforms"), disabled_checks=unchecked)
+        exported = exporter(*specs)
         results = jax.tree.leaves(exported.call(*arguments))
         module = exported.mlir_module_serialized
         if "version" in options:

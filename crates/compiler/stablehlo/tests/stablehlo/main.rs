@@ -60,7 +60,8 @@ macro_rules! fixtures {
 
 fixtures!(
     floats integers complex_numbers structure reductions products control_flow random_numbers linear_algebra polymorphic
-    general_matrices narrow_types sharded oldest_format
+    general_matrices narrow_types sparse_and_boolean_products
+    sharded oldest_format
 );
 
 #[test]
