@@ -90,6 +90,39 @@ def conformance_graphs(folder: Path) -> Iterator[Any]:
                 yield with_defaults(tf.compat.v1.GraphDef.FromString(base64.b64decode(case["graph"])), step["feeds"])
 
 
+def parts(*contents: bytes) -> bytes:
+    """Each but the last has its length before it."""
+    return b"".join(len(part).to_bytes(2, "little") + part for part in contents[:-1]) + contents[-1]
+
+
+def recorded(crate: str) -> dict[str, Any]:
+    recording = ROOT / "crates/tensorflow" / crate / "tests" / crate / "recording.pb.gz"
+    return {node.name: node for node in tf.compat.v1.GraphDef.FromString(gzip.decompress(recording.read_bytes())).node}
+
+
+def add_tokenizers() -> None:
+    for node in recorded("text").values():
+        if node.op == "SentencepieceOp" or node.attr["dtype"].type == tf.uint8:
+            model = node.attr["model"].s or node.attr["value"].tensor.tensor_content
+            add("tokenizer", parts("The cats  can't sing, 東京 ﬁ.".encode(), model))
+
+
+def add_forests() -> None:
+    nodes, prefix = recorded("forest"), ""
+    for node in nodes.values():
+        prefix = node.attr["file_prefix"].s.decode() or prefix
+        if node.op == "SimpleMLInferenceOpWithHandle" and "_results" in node.attr:
+            *banks, _, _, by_example = (tf.make_ndarray(nodes[name].attr["value"].tensor) for name in node.input[:6])
+            counts = bytes([*(bank.shape[1] for bank in banks), by_example[1], node.attr["dense_output_dim"].i])
+            files = (
+                nodes[name].attr["value"].tensor.tensor_content
+                for pattern in (r"header\.pb", r"data_spec\.pb", r"(gradient|random|isolation).*", "nodes-.*")
+                for name in nodes
+                if re.fullmatch(f"files/{prefix}{pattern}", name)
+            )
+            add("forest", parts(counts, *files))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=Path, help="folders of conformance cases")
@@ -107,6 +140,8 @@ def main() -> None:
     for path in ROOT.glob("crates/*/tests/**/*.rs"):
         for program in re.findall(r'"(fn\(.*?\})\s*"', path.read_text(), re.DOTALL):
             add("hlo_text", program.encode())
+    add_tokenizers()
+    add_forests()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
-"""Writes the two tables in crates/tensorflow/graph/data from an installed TensorFlow.
+"""Writes the tables in crates/tensorflow/graph/data from an installed TensorFlow.
 
-Both hold interface facts from TensorFlow (The TensorFlow Authors, Apache License 2.0):
+All hold interface facts from TensorFlow (The TensorFlow Authors, Apache License 2.0):
 
 - ops.tsv: every op's signature, one a line, sorted by name. crates/tensorflow/graph/src/op_table.rs reads it and
   describes the notation. The last column is this project's own judgement, and is kept. Check it for each new op.
+- library_ops.tsv: likewise for the ops that tensorflow-text and ydf-tf add. These need an older TensorFlow, so this
+  table alone is written, and only with `--libraries`.
 - schema.binpb: the descriptors of the SavedModel protocol buffers, needed to read their text form.
 """
 
+import argparse
+import importlib
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -93,14 +97,23 @@ def with_effect(line: str, known: dict[str, str]) -> str:
     return f"{line}\t{known.get(name, guess)}"
 
 
-def write_ops() -> None:
+def registered_ops() -> set[str]:
     registry = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
     ops = op_def_pb2.OpList.FromString(registry).op
     # The oneDNN ops only ever exist inside a running TensorFlow.
-    lines = [format_op(op) for op in ops if not op.name.lstrip("_").startswith("Mkl")]
-    table = DATA / "ops.tsv"
+    return {format_op(op) for op in ops if not op.name.lstrip("_").startswith("Mkl")}
+
+
+def write_table(table: Path, lines: set[str]) -> None:
     effects = {row[0]: row[-1] for row in (line.split("\t") for line in table.read_text().splitlines())}
-    table.write_text("".join(with_effect(line, effects) + "\n" for line in sorted(lines + RETIRED_OPS)))
+    table.write_text("".join(with_effect(line, effects) + "\n" for line in sorted(lines)))
+
+
+def write_library_ops() -> None:
+    own = registered_ops()
+    for library in ("tensorflow_text", "ydf_tf"):
+        importlib.import_module(library)
+    write_table(DATA / "library_ops.tsv", registered_ops() - own)
 
 
 def write_schema() -> None:
@@ -119,5 +132,10 @@ def write_schema() -> None:
 
 
 if __name__ == "__main__":
-    write_ops()
-    write_schema()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--libraries", action="store_true")
+    if parser.parse_args().libraries:
+        write_library_ops()
+    else:
+        write_table(DATA / "ops.tsv", registered_ops() | set(RETIRED_OPS))
+        write_schema()

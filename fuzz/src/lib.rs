@@ -3,6 +3,7 @@
 //! Any error but an internal one is a fine outcome. A panic, a fault, a hang or runaway memory is a finding.
 
 mod graph;
+mod libraries;
 mod mutate;
 mod parsers;
 mod program;
@@ -10,6 +11,7 @@ mod program;
 use std::time::Duration;
 
 pub use graph::graph;
+pub use libraries::{forest, tokenizer};
 pub use mutate::mutate_graph;
 pub use parsers::{checkpoint, hlo_text, stablehlo, tensor_proto};
 use tensorkiln_error::{ErrorKind, Result};

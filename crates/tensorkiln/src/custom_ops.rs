@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_graph::DataType;
-use tensorkiln_runtime::HostOps;
+use tensorkiln_runtime::{HostOps, host_ops};
 
 use crate::Tensor;
 
@@ -19,8 +19,8 @@ pub(crate) struct CustomOps(pub BTreeMap<String, Function>);
 impl CustomOps {
     /// The standard host ops and these.
     pub fn registry(&self) -> Arc<HostOps> {
-        let mut registry = HostOps::standard().clone();
-        for (op, function) in self.0.clone().into_iter().filter(|(op, _)| !HostOps::standard().contains(op)) {
+        let mut registry = host_ops().clone();
+        for (op, function) in self.0.clone().into_iter().filter(|(op, _)| !host_ops().contains(op)) {
             Arc::make_mut(&mut registry).add(&op, move |cx| {
                 // The function may keep its inputs beyond the call.
                 let inputs =

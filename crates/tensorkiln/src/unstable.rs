@@ -25,9 +25,10 @@ pub mod reports;
 pub mod stored;
 pub mod verify;
 
-/// Macros that make an [`Error`](crate::Error) of each kind from a format string.
+/// Macros that make an [`Error`](crate::Error) of each kind from a format string, and advice on missing ops.
 pub mod errors {
     pub use tensorkiln_error::{bad_model, ensure, internal, invalid, unsupported};
+    pub use tensorkiln_graph::with_advice;
 }
 
 /// Finding a model's graph, wording a failure to read, and writing a file whole or not at all.

@@ -1,7 +1,7 @@
 use clap::Args;
 use itertools::Itertools;
 use tensorkiln::Result;
-use tensorkiln::unstable::errors::unsupported;
+use tensorkiln::unstable::errors::{unsupported, with_advice};
 use tensorkiln::unstable::machine::BackEnd;
 use tensorkiln::unstable::stored::{Asked, Verdict};
 
@@ -59,7 +59,10 @@ impl Check {
         match &support.findings[&Verdict::Missing] {
             missing if missing.is_empty() => Ok(()),
             missing => {
-                Err(unsupported!("the model needs what is not supported: {}", missing.keys().format(", ")))
+                let error =
+                    unsupported!("the model needs what is not supported: {}", missing.keys().format(", "));
+                // An op that exists, but not for this node, has the reason after its name.
+                Err(with_advice(error, missing.keys().map(String::as_str).filter(|op| !op.contains(' '))))
             }
         }
     }

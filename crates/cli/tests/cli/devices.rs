@@ -68,12 +68,12 @@ fn check_tells_where_each_reachable_node_runs() {
 fn check_names_all_that_is_missing() {
     let scratch = Scratch::new();
     let graph =
-        scratch.write("g.pbtxt", "node { name: 'a' op: 'Foo' } node { name: 'b' op: 'Bar' input: 'a' }");
+        scratch.write("g.pbtxt", "node { name: 'a' op: 'Foo' } node { name: 'b' op: 'IO>Bar' input: 'a' }");
     let (status, _, errors) = tensorkiln(&["check", &graph]);
-    assert_eq!(
-        (status, errors.as_str()),
-        (Some(1), "error: the model needs what is not supported: Bar, Foo\n")
-    );
+    let lines: Vec<_> = errors.lines().collect();
+    assert_eq!((status, lines[0]), (Some(1), "error: the model needs what is not supported: Foo, IO>Bar"));
+    assert!(lines[1].contains("IO>Bar comes from TensorFlow I/O; export the model without"), "{errors}");
+    assert!(lines[2].contains("Foo comes from a library that is not known here"), "{errors}");
     assert!(!tensorkiln(&["check", &graph, "--fetch", "a"]).1.contains("Bar"));
 }
 

@@ -31,6 +31,7 @@ fn a_bad_graph_gets_its_cause() {
         (neg("y", "gone"), "\"gone\" names a node that does not exist"),
         (recursion.to_owned(), "function \"f\" calls itself"),
         (neg("y", "b") + unknown, "2 ops are not supported: Novel, Odd"),
+        (neg("y", "b") + unknown, "help: Novel, Odd come from a library that is not known here"),
         (last.to_owned() + unknown, "3 ops are not supported: Last, Novel, Odd"),
         (branch.to_owned() + unknown, "3 ops are not supported: Inner, Novel, Odd"),
         (constant("dim { size: 4294967296 }"), "is too large"),

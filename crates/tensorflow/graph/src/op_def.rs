@@ -68,7 +68,7 @@ pub enum AttrKind {
 }
 
 impl OpDef {
-    /// The definition of one of TensorFlow's ops.
+    /// The definition of one of TensorFlow's ops, or of a library's that is known here.
     pub fn lookup(op: &str) -> Option<Arc<Self>> {
         op_table::lookup(op)
     }

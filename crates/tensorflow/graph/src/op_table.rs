@@ -1,4 +1,5 @@
-//! The signatures of TensorFlow 2.22's ops, which `tools/export_tensorflow_tables.py` takes from its registry.
+//! The signatures of TensorFlow 2.22's ops, which `tools/export_tensorflow_tables.py` takes from its registry,
+//! and in a second table those of tensorflow-text 2.21 and of the decision forests' inference library.
 //!
 //! A line has six tab-separated columns: name, inputs, outputs, attrs, TensorFlow's `stateful` or `stateless`, and the
 //! op's [`Effect`]. The last is edited in the table itself, and the tool keeps it.
@@ -21,13 +22,14 @@ use crate::{
 };
 
 const TABLE: &str = include_str!("../data/ops.tsv");
+const LIBRARY_TABLE: &str = include_str!("../data/library_ops.tsv");
 
 pub(crate) fn lookup(op: &str) -> Option<Arc<OpDef>> {
     static PARSED: LazyLock<RwLock<FxHashMap<&str, Arc<OpDef>>>> = LazyLock::new(RwLock::default);
     if let Some(def) = PARSED.read().get(op) {
         return Some(def.clone());
     }
-    let line = find_line(op)?;
+    let line = find_line(TABLE, op).or_else(|| find_line(LIBRARY_TABLE, op))?;
     let def = Arc::new(parse_op(line).expect("a test parses every line"));
     PARSED.write().insert(name_of(line), def.clone());
     Some(def)
@@ -37,13 +39,16 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     TABLE.lines().map(name_of)
 }
 
+pub(crate) fn is_of_a_library(op: &str) -> bool {
+    find_line(LIBRARY_TABLE, op).is_some()
+}
+
 fn name_of(line: &str) -> &str {
     line.split_once('\t').map_or(line, |(name, _)| name)
 }
 
 /// A binary search on the text itself, which needs no index and touches few pages.
-fn find_line(op: &str) -> Option<&'static str> {
-    let mut lines = TABLE;
+fn find_line(mut lines: &'static str, op: &str) -> Option<&'static str> {
     while !lines.is_empty() {
         let start = lines[..lines.len() / 2].rfind('\n').map_or(0, |newline| newline + 1);
         let (line, after) = lines[start..].split_once('\n')?;
@@ -136,7 +141,7 @@ mod tests {
 
     #[test]
     fn every_op_is_found_and_accepts_its_own_defaults() {
-        for name in names() {
+        for name in names().chain(LIBRARY_TABLE.lines().map(name_of)) {
             let def = lookup(name).unwrap();
             assert_eq!(def.name, name);
             for attr in &def.attrs {

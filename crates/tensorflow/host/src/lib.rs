@@ -7,6 +7,7 @@ mod call;
 mod hashes;
 mod indices;
 mod keys;
+mod last_used;
 mod number;
 mod ops;
 mod registry;
@@ -18,3 +19,13 @@ mod variants;
 pub use call::{Call, Host};
 pub use registry::{HostFunction, Registry};
 pub use tensorkiln_graph::Files;
+
+/// What the ops of other libraries, which have crates of their own, share with TensorFlow's.
+pub mod kit {
+    pub use crate::indices::{Splits, index_vector};
+    pub use crate::last_used::LastUsed;
+    pub use crate::ops::{Table, compile_pattern, script_of};
+    pub use crate::rows::{repeated, take_rows};
+    pub use crate::text::{StringsBuilder, map_strings};
+    pub use crate::variants::Variants;
+}

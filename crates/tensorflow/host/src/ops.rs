@@ -18,7 +18,8 @@ mod tensor_array;
 mod variable;
 mod variant;
 
-pub(crate) use self::table::{SavedTable, Table};
+pub use self::strings::{compile_pattern, script_of};
+pub use self::table::{SavedTable, Table};
 use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {

@@ -180,7 +180,8 @@ pub(crate) fn check_support(shared: &Shared, routine: &Routine) -> Result<()> {
     let all = missing_nodes(shared, routine, |_| true);
     let ops = all.iter().map(|node| &node.op).sorted().dedup().collect_vec();
     let subject = if ops.len() == 1 { "op is" } else { "ops are" };
-    Err(unsupported!("{} {subject} not supported: {}", ops.len(), ops.iter().join(", ")).note("node", first))
+    let error = unsupported!("{} {subject} not supported: {}", ops.len(), ops.iter().join(", "));
+    Err(tensorkiln_graph::with_advice(error.note("node", first), ops.into_iter().map(String::as_str)))
 }
 
 fn missing_nodes<'a>(shared: &Shared, routine: &'a Routine, enters: fn(&Control) -> bool) -> Vec<&'a Node> {

@@ -46,7 +46,7 @@ impl Default for SessionOptions {
             is_strict: false,
             channel_timeout: Duration::from_secs(30),
             files: Files::default(),
-            host_ops: Registry::standard().clone(),
+            host_ops: crate::host_ops().clone(),
             cache_capacity: 64,
         }
     }

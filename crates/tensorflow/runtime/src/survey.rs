@@ -11,7 +11,7 @@ use tensorkiln_graph::{Attr, DataType, Graph, Node};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::DType;
 
-use crate::{HostOps, OpSet, TypeConstraints, Way};
+use crate::{OpSet, TypeConstraints, Way, host_ops};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -111,7 +111,7 @@ impl Survey {
         let is_known = step.rule.is_some()
             || step.control.is_some()
             || Primitive::of(node).is_some()
-            || HostOps::standard().contains(&node.op);
+            || host_ops().contains(&node.op);
         let lacking = types(node).find(|(_, ty)| matches!(ty, DataType::Other(_)));
         let (verdict, label) = match (&step.fault, lacking) {
             _ if !is_known => (Verdict::Missing, node.op.clone()),

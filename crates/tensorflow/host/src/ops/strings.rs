@@ -10,6 +10,9 @@ mod re2;
 mod split;
 mod unicode;
 
+pub use self::pattern::from_input as compile_pattern;
+pub use self::unicode::script_of;
+
 pub(crate) fn register(ops: &mut crate::Registry) {
     edit::register(ops);
     format::register(ops);

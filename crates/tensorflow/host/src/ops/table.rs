@@ -224,8 +224,19 @@ impl Table {
         };
         let entries = self.entries.read();
         self.check_filled(&entries)?;
-        entries.find(&keys(&wanted, count, cx.budget)?, &mut values)?;
+        entries.find(&wanted, count, &mut values)?;
         cx.output(values)
+    }
+
+    /// Lends `work` a test of whether a table from strings to ids gives a word any id but -1.
+    pub fn as_vocabulary<T>(&self, work: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> Result<T>) -> Result<T> {
+        self.check_types(DType::String, DType::I64)?;
+        let is_plain = self.key_dims.is_empty() && self.value_dims.is_empty();
+        ensure!(is_plain, "table {:?} holds vectors, so it is no vocabulary", self.name);
+        let entries = self.entries.read();
+        self.check_filled(&entries)?;
+        let (row_of, ids) = (entries.finder()?, entries.values().as_slice::<i64>()?);
+        work(&|word| row_of(word).is_some_and(|row| ids[row] != -1))
     }
 
     fn insert(&self, cx: &mut Call) -> Result<()> {
@@ -240,8 +251,8 @@ impl Table {
         self.check_mutable()?;
         let removed = cx.input("keys")?;
         self.check_types(removed.dtype(), self.value_type)?;
-        self.entries_to_change().remove(&keys(&removed, self.layout(&removed, cx.budget)?.0, cx.budget)?);
-        Ok(())
+        let (count, _) = self.layout(&removed, cx.budget)?;
+        self.entries_to_change().remove(&removed, count)
     }
 
     /// A second time does nothing, provided that it brings as many entries.
@@ -257,11 +268,10 @@ impl Table {
             );
             return Ok(());
         }
-        let mut filled = entries.emptied()?;
-        filled.insert(given, values, count, budget)?;
+        let filled = entries.refilled(given, values, count, budget)?;
         if filled.count() < count {
             let mut stored = values.clone();
-            filled.find(&keys(given, count, budget)?, &mut stored)?;
+            filled.find(given, count, &mut stored)?;
             if let Some(position) =
                 std::iter::zip(keys(values, count, budget)?, keys(&stored, count, budget)?)
                     .position(|(a, b)| a != b)
@@ -302,9 +312,7 @@ impl Table {
 
     fn replace(&self, keys: &Tensor, values: &Tensor, budget: &Budget) -> Result<()> {
         let mut entries = self.entries_to_change();
-        let mut filled = entries.emptied()?;
-        filled.insert(keys, values, self.pair_count(keys, values, budget)?, budget)?;
-        *entries = filled;
+        *entries = entries.refilled(keys, values, self.pair_count(keys, values, budget)?, budget)?;
         Ok(())
     }
 

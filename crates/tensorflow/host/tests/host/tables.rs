@@ -154,3 +154,34 @@ fn a_vocabulary_file_fills_a_table() {
     assert_fails(filled("a\n", [-2, -1, 2], &[]), "only 1 lines");
     assert_fails(filled("a\t1\nb\n", [0, 1, -1], &[]), "line 2 has no column 1");
 }
+
+#[test]
+fn a_table_follows_a_map_and_leaves_what_it_imported_alone() {
+    const WORDS: [&str; 6] = ["", "a", "b", "ab", "a word that is too long to lie inline", "c"];
+    let [table, ..] = Table::all("MutableHashTable", types(), &[]);
+    let (mut random, mut expected) = (fastrand::Rng::with_seed(0), std::collections::HashMap::new());
+    let mut imported = Vec::new();
+    for step in 0..300 {
+        let words: Vec<_> = (0..random.usize(..5)).map(|_| WORDS[random.usize(..WORDS.len())]).collect();
+        let ids: Vec<_> = (0..words.len() as i64).map(|position| 10 * step + position).collect();
+        let given = [texts(&words), ints(&ids)];
+        match random.usize(..3) {
+            0 => {
+                table.call("LookupTableRemoveV2", &given[..1]).unwrap();
+                expected.retain(|word, _| !words.contains(word));
+            }
+            1 => {
+                table.call("LookupTableInsert", &given).unwrap();
+                expected.extend(words.iter().copied().zip(ids));
+            }
+            _ => {
+                table.call("LookupTableImport", &given).unwrap();
+                imported.push((given, [texts(&words), ints(&ids)]));
+                expected = words.iter().copied().zip(ids).collect();
+            }
+        }
+        assert_eq!(table.find(&WORDS).unwrap(), WORDS.map(|word| *expected.get(word).unwrap_or(&-1)));
+        assert_eq!(table.size(), expected.len() as i64);
+    }
+    assert!(imported.iter().all(|(given, copy)| given == copy));
+}

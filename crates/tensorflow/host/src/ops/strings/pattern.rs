@@ -1,12 +1,11 @@
 //! Regular expressions.
 
-use parking_lot::Mutex;
 use regex::bytes::Regex;
-use std::sync::Arc;
-use tensorkiln_error::{Result, invalid};
+use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, Tensor};
 
 use super::re2;
+use crate::last_used::LastUsed;
 use crate::text::map_strings;
 use crate::{Call, Registry};
 
@@ -15,7 +14,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add_prepared(
         "RegexFullMatch",
         |_| Ok(LastUsed::default()),
-        |last, cx| full_match(&*last.regex(cx, true)?, cx),
+        |last, cx| full_match(&*last.get(cx.input("pattern")?, |text| from_input(text, true))?, cx),
     );
     ops.add_prepared(
         "StaticRegexReplace",
@@ -25,7 +24,10 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add_prepared(
         "RegexReplace",
         |_| Ok(LastUsed::default()),
-        |last, cx| replace(&*last.regex(cx, false)?, &cx.scalar::<ByteString>("rewrite")?, cx),
+        |last, cx| {
+            let regex = last.get(cx.input("pattern")?, |text| from_input(text, false))?;
+            replace(&regex, &cx.scalar::<ByteString>("rewrite")?, cx)
+        },
     );
 }
 
@@ -42,20 +44,10 @@ fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
     })
 }
 
-/// A pattern that is an input nearly always stays the same.
-#[derive(Default)]
-struct LastUsed(Mutex<Option<(ByteString, Arc<Regex>)>>);
-
-impl LastUsed {
-    fn regex(&self, cx: &Call, whole: bool) -> Result<Arc<Regex>> {
-        let (pattern, mut last) = (cx.scalar::<ByteString>("pattern")?, self.0.lock());
-        if let Some((_, regex)) = last.as_ref().filter(|(known, _)| *known == pattern) {
-            return Ok(regex.clone());
-        }
-        let regex = Arc::new(compile(&pattern, whole)?);
-        *last = Some((pattern, regex.clone()));
-        Ok(regex)
-    }
+/// Compiles a scalar in RE2's syntax, to match a `whole` string or any part of one.
+pub fn from_input(pattern: &Tensor, whole: bool) -> Result<Regex> {
+    ensure!(pattern.rank() == 0, "a pattern must have rank 0, but is {}", pattern.shape());
+    compile(&pattern.to_scalar::<ByteString>()?, whole)
 }
 
 fn full_match(regex: &Regex, cx: &mut Call) -> Result<()> {

@@ -127,7 +127,9 @@ impl<'a> Translator<'a> {
                 negated ^= self.eat("^");
                 let name = self.take_while(|c| c.is_ascii_alphabetic() || c == '_');
                 ensure!(self.eat("}"), r"`\p{{{name}` is not closed");
-                format!(r"\p{{{name}}}")
+                // RE2 knows only categories and scripts.
+                let is_category = name == "Any" || (name.len() <= 2 && name != "Yi");
+                format!(r"\p{{{}={name}}}", if is_category { "gc" } else { "sc" })
             }
             "" => format!(r"\p{{{}}}", Some(self.next()?).filter(char::is_ascii_alphabetic).unwrap_or('?')),
             ascii => ascii.to_owned(),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_graph::Node;
 use tensorkiln_tensor::{ByteString, Tensor};
-use unicode_script::UnicodeScript;
+use unicode_script::{Script, UnicodeScript};
 
 use super::charset::Charset;
 use crate::indices::Splits;
@@ -123,14 +123,26 @@ fn transcode(coding: &Coding, cx: &mut Call) -> Result<()> {
 }
 
 fn script(cx: &mut Call) -> Result<()> {
-    static NUMBERS: LazyLock<FxHashMap<&str, i32>> = LazyLock::new(|| SCRIPTS.split(' ').zip(0..).collect());
     let input = cx.input("input")?;
-    let scripts = input.as_slice::<i32>()?.iter().map(|&code| match code as u32 {
-        code @ ..=0x10_ffff => {
-            let known = char::from_u32(code).and_then(|c| NUMBERS.get(c.script().short_name()));
-            *known.unwrap_or_else(|| &NUMBERS["Zzzz"])
-        }
-        _ => -1,
+    let scripts = input.as_slice::<i32>()?.iter().map(|&code| match script_of(code) {
+        Some(script) => number_of(script),
+        None => -1,
     });
     cx.output(Tensor::from_vec(input.dims(), scripts.collect())?)
+}
+
+/// Nothing for a number that is no code point.
+pub fn script_of(code: i32) -> Option<Script> {
+    match u8::try_from(code) {
+        Ok(b'a'..=b'z' | b'A'..=b'Z') => Some(Script::Latin),
+        Ok(..0x80) => Some(Script::Common),
+        _ => (0..=0x10_ffff)
+            .contains(&code)
+            .then(|| char::from_u32(code as u32).map_or(Script::Unknown, |c| c.script())),
+    }
+}
+
+fn number_of(script: Script) -> i32 {
+    static NUMBERS: LazyLock<FxHashMap<&str, i32>> = LazyLock::new(|| SCRIPTS.split(' ').zip(0..).collect());
+    *NUMBERS.get(script.short_name()).unwrap_or_else(|| &NUMBERS["Zzzz"])
 }

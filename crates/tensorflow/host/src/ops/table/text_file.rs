@@ -1,11 +1,11 @@
 //! Filling a table from a vocabulary file.
 
-use itertools::Itertools;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use super::Table;
 use crate::Call;
+use crate::rows::counted;
 use crate::text::parse_numbers;
 
 const WHOLE_LINE: i64 = -2;
@@ -17,44 +17,47 @@ pub(super) fn initialize(table: &Table, cx: &mut Call) -> Result<()> {
     }
     let path = cx.scalar::<ByteString>("filename")?;
     let mut text = cx.host.files.read(&path, cx.budget)?;
-    text.retain(|&byte| byte != b'\r');
+    if text.contains(&b'\r') {
+        text.retain(|&byte| byte != b'\r');
+    }
     fill(table, cx, &text.into())
         .map_err(|error| error.context(format_args!("in {:?}", String::from_utf8_lossy(&path))))
 }
 
-fn fill(table: &Table, cx: &Call, text: &ByteString) -> Result<()> {
-    let wanted = usize::try_from(cx.attr::<i64>("vocab_size")?).ok();
-    let lines = text.strip_suffix(b"\n").unwrap_or(text).split(|&byte| byte == b'\n');
-    let lines = lines.take(wanted.unwrap_or(usize::MAX)).map(|line| text.slice_ref(line)).collect_vec();
-    ensure!(wanted.is_none_or(|wanted| wanted == lines.len()), "there are only {} lines", lines.len());
-    if let Some(number) = lines.iter().position(ByteString::is_empty) {
-        return Err(invalid!("line {} is empty", number + 1));
-    }
-    let keys = column(cx, &lines, cx.attr("key_index")?, table.key_type)?;
-    table.initialize(&keys, &column(cx, &lines, cx.attr("value_index")?, table.value_type)?, cx.budget)
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (text, mut start) = (text.strip_suffix(b"\n").unwrap_or(text), 0);
+    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
-fn column(cx: &Call, lines: &[ByteString], index: i64, dtype: DType) -> Result<Tensor> {
+fn fill(table: &Table, cx: &Call, text: &ByteString) -> Result<()> {
+    let (wanted, mut count) = (usize::try_from(cx.attr::<i64>("vocab_size")?).ok(), 0);
+    for line in lines(text).take(wanted.unwrap_or(usize::MAX)) {
+        count += 1;
+        ensure!(!line.is_empty(), "line {count} is empty");
+    }
+    ensure!(wanted.is_none_or(|wanted| wanted == count), "there are only {count} lines");
+    let column = |index, dtype| counted(column(cx, text, count, cx.attr(index)?, dtype)?, cx.budget);
+    let keys = column("key_index", table.key_type)?;
+    table.initialize(&keys, &column("value_index", table.value_type)?, cx.budget)
+}
+
+/// One field of each of the first `count` lines.
+fn column(cx: &Call, text: &ByteString, count: usize, index: i64, dtype: DType) -> Result<Tensor> {
     let &[delimiter] = cx.attr::<&[u8]>("delimiter")? else {
         return Err(invalid!("the delimiter must be one byte"));
     };
-    let fields = match index {
-        LINE_NUMBER => {
-            let offset: i64 = cx.attr("offset")?;
-            return Ok(Tensor::vector(
-                (0..lines.len() as i64).map(|number| number.wrapping_add(offset)).collect(),
-            ));
-        }
-        WHOLE_LINE => lines.to_vec(),
-        _ => {
-            let fields = lines.iter().zip(1usize..).map(|(line, number)| {
-                let field = line.split(|&byte| byte == delimiter).nth(index as usize);
-                field
-                    .map(|field| line.slice_ref(field))
-                    .ok_or_else(|| invalid!("line {number} has no column {index}"))
-            });
-            fields.try_collect()?
-        }
-    };
+    if index == LINE_NUMBER {
+        let offset: i64 = cx.attr("offset")?;
+        return Ok(Tensor::vector((0..count as i64).map(|number| number.wrapping_add(offset)).collect()));
+    }
+    let mut fields = cx.budget.with_room(count)?;
+    for (number, line) in (1..=count).zip(lines(text)) {
+        let field = match index {
+            WHOLE_LINE => Some(line),
+            _ => line.split(|&byte| byte == delimiter).nth(index as usize),
+        };
+        fields.push(text.slice_ref(field.ok_or_else(|| invalid!("line {number} has no column {index}"))?));
+    }
     if dtype == DType::String { Ok(Tensor::vector(fields)) } else { parse_numbers(&fields, dtype) }
 }

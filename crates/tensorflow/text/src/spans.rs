@@ -1,0 +1,61 @@
+//! What tokenizers gather as they go.
+
+use std::iter::zip;
+use std::ops::Range;
+
+use tensorkiln_error::{Result, invalid};
+use tensorkiln_host::kit::{Splits, index_vector};
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{ByteString, DType, Tensor};
+
+/// The most memory that a token takes in all of an op's results.
+pub const BYTES_PER_TOKEN: usize = 64;
+
+/// Where each token lies in its row's text.
+pub struct Spans<'a> {
+    budget: &'a Budget,
+    pub all: Vec<Range<usize>>,
+    pub rows: Splits,
+}
+
+impl<'a> Spans<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { budget, all: Vec::new(), rows: Splits::default() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, span: Range<usize>) {
+        self.all.push(span);
+    }
+
+    /// Also the moment at which a call that is out of time or memory ends.
+    #[inline]
+    pub fn end_row(&mut self) -> Result<()> {
+        self.rows.end_row(self.all.len());
+        self.budget.admit(self.all.len() * BYTES_PER_TOKEN)?;
+        self.budget.poll()
+    }
+
+    /// The tokens' starts and their ends.
+    pub fn offsets(&self, dtype: DType) -> Result<[Tensor; 2]> {
+        let side = |of: fn(&Range<usize>) -> usize| index_vector(dtype, self.all.iter().map(of));
+        Ok([side(|span| span.start)?, side(|span| span.end)?])
+    }
+
+    /// The tokens themselves, out of a text for each row.
+    pub fn cut(&self, texts: &[ByteString]) -> Tensor {
+        let mut tokens = Vec::with_capacity(self.all.len());
+        for (text, row) in zip(texts, self.rows.rows()) {
+            tokens.extend(self.all[row].iter().map(|span| text.slice(span.clone())));
+        }
+        Tensor::vector(tokens)
+    }
+}
+
+/// The entry of a vocabulary that an id names.
+pub fn entry<T>(vocabulary: &[T], id: i64) -> Result<&T> {
+    let entry = usize::try_from(id).ok().and_then(|id| vocabulary.get(id));
+    entry.ok_or_else(|| {
+        invalid!("the id {id} is outside the vocabulary, which has {} entries", vocabulary.len())
+    })
+}
