@@ -3,6 +3,7 @@
 //! The interpreter and the back ends all call [`Algorithm::evaluate`], so this code is written to be fast. It is a
 //! crate of its own so that a change to the IR does not compile it again.
 
+mod complex;
 mod definition;
 mod fft;
 mod linalg;
@@ -13,7 +14,9 @@ mod shapes;
 mod simd;
 mod special;
 
+pub use complex::complex_quotient;
 pub use definition::*;
+pub use random::Philox;
 pub use simd::vectorized;
 
 use tensorkiln_error::Result;

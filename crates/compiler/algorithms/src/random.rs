@@ -11,7 +11,8 @@ use tensorkiln_error::Result;
 use tensorkiln_tensor::{DType, Tensor};
 
 use crate::Distribution;
-use generators::{Philox, threefry};
+pub use generators::Philox;
+use generators::threefry;
 
 pub fn sample(distribution: Distribution, operands: &[Tensor], result: &mut Tensor) -> Result<()> {
     let (state, parameters) = (operands[0].as_slice::<u64>()?, &operands[1..]);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use num_traits::{One, Zero};
+use tensorkiln_algorithms::complex_quotient;
 use tensorkiln_error::{Result, invalid};
 use tensorkiln_tensor::{C64, C128, DType, Element, Shape, Tensor, match_dtype};
 
@@ -173,7 +174,7 @@ impl Number for C128 {
         self * other
     }
     fn over(self, other: Self) -> Option<Self> {
-        Some(self / other)
+        Some(complex_quotient(self, other))
     }
     fn magnitude(self) -> f64 {
         self.norm()

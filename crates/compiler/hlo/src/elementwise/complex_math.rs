@@ -5,6 +5,7 @@
 use std::f64::consts::{FRAC_PI_2, LN_2};
 
 use libm::{atan2, cos, hypot, sin};
+pub use tensorkiln_algorithms::complex_quotient as div;
 use tensorkiln_tensor::C128;
 
 const INFINITY: f64 = f64::INFINITY;
@@ -27,32 +28,6 @@ fn has_infinity(z: C128) -> bool {
 pub fn rotated(function: fn(C128) -> C128, z: C128) -> C128 {
     let w = function(C128::new(-z.im, z.re));
     C128::new(w.im, -w.re)
-}
-
-/// Smith's method, which forms no square that could overflow.
-pub fn div(x: C128, y: C128) -> C128 {
-    let quotient = if y.re.abs() >= y.im.abs() {
-        let ratio = y.im / y.re;
-        C128::new(x.re + x.im * ratio, x.im - x.re * ratio) / (y.re + y.im * ratio)
-    } else {
-        let ratio = y.re / y.im;
-        C128::new(x.re * ratio + x.im, x.im * ratio - x.re) / (y.re * ratio + y.im)
-    };
-    let direction = |z: C128| {
-        let unit = |part: f64| f64::from(part.is_infinite()).copysign(part);
-        C128::new(unit(z.re), unit(z.im))
-    };
-    if !(quotient.re.is_nan() && quotient.im.is_nan()) {
-        quotient
-    } else if y == C128::ZERO {
-        x * INFINITY.copysign(y.re)
-    } else if has_infinity(x) && y.is_finite() {
-        direction(x) * y.conj() * INFINITY
-    } else if has_infinity(y) && x.is_finite() {
-        x * direction(y).conj() * 0.0
-    } else {
-        quotient
-    }
 }
 
 pub fn pow(base: C128, exponent: C128) -> C128 {
