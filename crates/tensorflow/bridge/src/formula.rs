@@ -85,7 +85,7 @@ macro_rules! pair_methods {
 impl Term<'_> {
     unary_methods!(
         abs Abs, sign Sign, real Real, imag Imag, floor Floor, ceil Ceil, round Round, sqrt Sqrt, rsqrt Rsqrt,
-        exp Exp, expm1 Expm1, log Log, log1p Log1p
+        exp Exp, expm1 Expm1, log Log, log1p Log1p, logistic Logistic, tanh Tanh, sin Sin, cos Cos
     );
     pair_methods!(binary BinaryOp: max Max, min Min, pow Pow, atan2 Atan2, complex Complex);
     pair_methods!(compare Comparison: eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);
@@ -149,8 +149,15 @@ impl Term<'_> {
 
     /// To the nearest integer, ties away from zero, as C's `round`.
     pub fn round_away(self) -> Self {
-        let whole = self.trunc();
-        (self - whole).abs().ge(0.5).select(whole + self.sign(), whole)
+        // Taking the size first keeps a product from being fused with the subtraction, which would move the ties.
+        let (size, whole) = (self.abs(), self.abs().floor());
+        (size - whole).ge(0.5).select(whole + 1, whole) * self.sign()
+    }
+
+    /// A product of `f32` that is rounded by itself, and never fused with a sum. It is for formulas that end in an
+    /// integer, which the last bit can change.
+    pub fn rounded_product(self, other: Self) -> Self {
+        (self.cast(DType::F64) * other.cast(DType::F64)).cast(DType::F32)
     }
 
     pub fn cast(self, dtype: DType) -> Self {
@@ -173,6 +180,43 @@ impl Term<'_> {
 
     pub fn reshape(self, dims: &[usize]) -> Self {
         self.then(|ir, x| ir.reshape(x, dims))
+    }
+
+    pub fn broadcast_to(self, dims: &[usize]) -> Self {
+        self.then(|ir, x| ir.broadcast_to(x, dims))
+    }
+
+    /// Each index of an axis of `size`, followed by `trailing` axes of size 1, on this term's sheet.
+    pub fn indices(self, dtype: DType, size: usize, trailing: usize) -> Self {
+        self.then(|ir, _| ir.iota(dtype, &[vec![size], vec![1; trailing]].concat(), 0))
+    }
+
+    pub fn slice_axis(self, axis: usize, range: ops::Range<usize>) -> Self {
+        self.then(|ir, x| ir.slice_axis(x, axis, range))
+    }
+
+    /// Replaces `axis` with the axes of `indices`.
+    pub fn take(self, indices: Self, axis: usize) -> Self {
+        self.then(|ir, x| ir.take(x, indices.value, axis))
+    }
+
+    /// This term followed by `others`.
+    pub fn concat(self, others: &[Self], axis: usize) -> Self {
+        let parts: Vec<_> = std::iter::once(&self).chain(others).map(|part| part.value).collect();
+        self.then(|ir, _| ir.concat(&parts, axis))
+    }
+
+    pub fn dot(self, other: Self) -> Self {
+        self.then(|ir, x| ir.dot(x, other.value))
+    }
+
+    /// Swaps the last two axes.
+    pub fn transposed(self) -> Self {
+        self.then(Builder::transpose_matrices)
+    }
+
+    pub fn reduce_all(self, reduction: Reduction) -> Self {
+        self.then(|ir, x| ir.reduce_all(reduction, x))
     }
 
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Self {

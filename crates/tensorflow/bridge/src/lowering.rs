@@ -53,6 +53,23 @@ impl<'a> Lowering<'a> {
         Ok(value)
     }
 
+    /// An input of rank `N`, and its dimensions.
+    pub fn shaped<const N: usize>(&self, name: &str) -> Result<(Value, [usize; N])> {
+        let value = self.input_of_rank(name, N)?;
+        Ok((value, std::array::from_fn(|axis| self.ir.shape(value).dims()[axis])))
+    }
+
+    /// An input that must have these dimensions.
+    pub fn input_of_dims(&self, name: &str, dims: &[usize]) -> Result<Value> {
+        let value = self.input(name)?;
+        ensure!(
+            *self.dims(value) == *dims,
+            "`{name}` must have shape {dims:?}, but is {}",
+            self.ir.shape(value)
+        );
+        Ok(value)
+    }
+
     /// Inputs that must all have one shape.
     pub fn inputs_alike<const N: usize>(&self, names: [&str; N]) -> Result<[Value; N]> {
         let mut values = [self.input(names[0])?; N];

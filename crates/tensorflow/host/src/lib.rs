@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod draws;
 mod hashes;
 mod indices;
 mod keys;

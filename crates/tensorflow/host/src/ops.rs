@@ -1,10 +1,13 @@
 //! One module for each family of ops.
 
 mod audio;
+mod candidates;
+mod clustering;
 mod count;
 mod ctc;
 mod image;
 mod io;
+mod isotonic;
 mod list;
 mod parsing;
 mod ragged;
@@ -24,10 +27,13 @@ use crate::Registry;
 
 pub(crate) fn register(ops: &mut Registry) {
     audio::register(ops);
+    candidates::register(ops);
+    clustering::register(ops);
     count::register(ops);
     ctc::register(ops);
     image::register(ops);
     io::register(ops);
+    isotonic::register(ops);
     list::register(ops);
     parsing::register(ops);
     ragged::register(ops);

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorkiln_error::{Error, ErrorKind, Result, invalid, unsupported};
-use tensorkiln_graph::{Attrs, Body, FuncRef, Graph, Literal, Node, PartialShape, encode_tensor};
+use tensorkiln_graph::{Attrs, Body, Effect, FuncRef, Graph, Literal, Node, PartialShape, encode_tensor};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 use tensorkiln_value::{ResourceName, Value, Variable};
@@ -256,7 +256,9 @@ fn owners<'a>(
 }
 
 fn draws_without_seed(node: &Node) -> bool {
-    ["seed", "seed2"].iter().all(|seed| node.attr::<i64>(seed).unwrap_or(0) == 0)
+    // A sampler that learns keeps its counts with its generator, and those must not be lost.
+    node.effect() != Effect::Writes
+        && ["seed", "seed2"].iter().all(|seed| node.attr::<i64>(seed).unwrap_or(0) == 0)
 }
 
 impl Address {

@@ -14,7 +14,9 @@ mod shape;
 mod slice;
 mod strided_slice;
 
-pub(crate) use indices::entry;
+pub(crate) use indices::{check_range, entry};
+pub(crate) use pad::mirror_padded;
+pub(crate) use shape::reshaped;
 
 use crate::Registry;
 

@@ -1,5 +1,9 @@
 //! Factorisations of batches of matrices, and the systems and determinants that they give.
 
+mod banded;
+mod least_squares;
+mod spectrum;
+
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_hlo::{
     Algorithm, Builder, MatrixOp, Padding, Piece, Pivoting, Reduction, SingularVectors, Value, broadcast_dims,
@@ -23,6 +27,10 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("LogMatrixDeterminant", log_determinant).by_host_algorithm();
     ops.add("TridiagonalSolve", tridiagonal_solve).by_host_algorithm();
     ops.add("TridiagonalMatMul", tridiagonal_product);
+    ops.add("BandedTriangularSolve", banded::solve);
+    ops.add("MatrixSolveLs", least_squares::solve).by_host_algorithm();
+    ops.add("Eig", spectrum::eig).by_host_algorithm();
+    ops.add("MatrixSquareRoot", spectrum::square_root).by_host_algorithm();
 }
 
 /// An input that is a batch of matrices.

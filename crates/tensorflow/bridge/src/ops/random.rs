@@ -10,7 +10,9 @@ use tensorkiln_hlo::{Distribution, Fold, Piece, Reduction, Scan, Value};
 use tensorkiln_tensor::{DType, Shape, element_count};
 
 use crate::{Attempt, Lowering, Registry};
-use sources::Source::{self, KeyCounter, Node, Resource, Seed};
+pub(super) use floats::{normal, uniform};
+pub(super) use sources::Source;
+use sources::Source::{KeyCounter, Node, Resource, Seed};
 
 type Draw = fn(&mut Lowering, Source) -> Attempt<Value>;
 

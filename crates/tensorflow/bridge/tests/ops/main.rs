@@ -1,10 +1,12 @@
 //! Runs the tables of op cases that `README.md` describes.
 
 mod call_module;
+mod eigenvectors;
 mod graph;
 mod notation;
 mod sampling;
 mod steering;
+mod successive_calls;
 
 use std::iter::zip;
 
@@ -39,13 +41,16 @@ tables! {
     host_cross,
     host_ctc,
     host_decode_image,
+    host_encode,
     host_example,
     host_format,
     host_hash,
+    host_isotonic,
     host_parse,
     host_ragged,
     host_regex,
     host_resample,
+    host_sampling,
     host_selection,
     host_set,
     host_sorted_segment,
@@ -54,17 +59,21 @@ tables! {
     host_unicode,
     identity,
     image,
+    integrals,
     join,
     linalg,
     logic,
     normalization,
     optimizer,
     order,
+    other_pooling,
     pad,
     pooling,
     products,
     quantize,
+    quantized,
     random,
+    recurrent,
     reduction,
     reorder,
     scan,
@@ -73,7 +82,9 @@ tables! {
     shape,
     slice,
     special,
+    systems,
     unary,
+    warp,
     xla,
 }
 

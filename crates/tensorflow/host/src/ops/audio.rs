@@ -1,4 +1,4 @@
-//! WAV decoding, spectrograms and mel-frequency cepstral coefficients.
+//! WAV files, spectrograms and mel-frequency cepstral coefficients.
 
 use std::f64::consts::PI;
 use std::iter::zip;
@@ -14,6 +14,7 @@ use crate::{Call, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("DecodeWav", decode_wav);
+    ops.add("EncodeWav", encode_wav);
     ops.add_prepared("AudioSpectrogram", |_| Ok(OnceLock::new()), spectrogram);
     ops.add("Mfcc", mfcc);
 }
@@ -39,6 +40,26 @@ fn decode_wav(cx: &mut Call) -> Result<()> {
         }
     }
     cx.set_all([Tensor::from_vec(&dims, audio)?, Tensor::scalar(spec.sample_rate as i32)])
+}
+
+/// Always with the plain header of 44 bytes, which `hound` writes only for one or two channels.
+fn encode_wav(cx: &mut Call) -> Result<()> {
+    let ((audio, [_, channels]), rate) = (cx.shaped("audio")?, cx.scalar::<i32>("sample_rate")?);
+    ensure!(rate > 0, "`sample_rate` must be positive, but is {rate}");
+    ensure!((1..=u16::MAX.into()).contains(&channels), "a WAV file cannot have {channels} channels");
+    ensure!(u32::try_from(2 * audio.len() + 44).is_ok(), "{} is too much for a WAV file", audio.shape());
+    let (size, rate, frame) = (2 * audio.len() as u32, rate as u32, 2 * channels as u32);
+    let (tag, pair) =
+        (|text: &[u8; 4]| u32::from_le_bytes(*text), |low: u32, high: u32| low & 0xffff | high << 16);
+    let format = [pair(1, channels as u32), rate, rate.wrapping_mul(frame), pair(frame, 16)];
+    let header =
+        [&[tag(b"RIFF"), size + 36, tag(b"WAVE"), tag(b"fmt "), 16][..], &format, &[tag(b"data"), size]];
+    let mut file = cx.budget.with_room(size as usize + 44)?;
+    file.extend(header.concat().into_iter().flat_map(u32::to_le_bytes));
+    file.extend(
+        audio.as_slice::<f32>()?.iter().flat_map(|sample| ((sample * 32768.0).round() as i16).to_le_bytes()),
+    );
+    cx.output(Tensor::scalar(ByteString::from(file)))
 }
 
 /// Planned at the first call with a whole frame, since the input's size then bounds the window's.

@@ -1,5 +1,7 @@
 //! Decoding the output of networks trained with connectionist temporal classification (Graves et al., 2006).
 
+mod loss;
+
 use std::iter::zip;
 
 use itertools::Itertools;
@@ -13,6 +15,8 @@ use crate::{Call, Registry};
 pub(crate) fn register(ops: &mut Registry) {
     ops.add("CTCGreedyDecoder", greedy);
     ops.add("CTCBeamSearchDecoder", beam_search);
+    ops.add("CTCLoss", |cx| loss::loss(cx, loss::Blank::Last));
+    ops.add("CTCLossV2", |cx| loss::loss(cx, loss::Blank::First));
 }
 
 /// A sequence of labels, and its score.

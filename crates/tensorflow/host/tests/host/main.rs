@@ -1,5 +1,6 @@
 //! The host ops that keep state, have effects or pass variants. The others are in the op cases of `crates/tensorflow/bridge/tests/ops`.
 
+mod candidates;
 mod dense_tables;
 mod effects;
 mod jpeg;

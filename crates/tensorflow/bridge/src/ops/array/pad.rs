@@ -11,7 +11,7 @@ use crate::{Attempt, Lowering, Registry};
 pub(super) fn register(ops: &mut Registry) {
     ops.add("Pad", pad);
     ops.add("PadV2", pad);
-    ops.add("MirrorPad", mirror_pad);
+    ops.add("MirrorPad", |cx| mirror_padded(cx, cx.input("input")?).and_then(|x| cx.output(x)));
     ops.add("MirrorPadGrad", mirror_pad_gradient);
 }
 
@@ -46,8 +46,8 @@ fn reversed_range(ir: &mut Builder, x: Value, axis: usize, range: Range<usize>) 
     ir.reverse(part, &[axis])
 }
 
-fn mirror_pad(cx: &mut Lowering) -> Attempt {
-    let mut x = cx.input("input")?;
+/// As the node's `paddings` and `mode` say.
+pub(crate) fn mirror_padded(cx: &mut Lowering, mut x: Value) -> Attempt<Value> {
     for (axis, edges) in constant_pairs(cx, "paddings", cx.rank(x))?.into_iter().enumerate() {
         let [before, after] = mirrored_ranges(cx, axis, cx.dims(x)[axis], edges)?;
         if edges != [0, 0] {
@@ -55,7 +55,7 @@ fn mirror_pad(cx: &mut Lowering) -> Attempt {
             x = cx.ir.concat(&parts, axis)?;
         }
     }
-    cx.output(x)
+    Ok(x)
 }
 
 /// Folds the padding back, and adds it to what it mirrored.

@@ -5,7 +5,7 @@ use std::iter::{repeat_n, zip};
 use itertools::Itertools;
 use tensorkiln_error::{ensure, invalid};
 use tensorkiln_graph::PartialShape;
-use tensorkiln_hlo::broadcast_dims;
+use tensorkiln_hlo::{Value, broadcast_dims};
 use tensorkiln_tensor::{DType, Dims, element_count};
 
 use super::indices::constant_vector;
@@ -17,7 +17,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("Size", size);
     ops.add("Rank", rank);
     ops.add("EnsureShape", ensure_shape);
-    ops.add("Reshape", reshape);
+    ops.add("Reshape", |cx| reshaped(cx).and_then(|x| cx.output(x)));
     ops.add("ExpandDims", expand_dims);
     ops.add("Squeeze", squeeze);
     ops.add("Bitcast", bitcast);
@@ -51,7 +51,8 @@ fn ensure_shape(cx: &mut Lowering) -> Attempt {
     cx.output(x)
 }
 
-fn reshape(cx: &mut Lowering) -> Attempt {
+/// The input `tensor` in the dimensions that the input `shape` gives.
+pub(crate) fn reshaped(cx: &mut Lowering) -> Attempt<Value> {
     let (x, shape) = (cx.input("tensor")?, cx.input("shape")?);
     ensure!(cx.rank(shape) <= 1, "`shape` must be a vector, but is {}", cx.ir.shape(shape));
     let sizes = cx.constant_ints("shape")?;
@@ -66,8 +67,7 @@ fn reshape(cx: &mut Lowering) -> Attempt {
     }
     let count = own.len();
     ensure!(element_count(&dims)? == count, "cannot reshape {own}, which has {count} elements, to {sizes:?}");
-    let reshaped = cx.ir.reshape(x, &dims)?;
-    cx.output(reshaped)
+    Ok(cx.ir.reshape(x, &dims)?)
 }
 
 fn expand_dims(cx: &mut Lowering) -> Attempt {

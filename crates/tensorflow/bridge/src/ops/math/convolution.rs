@@ -164,11 +164,17 @@ impl Geometry {
 }
 
 pub(super) fn convolve(cx: &mut Lowering, kind: Kind) -> Result<Value> {
-    convolve_batch(cx, cx.input_of_rank("input", kind.rank())?, kind == Kind::Depthwise)
+    convolve_batch(cx, cx.input_of_rank("input", kind.rank())?, cx.input("filter")?, kind == Kind::Depthwise)
 }
 
-fn convolve_batch(cx: &mut Lowering, input: Value, depthwise: bool) -> Result<Value> {
-    let (layout, filter) = (Layout::of(cx)?, cx.input("filter")?);
+/// Slides `filter` as the node's attrs say.
+pub(super) fn convolve_batch(
+    cx: &mut Lowering,
+    input: Value,
+    filter: Value,
+    depthwise: bool,
+) -> Result<Value> {
+    let layout = Layout::of(cx)?;
     let input = layout.enter(cx.ir, input)?;
     let geometry = Geometry::new(cx, depthwise, &cx.dims(input), &cx.dims(filter))?;
     let has_work = !geometry.input.contains(&0) && !geometry.output.contains(&0);
@@ -193,7 +199,7 @@ fn conv(cx: &mut Lowering) -> Attempt {
     );
     let (batch, image) = dims.split_at(batch_dims);
     let input = cx.ir.reshape(input, &[&[batch.iter().product()], image].concat())?;
-    let result = convolve_batch(cx, input, false)?;
+    let result = convolve_batch(cx, input, cx.input("filter")?, false)?;
     let result = cx.ir.reshape(result, &[batch, &cx.dims(result)[1..]].concat())?;
     cx.output(result)
 }

@@ -28,11 +28,11 @@ pub(crate) fn register(ops: &mut Registry) {
 }
 
 /// A pooling's shapes and windows, channels last.
-struct Pooling {
+pub(super) struct Pooling {
     layout: Layout,
-    input: Dims,
-    output: Dims,
-    windows: Vec<Window>,
+    pub input: Dims,
+    pub output: Dims,
+    pub windows: Vec<Window>,
 }
 
 impl Pooling {
@@ -59,9 +59,17 @@ impl Pooling {
     }
 
     /// The pooling of an input, and that input.
-    fn of(cx: &mut Lowering, name: &str, rank: usize) -> Attempt<(Self, Value)> {
+    pub fn of(cx: &mut Lowering, name: &str, rank: usize) -> Attempt<(Self, Value)> {
         let x = Layout::of(cx)?.input(cx, name, rank)?;
         Ok((Self::new(cx, &cx.dims(x))?, x))
+    }
+
+    /// For the ops that pool only the rows and the columns of images.
+    pub fn of_images(cx: &mut Lowering) -> Attempt<(Self, Value)> {
+        let (pooling, x) = Self::of(cx, "input", 4)?;
+        let spatial = [pooling.windows[0], pooling.windows[3]] == [Window::UNIT; 2];
+        ensure!(spatial, "`ksize` and `strides` must be 1 for the batch and the channels");
+        Ok((pooling, x))
     }
 
     fn operand(&self, cx: &mut Lowering, name: &str, dims: &[usize]) -> Result<Value> {
@@ -70,7 +78,7 @@ impl Pooling {
     }
 
     /// Divides each element of a result by the number of input elements in its window.
-    fn divide_by_counts(&self, ir: &mut Builder, sums: Value) -> Result<Value> {
+    pub fn divide_by_counts(&self, ir: &mut Builder, sums: Value) -> Result<Value> {
         let mut counts = ir.scalar(ir.dtype(sums), 1.0)?;
         for (axis, (window, &size)) in zip(&self.windows, &self.input).enumerate() {
             if window.padding == Padding::NONE {

@@ -21,7 +21,7 @@ pub(super) struct Levels {
 }
 
 impl Levels {
-    fn of(dtype: DType) -> Self {
+    pub fn of(dtype: DType) -> Self {
         let count = 256f64.powi(dtype.size() as i32);
         let least = if dtype.is_signed_integer() { -count / 2.0 } else { 0.0 };
         Self { least, most: least + count - 1.0 }
@@ -31,7 +31,7 @@ impl Levels {
         Self { least: self.least + f64::from(narrow), ..self }
     }
 
-    fn steps(self) -> f64 {
+    pub fn steps(self) -> f64 {
         self.most - self.least
     }
 

@@ -29,6 +29,15 @@ impl Sampling {
     fn new(cx: &Lowering, original: [usize; 2], resized: [usize; 2]) -> Result<Self> {
         let (align_corners, half_pixel_centers) = (cx.attr("align_corners")?, cx.attr("half_pixel_centers")?);
         ensure!(!(align_corners && half_pixel_centers), "`half_pixel_centers` rules out `align_corners`");
+        Self::between(original, resized, align_corners, half_pixel_centers)
+    }
+
+    fn between(
+        original: [usize; 2],
+        resized: [usize; 2],
+        align_corners: bool,
+        half_pixel_centers: bool,
+    ) -> Result<Self> {
         let positive = !original.contains(&0) && !resized.contains(&0);
         ensure!(positive, "cannot resize from {original:?} to {resized:?}: the sizes must be positive");
         Ok(Self { original, resized, align_corners, half_pixel_centers })
@@ -105,6 +114,13 @@ impl Sampling {
         })
     }
 
+    /// The four pixels around each resized one, and then where it lies between them, as in [`Self::corners`].
+    fn neighbours(&self, ir: &mut Builder, images: Value) -> Result<[Value; 6]> {
+        let (pixels, [down, across]) = self.corners(ir)?;
+        let [a, b, c, d] = pixels.map(|pixels| self.gather(ir, images, pixels));
+        Ok([a?, b?, c?, d?, down, across])
+    }
+
     fn gather(&self, ir: &mut Builder, images: Value, pixels: Value) -> Result<Value> {
         let dims = ir.dims(images);
         let flat = ir.reshape(images, &[dims[0], dims[1] * dims[2], dims[3]])?;
@@ -152,7 +168,7 @@ fn image_size(cx: &Lowering, images: Value) -> [usize; 2] {
     [cx.dims(images)[1], cx.dims(images)[2]]
 }
 
-fn requested_size(cx: &mut Lowering) -> Attempt<[usize; 2]> {
+pub(super) fn requested_size(cx: &mut Lowering) -> Attempt<[usize; 2]> {
     let size = cx.constant_sizes("size")?;
     Ok(size[..].try_into().map_err(|_| invalid!("`size` must be a height and a width, but is {size:?}"))?)
 }
@@ -169,14 +185,28 @@ fn bilinear(cx: &mut Lowering) -> Attempt {
         let resized = sampling.interpolate(cx.ir, widened, 0)?;
         return cx.output(resized);
     }
-    let (pixels, [down, across]) = sampling.corners(cx.ir)?;
-    let [a, b, c, d] = pixels.map(|pixels| sampling.gather(cx.ir, images, pixels));
-    let resized = formula(cx.ir, [a?, b?, c?, d?, down, across], |terms| {
-        let [a, b, c, d, down, across] = terms.map(|term| term.cast(DType::F32));
-        let (top, bottom) = (a + (b - a) * across, c + (d - c) * across);
-        top + (bottom - top) * down
-    })?;
+    let neighbours = sampling.neighbours(cx.ir, images)?;
+    let resized = formula(cx.ir, neighbours, |terms| blend(terms.map(|term| term.cast(DType::F32))))?;
     cx.output(resized)
+}
+
+/// For an op that resizes to its input `size` in its own way: the four pixels around each resized one, in reading
+/// order, and then how far down and how far to the right it lies between them.
+pub(super) fn bilinear_neighbours(
+    cx: &mut Lowering,
+    images: Value,
+    align_corners: bool,
+    half_pixel_centers: bool,
+) -> Attempt<[Value; 6]> {
+    let size = requested_size(cx)?;
+    let sampling = Sampling::between(image_size(cx, images), size, align_corners, half_pixel_centers)?;
+    Ok(sampling.neighbours(cx.ir, images)?)
+}
+
+/// Interpolates between [neighbours](bilinear_neighbours) of one type.
+pub(super) fn blend([a, b, c, d, down, across]: [Term; 6]) -> Term {
+    let (top, bottom) = (a + (b - a) * across, c + (d - c) * across);
+    top + (bottom - top) * down
 }
 
 fn bilinear_grad(cx: &mut Lowering) -> Attempt {

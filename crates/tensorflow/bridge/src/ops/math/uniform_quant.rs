@@ -4,15 +4,15 @@ use itertools::izip;
 use prost::Message;
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_hlo::{
-    Builder, ConvDimensions, ConvLayout, GeneralWindow, Padding, Piece, SignedPadding, Value, Window,
-    broadcast_dims,
+    Builder, ConvDimensions, ConvLayout, GeneralWindow, Padding, Piece, Reduction, SignedPadding, Value,
+    Window, broadcast_dims,
 };
 use tensorkiln_tensor::DType::{F32, F64, I32, I64};
 use tensorkiln_tensor::Dims;
 
 use super::layout::same_padding;
 use super::quantize::{quantization_axis, range_inputs};
-use crate::formula::{Term, formula};
+use crate::formula::{Term, formula, formulas};
 use crate::{Attempt, Lowering, Registry};
 
 pub(crate) fn register(ops: &mut Registry) {
@@ -22,7 +22,9 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("UniformQuantizedClipByValue", clip_by_value);
     ops.add("UniformQuantizedAdd", add);
     ops.add("UniformQuantizedDot", dot);
+    ops.add("UniformQuantizedDotHybrid", hybrid_dot);
     ops.add("UniformQuantizedConvolution", convolution);
+    ops.add("UniformQuantizedConvolutionHybrid", hybrid_convolution);
 }
 
 /// One tensor's quantisation, shaped to broadcast against it.
@@ -67,8 +69,7 @@ impl Affine {
     /// Expresses `i32` multiples of the product of `scales` as multiples of this scale.
     fn rescale(&self, ir: &mut Builder, centred: Value, scales: &[Value]) -> Result<Value> {
         for &scale in scales.iter().chain([&self.scale]) {
-            let positive = ir.gt(scale, 0)?;
-            ir.check(positive, ["scales must be positive, but one is ".into(), Piece::Element(0)], &[scale])?;
+            check_positive(ir, scale)?;
         }
         let mut product = ir.scalar(F64, 1.0)?;
         for &scale in scales {
@@ -78,6 +79,11 @@ impl Affine {
             multiply_fixed_point(x, from / to.cast(F64))
         })
     }
+}
+
+fn check_positive(ir: &mut Builder, scale: Value) -> Result<()> {
+    let positive = ir.gt(scale, 0)?;
+    ir.check(positive, ["scales must be positive, but one is ".into(), Piece::Element(0)], &[scale])
 }
 
 /// Multiplies integers by a positive `f64` that is first rounded to 31 bits. Ties go up.
@@ -173,6 +179,65 @@ fn dot(cx: &mut Lowering) -> Attempt {
     product(cx, [1, 1], Builder::dot)
 }
 
+/// Quantises each entry of a batch of floats to eight bits, over its own range. Gives the integers' distances from
+/// the zero point, and a scale for each entry.
+fn quantize_batch(ir: &mut Builder, x: Value, batch_axis: usize) -> Result<[Value; 2]> {
+    let others: Dims = (0..ir.rank(x)).filter(|&axis| axis != batch_axis).collect();
+    formulas(ir, [x], |[x]| {
+        let min = x.reduce_keeping(Reduction::Min, &others).min(0).cast(F64);
+        let max = x.reduce_keeping(Reduction::Max, &others).max(0).cast(F64);
+        let (scale, inverse) = (((max - min) / 255).cast(F32), (255.0 / (max - min)).cast(F32));
+        let is_blank = scale.eq(0) | !inverse.lt(f64::INFINITY);
+        // The zero point is counted from the end of the range that is nearer to it.
+        let (below, above) = (-min / scale.cast(F64), max / scale.cast(F64));
+        let zero_point =
+            (below + 128).lt(above + 127).select(below - 128, 127.0 - above).round_away().cast(I32);
+        let zero_point = zero_point.clamp(-128, 127);
+        let level = ((x.rounded_product(inverse) + 0.5).floor().cast(I32) + zero_point).clamp(-128, 127);
+        [is_blank.select(0, level - zero_point), is_blank.select(1, scale)]
+    })
+}
+
+/// A product of floats, which are quantised on the way, with quantised weights. `batch` has the batch's axis in `lhs`
+/// and in the result, and `features` has theirs in `rhs` and in the result.
+fn hybrid_product(
+    cx: &mut Lowering,
+    batch: [usize; 2],
+    features: [usize; 2],
+    batch_groups: usize,
+    multiply: impl FnOnce(&mut Builder, Value, Value) -> Result<Value>,
+) -> Attempt {
+    let (lhs, rhs) = (cx.input("lhs")?, cx.input("rhs")?);
+    let right = Affine::of(cx, "rhs_", rhs)?;
+    ensure!(right.axis.is_none_or(|axis| axis == features[0]), "only the features may have their own scales");
+    check_positive(cx.ir, right.scale)?;
+    let ([lhs, batch_scales], rhs) = (quantize_batch(cx.ir, lhs, batch[0])?, right.centre(cx.ir, rhs)?);
+    let sums = multiply(cx.ir, lhs, rhs)?;
+    let (dims, ir) = (cx.dims(sums), &mut *cx.ir);
+    // Each group of features reads its own part of the batch.
+    let (entries, count) = (dims[batch[1]], dims[features[1]]);
+    let grouped = ir.reshape(batch_scales, &[batch_groups, 1, entries])?;
+    let grouped = ir.broadcast_to(grouped, &[batch_groups, count / batch_groups, entries])?;
+    let by_feature = ir.reshape(grouped, &[count, entries])?;
+    let batch_scales = match features[1] < batch[1] {
+        true => ir.broadcast(by_feature, &dims, &[features[1], batch[1]])?,
+        false => ir
+            .transpose_matrices(by_feature)
+            .and_then(|x| ir.broadcast(x, &dims, &[batch[1], features[1]]))?,
+    };
+    let feature_scales = ir.flatten(right.scale)?;
+    let feature_scales = ir.broadcast(feature_scales, &dims, &[features[1]])?;
+    let y = formula(ir, [sums, batch_scales, feature_scales], |[sums, left, right]| {
+        sums.cast(F32) * left * right
+    })?;
+    cx.output(y)
+}
+
+fn hybrid_dot(cx: &mut Lowering) -> Attempt {
+    cx.input_of_rank("lhs", 2).and(cx.input_of_rank("rhs", 2))?;
+    hybrid_product(cx, [0, 0], [1, 1], 1, Builder::dot)
+}
+
 /// TensorFlow's `UniformQuantizedConvolutionDimensionNumbersAttr`.
 #[derive(Message)]
 struct DimensionNumbers {
@@ -217,7 +282,7 @@ fn conv_dimensions(cx: &Lowering, rank: usize) -> Result<ConvDimensions> {
     })
 }
 
-fn convolution(cx: &mut Lowering) -> Attempt {
+fn conv_geometry(cx: &Lowering) -> Result<(Vec<GeneralWindow>, ConvDimensions)> {
     let input = cx.dims(cx.input("lhs")?);
     let (kernel, count) = (cx.dims(cx.input_of_rank("rhs", input.len())?), input.len().saturating_sub(2));
     ensure!(count > 0, "`lhs` must have a spatial axis, but has shape {input:?}");
@@ -247,7 +312,20 @@ fn convolution(cx: &mut Lowering) -> Attempt {
         };
         GeneralWindow { size, stride, dilation, padding: SignedPadding { low, high, interior } }
     };
-    let windows: Vec<_> = izip!(0..count, strides?, spreads?, dilations?).map(window).collect();
+    Ok((izip!(0..count, strides?, spreads?, dilations?).map(window).collect(), numbers))
+}
+
+fn convolution(cx: &mut Lowering) -> Attempt {
+    let (windows, numbers) = conv_geometry(cx)?;
     let features = [numbers.kernel.batch, numbers.output.feature];
     product(cx, features, |ir, lhs, rhs| ir.conv_general(lhs, rhs, &windows, &numbers))
+}
+
+fn hybrid_convolution(cx: &mut Lowering) -> Attempt {
+    let (windows, numbers) = conv_geometry(cx)?;
+    let (batch, features) =
+        ([numbers.input.batch, numbers.output.batch], [numbers.kernel.batch, numbers.output.feature]);
+    hybrid_product(cx, batch, features, numbers.batch_groups, |ir, lhs, rhs| {
+        ir.conv_general(lhs, rhs, &windows, &numbers)
+    })
 }

@@ -1,4 +1,4 @@
-//! Image files to pixels; JPEG has a module of its own. Every size is checked before anything of that size is allocated.
+//! Image files to pixels; JPEG and WebP have modules of their own. Every size is checked before anything of that size is allocated.
 
 use std::fmt::Display;
 use std::io::Cursor;
@@ -18,6 +18,7 @@ pub enum Format {
     Png,
     Gif,
     Bmp,
+    WebP,
 }
 
 impl Format {
@@ -27,10 +28,8 @@ impl Format {
             [0x89, b'P', b'N', b'G', ..] => Ok(Self::Png),
             [b'G', b'I', b'F', b'8', ..] => Ok(Self::Gif),
             [b'B', b'M', ..] => Ok(Self::Bmp),
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => {
-                Err(tensorkiln_error::unsupported!("WebP images are not supported"))
-            }
-            _ => Err(invalid!("the {} bytes are not a JPEG, PNG, GIF or BMP image", file.len())),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Ok(Self::WebP),
+            _ => Err(invalid!("the {} bytes are not a JPEG, PNG, GIF, BMP or WebP image", file.len())),
         }
     }
 
@@ -41,7 +40,8 @@ impl Format {
 
 impl Display for Format {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_uppercase())
+        let name = format!("{self:?}");
+        f.write_str(&if *self == Self::WebP { name } else { name.to_uppercase() })
     }
 }
 

@@ -4,7 +4,7 @@ use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use super::codecs::{self, Format};
-use super::jpeg;
+use super::{jpeg, webp};
 use crate::indices::{index_vector, sizes};
 use crate::{Call, Registry};
 
@@ -12,22 +12,26 @@ pub(super) fn register(ops: &mut Registry) {
     use Format::*;
     for op in ["DecodeJpeg", "DecodePng"] {
         ops.add(op, |cx| {
-            let image = decode(cx, &[Jpeg, Png, Gif], true)?;
-            ensure!(image.rank() == 3 || image.dims()[0] == 1, "an animation needs DecodeGif or DecodeImage");
+            let (image, format) = decode(cx, &[Jpeg, Png, Gif, WebP], true)?;
+            if format != Gif {
+                return cx.output(image);
+            }
+            ensure!(image.dims()[0] == 1, "an animation needs DecodeGif or DecodeImage");
             cx.output(still(image)?)
         });
     }
     ops.add("DecodeGif", |cx| {
-        let image = decode(cx, &[Jpeg, Png, Gif], true)?;
+        let (image, _) = decode(cx, &[Jpeg, Png, Gif, WebP], true)?;
         cx.output(if image.rank() == 4 { image } else { image.reshaped(&[&[1], image.dims()].concat())? })
     });
-    ops.add("DecodeBmp", |cx| cx.output(decode(cx, &[Bmp], true)?));
+    ops.add("DecodeBmp", |cx| cx.output(decode(cx, &[Bmp, WebP], true)?.0));
+    ops.add("DecodeWebP", |cx| cx.output(decode(cx, &[Jpeg, Png, WebP], true)?.0));
     ops.add("DecodeImage", |cx| {
         let animated = cx.attr("expand_animations")?;
-        let image = decode(cx, &[Jpeg, Png, Gif, Bmp], animated)?;
+        let (image, _) = decode(cx, &[Jpeg, Png, Gif, Bmp, WebP], animated)?;
         cx.output(if animated { image } else { still(image)? })
     });
-    ops.add("DecodeAndCropJpeg", |cx| cx.output(decode(cx, &[Jpeg], true)?));
+    ops.add("DecodeAndCropJpeg", |cx| cx.output(decode(cx, &[Jpeg], true)?.0));
     ops.add("ExtractJpegShape", |cx| {
         let dims = jpeg::shape(&cx.scalar::<ByteString>("contents")?)?;
         cx.output(index_vector(cx.attr("output_type")?, dims)?)
@@ -39,8 +43,8 @@ fn still(image: Tensor) -> Result<Tensor> {
     if image.rank() == 4 { image.row(0) } else { Ok(image) }
 }
 
-/// A GIF gives rank 4, the others rank 3.
-fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
+/// A GIF or a WebP image gives rank 4, the others rank 3.
+fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<(Tensor, Format)> {
     let (file, attrs) = (cx.scalar::<ByteString>("contents")?, &cx.node.attrs);
     let (channels, dtype) =
         (attrs.optional("channels")?.unwrap_or(3), attrs.optional("dtype")?.unwrap_or(DType::U8));
@@ -52,6 +56,10 @@ fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
         Format::Png => codecs::png(&file, channels, dtype != DType::U8, cx.budget)?,
         Format::Gif => codecs::gif(&file, channels, all_frames, cx.budget)?,
         Format::Bmp => codecs::bmp(&file, channels)?,
+        Format::WebP => {
+            ensure!(dtype == DType::U8, "a WebP image can be decoded only to u8, not {dtype}");
+            webp::decode(&file, channels, all_frames, cx.budget)?
+        }
     };
     fn map<A: tensorkiln_tensor::Element + Copy, B: tensorkiln_tensor::Element>(
         image: &Tensor,
@@ -59,12 +67,13 @@ fn decode(cx: &Call, accepted: &[Format], all_frames: bool) -> Result<Tensor> {
     ) -> Result<Tensor> {
         Tensor::from_vec(image.dims(), image.as_slice()?.iter().copied().map(convert).collect())
     }
-    match (image.dtype(), dtype) {
+    let image = match (image.dtype(), dtype) {
         (DType::U8, DType::U16) => map(&image, |x: u8| u16::from(x) << 8),
         (DType::U8, DType::F32) => map(&image, |x: u8| f32::from(x) * (1.0 / 255.0)),
         (DType::U16, DType::F32) => map(&image, |x: u16| f32::from(x) * (1.0 / 65535.0)),
         _ => Ok(image),
-    }
+    };
+    Ok((image?, format))
 }
 
 /// The ops that lack these attrs decode as their defaults do.

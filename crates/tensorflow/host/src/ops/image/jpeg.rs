@@ -6,9 +6,12 @@
 //! ```text
 //! bytes ─ markers ─► frame, scans ─ bits, huffman, scan ─► coefficients ─ idct ─► planes ─ colors ─► pixels
 //! ```
+//!
+//! `encoder` goes the other way.
 
 mod bits;
 mod colors;
+mod encoder;
 mod frame;
 mod huffman;
 mod idct;
@@ -27,6 +30,7 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
 
 use self::colors::Conversion;
+pub use self::encoder::{Settings, encode};
 use self::frame::{Coefficients, JpegFrame, Scan};
 pub use self::idct::Method;
 use self::markers::Reader;

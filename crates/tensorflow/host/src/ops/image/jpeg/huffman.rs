@@ -50,6 +50,32 @@ pub fn signed(bits: u32, size: u32) -> i16 {
     (if bits > all_ones / 2 { bits } else { bits.wrapping_sub(all_ones) }) as i16
 }
 
+/// The counts and the symbols of the tables of annex K.
+pub fn standard_codes(class: Class, number: usize) -> Result<([u8; 16], Vec<u8>)> {
+    let (counts, first_symbols): (_, &[u8]) = match (class, number) {
+        (Class::Mean, 0) => ([0, 1, 5, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0], &[]),
+        (Class::Mean, 1) => ([0, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0], &[]),
+        (Class::Detail, 0) => (
+            [0, 2, 1, 3, 3, 2, 4, 3, 5, 5, 4, 4, 0, 0, 1, 125],
+            b"\x01\x02\x03\x00\x04\x11\x05\x12\x21\x31\x41\x06\x13\x51\x61\x07\x22\x71\x14\x32\x81\x91\xa1\x08\
+              \x23\x42\xb1\xc1\x15\x52\xd1\xf0\x24\x33\x62\x72\x82",
+        ),
+        (Class::Detail, 1) => (
+            [0, 2, 1, 2, 4, 4, 3, 4, 7, 5, 4, 4, 0, 1, 2, 119],
+            b"\x00\x01\x02\x03\x11\x04\x05\x21\x31\x06\x12\x41\x51\x07\x61\x71\x13\x22\x32\x81\x08\x14\x42\x91\
+              \xa1\xb1\xc1\x09\x23\x33\x52\xf0\x15\x62\x72\xd1\x0a\x16\x24\x34\xe1\x25\xf1",
+        ),
+        _ => return Err(damaged("a Huffman table is missing")),
+    };
+    // The other symbols follow in rising order.
+    let is_used = |symbol: &u8| match class {
+        Class::Mean => *symbol <= 11,
+        Class::Detail => (1..=10).contains(&(symbol & 15)),
+    };
+    let others = (0..=u8::MAX).filter(is_used).filter(|symbol| !first_symbols.contains(symbol));
+    Ok((counts, first_symbols.iter().copied().chain(others).collect()))
+}
+
 impl Table {
     pub fn new(class: Class, &Definition { counts, symbols }: &Definition) -> Result<Self> {
         if class == Class::Mean && symbols.iter().any(|&size| size > 15) {
@@ -82,31 +108,10 @@ impl Table {
         }
     }
 
-    /// The tables of annex K, which the frames of Motion JPEG take for granted.
+    /// What the frames of Motion JPEG take for granted.
     pub fn standard(class: Class, number: usize) -> Result<Self> {
-        let (counts, first_symbols): (_, &[u8]) = match (class, number) {
-            (Class::Mean, 0) => (&[0, 1, 5, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0], &[]),
-            (Class::Mean, 1) => (&[0, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0], &[]),
-            (Class::Detail, 0) => (
-                &[0, 2, 1, 3, 3, 2, 4, 3, 5, 5, 4, 4, 0, 0, 1, 125],
-                b"\x01\x02\x03\x00\x04\x11\x05\x12\x21\x31\x41\x06\x13\x51\x61\x07\x22\x71\x14\x32\x81\x91\xa1\x08\
-                  \x23\x42\xb1\xc1\x15\x52\xd1\xf0\x24\x33\x62\x72\x82",
-            ),
-            (Class::Detail, 1) => (
-                &[0, 2, 1, 2, 4, 4, 3, 4, 7, 5, 4, 4, 0, 1, 2, 119],
-                b"\x00\x01\x02\x03\x11\x04\x05\x21\x31\x06\x12\x41\x51\x07\x61\x71\x13\x22\x32\x81\x08\x14\x42\x91\
-                  \xa1\xb1\xc1\x09\x23\x33\x52\xf0\x15\x62\x72\xd1\x0a\x16\x24\x34\xe1\x25\xf1",
-            ),
-            _ => return Err(damaged("a Huffman table is missing")),
-        };
-        // The other symbols follow in rising order.
-        let is_used = |symbol: &u8| match class {
-            Class::Mean => *symbol <= 11,
-            Class::Detail => (1..=10).contains(&(symbol & 15)),
-        };
-        let others = (0..=u8::MAX).filter(is_used).filter(|symbol| !first_symbols.contains(symbol));
-        let symbols: Vec<_> = first_symbols.iter().copied().chain(others).collect();
-        Self::new(class, &Definition { counts, symbols: &symbols })
+        let (counts, symbols) = standard_codes(class, number)?;
+        Self::new(class, &Definition { counts: &counts, symbols: &symbols })
     }
 
     /// `bits` are read from the highest.

@@ -8,22 +8,22 @@ use super::frame::{Colors, Component, JpegFrame, Part, Scan, ZIGZAG};
 use super::huffman::{Class, Definition, Table};
 use super::{Stop, damaged};
 
-const BASELINE_FRAME: u8 = 0xc0;
-const PROGRESSIVE_FRAME: u8 = 0xc2;
-const HUFFMAN_TABLES: u8 = 0xc4;
+pub const BASELINE_FRAME: u8 = 0xc0;
+pub const PROGRESSIVE_FRAME: u8 = 0xc2;
+pub const HUFFMAN_TABLES: u8 = 0xc4;
 const ARITHMETIC_TABLES: u8 = 0xcc;
 const FIRST_RESTART: u8 = 0xd0;
 const LAST_RESTART: u8 = 0xd7;
 pub const END_OF_IMAGE: u8 = 0xd9;
-const SCAN: u8 = 0xda;
-const QUANTIZATION_TABLES: u8 = 0xdb;
+pub const SCAN: u8 = 0xda;
+pub const QUANTIZATION_TABLES: u8 = 0xdb;
 const LINE_COUNT: u8 = 0xdc;
 const RESTART_INTERVAL: u8 = 0xdd;
-const JFIF: u8 = 0xe0;
+pub const JFIF: u8 = 0xe0;
 const ADOBE: u8 = 0xee;
 const COMMENT: u8 = 0xfe;
 
-const MAX_SIDE: usize = 65_500;
+pub const MAX_SIDE: usize = 65_500;
 const MAX_BLOCKS_IN_UNIT: usize = 10;
 
 /// The bytes that are still to be read.
