@@ -109,7 +109,10 @@ impl<A: Arithmetic> Rhs<A> {
         let (size, panel_width, terms) = (size_of::<A::Source>(), A::panel_width(self.isa), self.terms());
         let [down, across] =
             [&self.depth[..], &self.columns[..self.width]].map(span).map(|(low, high)| high - low);
-        let count = (self.depth.len() * self.width * size).div_ceil(PIECE_BYTES);
+        let count = match (self.depth.len() * self.width * size).div_ceil(PIECE_BYTES) {
+            1 => 1,
+            several => several.next_multiple_of(setup.pool.threads()),
+        };
         let (row_parts, column_parts) = if down > across {
             (count.min(terms.div_ceil(8)), 1)
         } else {
