@@ -67,9 +67,41 @@ def updates(x):
     return x.at[:, at].set(7), x.at[1:3, at].mul(3), x.at[:, outside].add(1), wide.at[:, rows].max(0.5)
 
 
+def indexing(x):
+    i, j = (4 * x[:2]).astype(np.int32)  # Some are out of range.
+    cube = x[:, :, None] * x[:4, 0]
+
+    def at_each(matrix, i, j):
+        return matrix[i, j % 4], matrix.at[i, j].add(1), lax.dynamic_slice(matrix, (i, j), (3, 2))
+
+    picked = x[i, j], cube[i, :, j], cube[:, i, j], x.at[i, j].get(mode="fill", fill_value=9)
+    return (
+        picked,
+        cube.at[i, :, j].add(2),
+        jax.vmap(at_each)(cube, i, j),
+        jax.vmap(at_each, (2, 0, 0))(cube, i[:4], j[:4]),
+    )
+
+
+def small_matrices(x):
+    matrices = x.reshape(4, 3, 3)
+    squares = (matrices @ matrices.mT + jnp.eye(3)).at[1].mul(-1)
+    return jnp.linalg.cholesky(squares), jnp.linalg.solve(squares, matrices)
+
+
 @pytest.mark.parametrize(
     "function",
-    [gradients, branches, updates, jnp.fft.rfft2, jnp.linalg.inv, lambda x: (x + 1j) / (x.T * 1j - 2), lambda x: x[:0]],
+    [
+        gradients,
+        branches,
+        updates,
+        indexing,
+        small_matrices,
+        jnp.fft.rfft2,
+        jnp.linalg.inv,
+        lambda x: (x + 1j) / (x.T * 1j - 2),
+        lambda x: x[:0],
+    ],
 )
 def test_programs_agree_with_xla(function):
     for ours, xla in on_both(function, DATA):

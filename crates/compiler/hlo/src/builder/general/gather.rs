@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use itertools::Itertools;
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_tensor::{DType, Dims};
@@ -97,17 +99,23 @@ impl Builder {
         let mut points = numbers.point_axes(index_dims.len());
         points.retain(|axis| !numbers.index_batch.contains(axis));
         let order = [&numbers.index_batch[..], &points].concat();
-        let vectors = self.index_vectors(indices, numbers, &order)?;
-        let clamp = |ir: &mut Builder, start, axis: usize| ir.clamp(start, 0, dims[axis] - sizes[axis]);
-        let vectors = self.block_elements(vectors, numbers, &moving, sizes, clamp)?;
-        let batch = numbers.operand_batch.len();
-        let blocks = self.gather(x, vectors, batch + before.len(), batch)?;
+        let starts = self.index_vectors(indices, numbers, &order)?;
+        // Where nothing lies between, the batch is indexed too, which leaves one long run of points.
+        let (kept, indexed) = match before {
+            [] => (&[][..], [&numbers.operand_batch[..], &moving].concat()),
+            _ => (&numbers.operand_batch[..], moving.to_vec()),
+        };
+        let blocks = Blocks { numbers, points: &order, axes: &indexed, dims: &dims, sizes };
+        let (positions, _) = self.block_positions(starts, &blocks)?;
+        let first = kept.len() + before.len();
+        let x = self.merge_axes(x, first..first + indexed.len())?;
+        let blocks = self.gather(x, positions, first, kept.len())?;
 
         let labels = itertools::chain!(
             numbers.index_batch.iter().copied().map(Label::Point),
             before.iter().copied().map(Label::Operand),
             points.iter().copied().map(Label::Point),
-            moving.iter().chain(after).copied().map(Label::Operand),
+            indexed.iter().chain(after).copied().map(Label::Operand),
         );
         self.arrange(blocks, &labels.collect_vec(), &wanted)
     }
@@ -125,43 +133,60 @@ impl Builder {
         self.transpose(explicit, &[order, &[axis]].concat())
     }
 
-    /// From the blocks' starts `[points.., k]`, the index along `axes` of each element: `[points.., block.., axes]`.
-    /// `confine` deals with the starts along an axis at which a block would not fit.
-    pub(super) fn block_elements(
+    pub(super) fn merge_axes(&mut self, x: Value, axes: Range<usize>) -> Result<Value> {
+        let dims = self.dims(x);
+        self.reshape(
+            x,
+            &[&dims[..axes.start], &[dims[axes.clone()].iter().product()], &dims[axes.end..]].concat(),
+        )
+    }
+
+    /// From the blocks' starts `[points.., k]`, each element's position once the indexed axes are merged into one, as
+    /// `[points.., block.., 1]`. Kernels are far quicker with one index than with several, and this arithmetic fuses.
+    ///
+    /// The starts are clamped so that each block fits. The second value says which did already, unless the IR's own ops
+    /// confine the positions in the same way.
+    pub(super) fn block_positions(
         &mut self,
         starts: Value,
-        numbers: &IndexDimensions,
-        axes: &[usize],
-        sizes: &[usize],
-        confine: impl Fn(&mut Builder, Value, usize) -> Result<Value>,
-    ) -> Result<Value> {
-        let rank = self.rank(starts) - 1;
-        let spread = [&self.dims(starts)[..rank], &pick(sizes, axes)].concat();
-        let result = [&spread[..], &[axes.len()]].concat();
-        if axes.is_empty() {
-            return self.zeros(DType::I32, &result);
+        blocks: &Blocks,
+    ) -> Result<(Value, Option<Value>)> {
+        let &Blocks { numbers, points, axes, dims, sizes } = blocks;
+        let spread = [&self.dims(starts)[..points.len()], &pick(sizes, axes), &[1]].concat();
+        if matches!(*axes, [axis] if numbers.index_map[..] == [axis] && sizes[axis] == 1) {
+            return Ok((self.reshape(starts, &spread)?, None));
         }
-        if numbers.index_map[..] == *axes && axes.iter().all(|&axis| sizes[axis] == 1) {
-            // The IR's own ops confine single elements in the same way.
-            return self.reshape(starts, &result);
-        }
-        let starts = self.wide_indices(starts)?;
-        let mut entries = Vec::new();
+        let is_small = i32::try_from(pick(dims, axes).iter().product::<usize>()).is_ok();
+        let dtype = if is_small { DType::I32 } else { DType::I64 };
+        let starts = if self.dtype(starts) == dtype { starts } else { self.wide_indices(starts)? };
+        let (mut positions, mut fits) = (self.zeros(dtype, &spread)?, self.full(DType::Bool, &spread, 1.0)?);
         for (place, &axis) in axes.iter().enumerate() {
-            let place_in = |list: &[usize]| list.iter().position(|&listed| listed == axis);
-            let counted = place_in(&numbers.operand_batch).map_or(rank + place, |batch| {
-                let index_axis = numbers.index_batch[batch];
-                index_axis - usize::from(index_axis > numbers.index_vector_axis)
-            });
-            let mut index = self.iota(DType::I64, &spread, counted)?;
-            if let Some(entry) = place_in(&numbers.index_map) {
-                let start = self.index_axis(starts, rank, entry)?;
-                let start = confine(self, start, axis)?;
-                let start = self.broadcast(start, &spread, &(0..rank).collect::<Dims>())?;
-                index = self.add(start, index)?;
+            let place_in = |list: &[usize], axis| list.iter().position(|&listed| listed == axis);
+            let of_batch = place_in(&numbers.operand_batch, axis);
+            let counted = of_batch.and_then(|batch| place_in(points, numbers.index_batch[batch]));
+            let mut index = self.iota(dtype, &spread, counted.unwrap_or(points.len() + place))?;
+            if let Some(entry) = place_in(&numbers.index_map, axis) {
+                let start = self.index_axis(starts, points.len(), entry)?;
+                let start = self.broadcast(start, &spread, &(0..points.len()).collect::<Dims>())?;
+                let clamped = self.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
+                let (is_inside, clamped) = (self.eq(start, clamped)?, self.convert(clamped, dtype)?);
+                (fits, index) = (self.and(fits, is_inside)?, self.add(clamped, index)?);
             }
-            entries.push(index);
+            let outer = self.mul(positions, dims[axis])?;
+            positions = self.add(outer, index)?;
         }
-        self.stack(&entries, spread.len())
+        Ok((positions, Some(fits)))
     }
+}
+
+/// Where the blocks of a gather or a scatter lie in its operand.
+pub(super) struct Blocks<'a> {
+    pub numbers: &'a IndexDimensions,
+    /// The axes of the start indices, in the order that they now have.
+    pub points: &'a [usize],
+    /// The operand's axes that are indexed.
+    pub axes: &'a [usize],
+    /// Those of the operand, and of one block.
+    pub dims: &'a [usize],
+    pub sizes: &'a [usize],
 }

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_tensor::{DType, Dims, Shape};
 
-use super::gather::Label;
+use super::gather::{Blocks, Label};
 use super::{IndexDimensions, pick};
 use crate::{Builder, Computation, Op, Value};
 
@@ -62,11 +62,9 @@ impl Builder {
             |&axis: &usize| if are_few { (axis..dims.len()).all(is_spanned) } else { is_spanned(axis) };
         let (whole, indexed): (Dims, Dims) = (0..dims.len()).partition(is_whole);
         let order = [&indexed[..], &whole].concat();
-        let targets = self.block_elements(starts, numbers, &indexed, &sizes, |ir, start, axis| {
-            let clamped = ir.clamp(start, 0, dims[axis].saturating_sub(sizes[axis]))?;
-            let fits = ir.eq(start, clamped)?;
-            ir.select(fits, start, i64::MIN)
-        })?;
+        let blocks = Blocks { numbers, points: &points, axes: &indexed, dims: &dims, sizes: &sizes };
+        let (positions, fits) = self.block_positions(starts, &blocks)?;
+        let targets = fits.map_or(Ok(positions), |fits| self.select(fits, positions, -1))?;
         let wanted =
             points.iter().copied().map(Label::Point).chain(order.iter().copied().map(Label::Operand));
         let (wanted, spread) =
@@ -76,9 +74,15 @@ impl Builder {
             let arranged = self.arrange(update, &labels, &wanted)?;
             blocks.push(self.reshape(arranged, &spread)?);
         }
-        let operands: Vec<_> = operands.iter().map(|&x| self.transpose(x, &order)).try_collect()?;
+        let merged =
+            |&x: &Value| self.transpose(x, &order).and_then(|x| self.merge_axes(x, 0..indexed.len()));
+        let operands: Vec<_> = operands.iter().map(merged).try_collect()?;
         let results = self.scatter_with(&operands, targets, &blocks, combine)?;
-        results.into_iter().map(|x| self.arrange(x, &order, &(0..dims.len()).collect_vec())).collect()
+        let restored = |x| {
+            let split = self.reshape(x, &pick(&dims, &order))?;
+            self.arrange(split, &order, &(0..dims.len()).collect_vec())
+        };
+        results.into_iter().map(restored).collect()
     }
 
     /// A scatter at one point is the update of a slice, which works in place whatever axes it moves along.
