@@ -5,6 +5,7 @@
 
 mod convolutions;
 mod degenerate;
+mod factorisations;
 mod indices;
 mod integers;
 mod products;
@@ -57,6 +58,7 @@ rules! {
     MULTIPLY_IN_FOURS = integers::multiply_in_fours,
     MULTIPLY_IN_PAIRS = integers::multiply_in_pairs,
     PAD_CONVOLUTIONS = convolutions::pad_convolutions,
+    UNROLL_SMALL_MATRICES = factorisations::unroll_small_matrices,
     WIDEN_INDICES = indices::widen_indices,
 }
 

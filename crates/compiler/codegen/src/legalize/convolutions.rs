@@ -52,7 +52,7 @@ pub(super) fn take_spatial_padding(conv: &mut Convolution) -> Vec<Padding> {
 }
 
 /// Only `f32` has a depthwise kernel, and a product for each channel would fill one lane of each vector. In another
-/// type the convolution is a loop that adds up the shifted input times each tap.
+/// type, or with too few channels for that kernel, the convolution is a loop that adds up the shifted input times each tap.
 pub(super) fn depthwise_as_sum(ir: &mut Legalizer, node: &Node) -> Result<Option<Value>> {
     const MAX_TAPS: usize = 128;
     let (Op::Conv(conv), &[input, filter], result) = (node.op, node.operands, node.shape) else {
@@ -62,7 +62,8 @@ pub(super) fn depthwise_as_sum(ir: &mut Legalizer, node: &Node) -> Result<Option
         (conv.windows.iter().map(|it| it.size).collect_vec(), result.dims()[result.rank() - 1]);
     let taps: usize = sizes.iter().product();
     let is_depthwise = conv.groups == channels && ir.shape(filter).len() == taps * channels;
-    if result.dtype() == DType::F32 || !is_depthwise || taps > MAX_TAPS {
+    let has_kernel = result.dtype() == DType::F32 && channels >= ir.target.tuning().lanes;
+    if has_kernel || !is_depthwise || taps > MAX_TAPS {
         return Ok(None);
     }
     let ((padded, conv), by_tap) =
