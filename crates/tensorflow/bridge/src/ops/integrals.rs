@@ -99,7 +99,9 @@ fn fresnel(x: Term) -> [Term; 2] {
         let scale = (2.0 * n - 1.0) * 2.0 * n / (re.square() + im.square());
         [4.0 * n - 3.0 - re * scale, im * scale - 2.0 * angle]
     });
-    let (cos, sin, scale) = (angle.cos(), angle.sin(), size / (re.square() + im.square()));
+    // Whole turns come off exactly, which keeps the sine and the cosine on their fast path.
+    let phase = (x.square() - (x.square() / 4).floor() * 4) * FRAC_PI_2;
+    let (cos, sin, scale) = (phase.cos(), phase.sin(), size / (re.square() + im.square()));
     let tails = [(cos * re + sin * im) * scale, (sin * re - cos * im) * scale];
     [0, 1].map(|k| size.lt(2).select(near[k], size.gt(FAR).select(0.5, 0.5 - tails[k]) * x.sign()))
 }

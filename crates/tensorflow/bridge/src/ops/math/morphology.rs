@@ -51,41 +51,47 @@ impl Dilation {
     }
 
     /// The largest sum under each window, and the row-major number of the first tap that gives it. Padding and NaN
-    /// never win. A loop takes the filter's rows in turn, and the taps of each are one fused expression.
+    /// never win. A loop takes a row of the filter at a time, as one fused expression, or a tap if rows are very long.
     fn search(&self, ir: &mut Builder) -> Result<[Value; 2]> {
+        const LONGEST_RUN: usize = 128;
         let (dtype, dims, output) = (ir.dtype(self.images), ir.dims(self.images), &self.output);
         let state = [ir.full(dtype, output, lowest_finite(dtype))?, ir.zeros(I64, output)?];
         if output.contains(&0) {
             return Ok(state);
         }
         let (down, across) = (self.windows[1], self.windows[2]);
+        let run = Window { size: if across.size <= LONGEST_RUN { across.size } else { 1 }, ..across };
+        let trips = down.size * across.size / run.size;
         let padding: Vec<Padding> = self.windows.iter().map(|window| window.padding).collect();
         let inside = ir.full(Bool, &[1, dims[1], dims[2], 1], 1.0)?;
         let fixed = [ir.pad_with_zeros(self.images, padding.clone())?, ir.pad_with_zeros(inside, padding)?];
-        let sequences = [self.filter, ir.iota(I64, &[down.size], 0)?];
-        let rows = Recurrence { state, sequences, fixed, trips: None, is_reversed: false };
-        let (found, []) = rows.run(ir, |ir, mut found, [weights, row], padded| {
-            let starts = [ir.integer(I64, 0)?, ir.mul(row, down.dilation)?];
+        let sequences = [ir.reshape(self.filter, &[trips, run.size, dims[3]])?, ir.iota(I64, &[trips], 0)?];
+        let runs = Recurrence { state, sequences, fixed, trips: None, is_reversed: false };
+        let (found, []) = runs.run(ir, |ir, mut found, [weights, trip], padded| {
+            let first = ir.mul(trip, run.size)?;
+            let starts = formulas(ir, [first], |[first]| {
+                [
+                    first.constant(0.0),
+                    first / across.size * down.dilation,
+                    first % across.size * across.dilation,
+                ]
+            })?;
             let [images, inside] = padded.map(|x| {
-                let mut band = ir.dims(x);
-                band[1] = (output[1] - 1) * down.stride + 1;
-                ir.dynamic_slice(x, &starts, &band)
+                let mut part = ir.dims(x);
+                (part[1], part[2]) =
+                    ((output[1] - 1) * down.stride + 1, (output[2] - 1) * across.stride + run.span());
+                ir.dynamic_slice(x, &starts, &part)
             });
-            let bands = [images?, inside?];
-            for column in 0..across.size {
-                let [x, inside] = bands.map(|band| {
-                    let dims = [ir.dims(band)[0], output[1], output[2], ir.dims(band)[3]];
-                    ir.strided_slice(
-                        band,
-                        &[0, 0, column * across.dilation, 0],
-                        &[1, down.stride, across.stride, 1],
-                        &dims,
-                    )
+            let (parts, strides) = ([images?, inside?], [1, down.stride, across.stride, 1]);
+            for step in 0..run.size {
+                let [x, inside] = parts.map(|part| {
+                    let dims = [ir.dims(part)[0], output[1], output[2], ir.dims(part)[3]];
+                    ir.strided_slice(part, &[0, 0, step * across.dilation, 0], &strides, &dims)
                 });
-                let operands = [found[0], found[1], x?, inside?, ir.index_axis(weights, 0, column)?, row];
-                found = formulas(ir, operands, |[largest, tap, x, inside, weight, row]| {
+                let operands = [found[0], found[1], x?, inside?, ir.index_axis(weights, 0, step)?, first];
+                found = formulas(ir, operands, |[largest, tap, x, inside, weight, first]| {
                     let wins = inside & (x + weight).gt(largest);
-                    [wins.select(x + weight, largest), wins.select(row * across.size + column, tap)]
+                    [wins.select(x + weight, largest), wins.select(first + step, tap)]
                 })?;
             }
             Ok((found, []))

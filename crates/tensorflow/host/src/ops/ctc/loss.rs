@@ -111,7 +111,8 @@ impl Lattice {
         match to - from {
             0 => self.merges || to.is_multiple_of(2),
             1 => true,
-            _ => !to.is_multiple_of(2) && !(self.merges && self.states[from] == self.states[to]),
+            _ if to.is_multiple_of(2) => false,
+            _ => !self.merges || self.states[from] != self.states[to],
         }
     }
 
