@@ -63,6 +63,10 @@ def write_warmup(folder: Path) -> None:
     multi.tasks.add(method_name="tensorflow/serving/regress").model_spec.signature_name = "regress"
     for request in (logs[1].classify_log.request, logs[2].regress_log.request, multi):
         request.input.example_list.examples.add().features.feature["x"].float_list.value.append(1)
+    write_records(folder, logs)
+
+
+def write_records(folder: Path, logs: list[Any]) -> None:
     folder.mkdir()
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
         for log in logs:
@@ -108,9 +112,32 @@ def write_unruly() -> None:
         builder.save()
 
 
+def write_rigid() -> None:
+    """An export for batches of exactly four rows, and a signature that gives its tensors nothing but their names.
+
+    Its warm-up file has a record of no kind, and a request of one row, which runs only if it is padded.
+    """
+    folder = MODEL.with_name("rigid")
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [4, 1], name="x")
+        y = tf.reshape(2 * x, [4], name="y")
+        bare = v1.saved_model.build_signature_def({"x": v1.TensorInfo(name="x:0")}, {"y": v1.TensorInfo(name="y:0")})
+        defs = {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(session, ["serve"], defs, strip_default_attrs=True)
+        # The builder would refuse it.
+        builder._saved_model.meta_graphs[0].signature_def["bare"].CopyFrom(bare)
+        builder.save()
+    logs = [prediction_log_pb2.PredictionLog() for _ in range(2)]
+    logs[0].log_metadata.model_spec.name = "rigid"
+    logs[1].predict_log.request.inputs["x"].CopyFrom(tf.make_tensor_proto([[1.0]]))
+    write_records(folder / "assets.extra", logs)
+
+
 if __name__ == "__main__":
-    for name in ("model", "words", "unruly"):
+    for name in ("model", "words", "unruly", "rigid"):
         shutil.rmtree(MODEL.with_name(name), ignore_errors=True)
+    write_rigid()
     write_unruly()
     for version in (1, 2):
         write_words(version)

@@ -13,7 +13,7 @@ mod timing;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tensorkiln::Options;
 use tensorkiln::unstable::reports::observed;
 use tracing::Level;
@@ -72,6 +72,8 @@ impl Arguments {
 /// Runs a command line, and returns the exit status: 0, 1 for an error, or 2 for bad usage.
 #[doc(hidden)]
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let mut arguments = Vec::from_iter(arguments);
+    commands::tolerate_unknown_flags(Arguments::command, &mut arguments);
     match Arguments::try_parse_from(arguments).map(|arguments| arguments.execute()) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) => {

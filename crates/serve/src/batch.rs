@@ -15,7 +15,7 @@ pub use trial::Trust;
 /// The length of the first axis that all inputs share, if the call can be part of a batch.
 pub fn rows(call: &Call) -> Option<usize> {
     let rows = *call.inputs.iter().map(|input| input.shape().first()).all_equal_value().ok()??;
-    (rows > 0 && call.function.signature().can_batch && !call.function.signature().trust.is_lost())
+    (rows > 0 && call.function.signature().batching.is_some() && !call.function.signature().trust.is_lost())
         .then_some(rows)
 }
 
@@ -28,6 +28,13 @@ pub fn can_join(a: &Call, b: &Call) -> bool {
 pub fn padded_size(rows: usize, allowed: &[usize]) -> usize {
     let given = allowed.iter().copied().find(|&size| size >= rows);
     given.unwrap_or_else(|| rows.next_multiple_of(1 << rows.ilog2().saturating_sub(3)))
+}
+
+/// The size to which a call that runs alone is padded, if any. Only sizes that were asked for are worth that.
+pub fn padded_alone(call: &Call) -> Option<usize> {
+    let (batching, rows) = (call.function.signature().batching.as_ref()?, rows(call)?);
+    let size = batching.allowed_sizes.iter().copied().find(|&size| size >= rows)?;
+    (rows < size && rows <= batching.max_batch_rows).then_some(size)
 }
 
 /// Calls of one function that [`can_join`].

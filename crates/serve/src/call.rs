@@ -21,6 +21,8 @@ pub struct Function {
     pub prepared: Prepared,
     pub version: Arc<Version>,
     signature: usize,
+    /// The method that asked for it, as the metrics have it.
+    pub api: &'static str,
 }
 
 impl Function {
@@ -35,7 +37,7 @@ impl Function {
                     "Serving signature name: {name:?} not found in signature def; the signatures are: {known}"
                 )
             })?;
-        Ok(Self { prepared: Prepared::new(&signatures[signature]), signature, version })
+        Ok(Self { prepared: Prepared::new(&signatures[signature]), signature, version, api: "Predict" })
     }
 
     /// Keeps only these outputs.

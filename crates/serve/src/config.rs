@@ -1,4 +1,4 @@
-//! TensorFlow Serving's config files: the models, the batching parameters and the monitoring.
+//! TensorFlow Serving's config files: the models, the batching parameters, the monitoring and TLS.
 
 mod schema;
 
@@ -10,11 +10,14 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tensorkiln::Result;
 use tensorkiln::unstable::errors::{ensure, invalid};
-use tensorkiln::unstable::files::read_error;
 use tensorkiln::unstable::protos::text_to_binary;
 
-use crate::Flags;
 use crate::proto::decode;
+use crate::{Flags, store};
+pub(crate) use schema::SslConfig;
+
+/// In the folder of a version.
+pub(crate) const OWN_BATCHING_FILE: &str = "batching_params.pbtxt";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ModelConfig {
@@ -32,9 +35,15 @@ pub(crate) enum Policy {
 }
 
 impl ModelConfig {
-    pub fn from_flags(flags: &Flags) -> Result<Vec<Self>> {
+    /// An empty file means no models at the start. Later on it is more likely half written, and is refused.
+    pub fn from_flags(flags: &Flags, is_start: bool) -> Result<Vec<Self>> {
         match (flags.model_config_file(), flags.model_base_path()) {
-            (Some(file), _) => read(file, "ModelServerConfig", Self::from_proto),
+            (Some(file), _) => {
+                read(file, "ModelServerConfig", |encoded| match is_start && encoded.is_empty() {
+                    true => Ok(Vec::new()),
+                    false => Self::from_proto(encoded),
+                })
+            }
             (None, Some(base_path)) => Ok(vec![Self::new(flags.model_name.clone(), base_path.into())?]),
             (None, None) => Err(invalid!("give --model_base_path or --model_config_file")),
         }
@@ -76,10 +85,8 @@ impl ModelConfig {
         let shown = base_path.to_string_lossy();
         ensure!(!name.is_empty(), "the model in {shown:?} has no name");
         ensure!(!shown.is_empty(), "model {name:?} has no base_path");
-        ensure!(
-            !shown.contains("://"),
-            "model {name:?} is at {shown}; mount it, or copy it to a local folder"
-        );
+        let base_path =
+            store::resolve(&base_path).map_err(|error| error.context(format_args!("model {name:?}")))?;
         Ok(Self { name, base_path, policy: Policy::Latest(1), labels: BTreeMap::new() })
     }
 }
@@ -95,6 +102,8 @@ pub(crate) struct Batching {
     pub threads: usize,
     /// In increasing order. Empty if any size will do.
     pub allowed_sizes: Vec<usize>,
+    /// Whether the signature was exported for the one size that is allowed.
+    pub is_rigid: bool,
 }
 
 impl Batching {
@@ -107,6 +116,22 @@ impl Batching {
         }
     }
 
+    /// The parameters for the version in `folder`, where `self` are the server's.
+    pub fn of_version(&self, folder: &Path, flags: &Flags) -> Result<Option<Self>> {
+        let own = folder.join(OWN_BATCHING_FILE);
+        match flags.enable_per_model_batching_parameters {
+            true => own.exists().then(|| read(&own, "BatchingParameters", Self::from_proto)).transpose(),
+            false => Ok(Some(self.clone())),
+        }
+    }
+
+    /// For a signature that takes exactly this many rows, which must be an allowed size.
+    pub fn rigid(&self, rows: usize) -> Option<Self> {
+        let rigid =
+            || Self { max_batch_rows: rows, allowed_sizes: vec![rows], is_rigid: true, ..self.clone() };
+        self.allowed_sizes.contains(&rows).then(rigid)
+    }
+
     fn from_proto(encoded: Bytes) -> Result<Self> {
         let given: schema::BatchingParameters = decode(encoded)?;
         let at_least = |least: usize, name: &str, value: i64| {
@@ -114,18 +139,22 @@ impl Batching {
             accepted.ok_or_else(|| invalid!("{name} is {value}, and must be at least {least}"))
         };
         let max_request_rows = at_least(1, "max_batch_size", given.max_batch_size.unwrap_or(1000))?;
-        let (limit_name, max_batch_rows) = match given.max_execution_batch_size {
+        let max_batch_rows = match given.max_execution_batch_size {
             Some(rows) if given.enable_large_batch_splitting == Some(true) => {
-                ("max_execution_batch_size", at_least(1, "max_execution_batch_size", rows)?)
+                at_least(1, "max_execution_batch_size", rows)?
             }
-            _ => ("max_batch_size", max_request_rows),
+            _ => max_request_rows,
         };
         let sizes = given.allowed_batch_sizes.into_iter().map(|size| at_least(1, "a batch size", size));
         let allowed_sizes: Vec<_> = sizes.try_collect()?;
+        // With splitting, TensorFlow Serving's server wants the one limit, and its library the other.
+        let or_split = (max_batch_rows != max_request_rows)
+            .then(|| format!(", or max_execution_batch_size, {max_batch_rows}"));
         ensure!(
             allowed_sizes.is_sorted_by(|a, b| a < b)
-                && allowed_sizes.last().is_none_or(|&last| last == max_batch_rows),
-            "allowed_batch_sizes are {allowed_sizes:?}, and must increase up to {limit_name}, {max_batch_rows}"
+                && allowed_sizes.last().is_none_or(|last| [max_request_rows, max_batch_rows].contains(last)),
+            "allowed_batch_sizes are {allowed_sizes:?}, and must increase up to max_batch_size, {max_request_rows}{}",
+            or_split.unwrap_or_default()
         );
         let batches = at_least(1, "max_enqueued_batches", given.max_enqueued_batches.unwrap_or(10))?;
         let micros = at_least(0, "batch_timeout_micros", given.batch_timeout_micros.unwrap_or(0))?;
@@ -136,6 +165,7 @@ impl Batching {
             timeout: Duration::from_micros(micros as u64),
             threads: at_least(1, "num_batch_threads", given.num_batch_threads.unwrap_or(i32::MAX.into()))?,
             allowed_sizes,
+            is_rigid: false,
         })
     }
 }
@@ -147,8 +177,16 @@ pub(crate) fn metrics_path(flags: &Flags) -> Result<Option<String>> {
     Ok(Some(format!("/{}", config.prometheus_config.path.trim_start_matches('/'))))
 }
 
+/// Has `interpret` make something of the TLS config, if there is one.
+pub(crate) fn ssl<T>(flags: &Flags, interpret: fn(SslConfig) -> Result<T>) -> Result<Option<T>> {
+    flags
+        .ssl_config_file()
+        .map(|file| read(file, "SSLConfig", |encoded| interpret(decode(encoded)?)))
+        .transpose()
+}
+
 fn read<T>(file: &Path, message: &str, interpret: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
-    let text = std::fs::read(file).map_err(|error| read_error(file, error))?;
+    let text = store::read(file)?;
     // A comment may be in any encoding.
     let encoded = text_to_binary(String::from_utf8_lossy(&text).as_bytes(), schema::of(message));
     encoded.and_then(interpret).map_err(|error| error.context(file.display()))
@@ -198,7 +236,7 @@ mod tests {
         for (entries, expected) in [
             ("config { name: 'a' \n base_pth: 'a' }", "line 2: field 'base_pth'"),
             ("config { name: 'a' }", "has no base_path"),
-            ("config { name: 'a' base_path: 's3://b/a' }", "local folder"),
+            ("config { name: 'a' base_path: 'hdfs://b/a' }", "local folder"),
             ("config { name: 'a' base_path: 'a' model_platform: 'onnx' }", "\"onnx\""),
             ("config { name: 'a' base_path: 'a' } config { name: 'a' base_path: 'b' }", "twice"),
             (
@@ -226,8 +264,17 @@ mod tests {
             timeout: Duration::from_micros(500),
             threads: 3,
             allowed_sizes: vec![2, 8],
+            is_rigid: false,
         };
         assert_eq!(batching(text).unwrap(), expected);
+        let ending_in = |last| batching(&text.replace("[2, 8]", &format!("[2, {last}]")));
+        assert_eq!(ending_in(64).unwrap(), Batching { allowed_sizes: vec![2, 64], ..expected });
+        assert!(
+            ending_in(9)
+                .unwrap_err()
+                .message()
+                .contains("max_batch_size, 64, or max_execution_batch_size, 8")
+        );
         assert!(batching("max_batch_size { value: 0 }").unwrap_err().message().contains("at least 1"));
         assert!(batching("allowed_batch_sizes: 4").unwrap_err().message().contains("max_batch_size, 1000"));
     }

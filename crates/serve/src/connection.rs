@@ -1,28 +1,36 @@
-//! The life of one connection. It is closed when the server stops or its client stops reading, and never in the
-//! middle of an answer that is being read.
+//! The life of one connection. It is closed when the server stops, its client stops reading or it grows too old.
+//! Only a grace period that was asked for ends an answer that is being read.
 
 mod hang_up;
+mod socket;
 mod traffic;
 
 use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::response::Response;
+use http_body_util::Either;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tracing::debug;
 
+use crate::flags::ChannelArguments;
 use crate::server::Server;
-use hang_up::hang_up;
+pub use socket::Listener;
+use socket::{Io, Socket};
 use traffic::Traffic;
 
-/// How long a REST connection may go without a request's headers. Load balancers keep theirs for a minute.
+/// How long a REST connection may go without a request's headers, or TLS take to start. Load balancers keep theirs for a minute.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// How often a silent gRPC client is asked whether it is still there. This is gRPC's own default.
@@ -40,8 +48,21 @@ pub enum Protocol {
     Rest,
 }
 
+/// Marks an answer that goes on for as long as its client likes. It may lie still, and nothing waits for its end.
+#[derive(Clone)]
+pub struct Endless;
+
+impl Endless {
+    pub fn mark(mut response: Response) -> Response {
+        response.extensions_mut().insert(Self);
+        response
+    }
+}
+
+#[derive(Clone)]
 pub struct Connection {
     pub protocol: Protocol,
+    pub tls: Option<TlsAcceptor>,
     pub router: Router,
     pub server: Arc<Server>,
     /// Changes when the server stops, which then waits until all of these are dropped.
@@ -49,29 +70,54 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn serve(mut self, mut stream: TcpStream) {
-        _ = stream.set_nodelay(true);
+    pub async fn serve(mut self, mut socket: Socket) {
         let patience = self.server.flags.send_timeout();
         let traffic = Arc::new(Traffic::new(self.server.backlog.clone(), patience));
+        let is_abandoned = match self.tls.take() {
+            None => self.converse(socket.io(), &traffic).await,
+            Some(tls) => Box::pin(self.converse_over(tls, socket.io(), &traffic)).await,
+        };
+        socket.close(is_abandoned, traffic.last_ended(), patience).await;
+    }
+
+    async fn converse_over(&mut self, tls: TlsAcceptor, io: &mut dyn Io, traffic: &Arc<Traffic>) -> bool {
+        let handshake = tokio::select! {
+            handshake = timeout(IDLE_LIMIT, tls.accept(io)) => handshake.unwrap_or_else(|late| Err(late.into())),
+            _ = self.stopping.changed() => return false,
+        };
+        let Ok(mut io) = handshake.inspect_err(|error| debug!("TLS did not start: {error}")) else {
+            return false;
+        };
+        // TLS has a buffer of its own, which may hold the end of an answer.
+        self.converse(&mut io, traffic).await
+            || timeout(self.server.flags.send_timeout(), io.shutdown()).await.is_err()
+    }
+
+    /// Returns whether the client left an answer unread.
+    async fn converse(&mut self, io: &mut dyn Io, traffic: &Arc<Traffic>) -> bool {
         let (router, watched) = (TowerToHyperService::new(self.router.clone()), traffic.clone());
         let service = service_fn(move |request| {
             let (exchange, response) = (watched.begin(), router.call(request));
-            async move { Ok::<_, Infallible>(response.await?.map(|body| exchange.send(body))) }
+            async move {
+                let response = response.await?;
+                Ok::<_, Infallible>(match response.extensions().get() {
+                    Some(Endless) => response.map(Either::Left),
+                    None => response.map(|body| Either::Right(exchange.send(body))),
+                })
+            }
         });
-        let io = TokioIo::new(&mut stream);
-        let is_abandoned = match self.protocol {
+        let (io, server) = (TokioIo::new(io), self.server.clone());
+        match self.protocol {
             Protocol::Grpc => {
-                let connection = grpc_settings().serve_connection(io, service);
-                self.supervise(connection, http2::Connection::graceful_shutdown, &traffic).await
+                let channel = &server.flags.grpc_channel_arguments;
+                let connection = grpc_settings(channel).serve_connection(io, service);
+                self.supervise(connection, http2::Connection::graceful_shutdown, traffic, channel).await
             }
             Protocol::Rest => {
                 let connection = rest_settings().serve_connection(io, service);
-                self.supervise(connection, http1::Connection::graceful_shutdown, &traffic).await
+                self.supervise(connection, http1::Connection::graceful_shutdown, traffic, &<_>::default())
+                    .await
             }
-        };
-        if is_abandoned || hang_up(&mut stream, traffic.last_ended(), patience).await.is_err() {
-            // A reset frees what the system still holds for this client.
-            _ = stream.set_zero_linger();
         }
     }
 
@@ -81,13 +127,16 @@ impl Connection {
         connection: C,
         refuse_more: fn(Pin<&mut C>),
         traffic: &Traffic,
+        channel: &ChannelArguments,
     ) -> bool {
         let mut connection = pin!(connection);
-        tokio::select! {
+        let grace = tokio::select! {
             _ = &mut connection => return false,
-            _ = self.stopping.changed() => {}
-            () = traffic.stall() => {}
-        }
+            _ = self.stopping.changed() => None,
+            () = traffic.stall() => None,
+            () = traffic.rest(channel.max_idle) => None,
+            () = wait(channel.max_age.map(jittered)) => channel.max_age_grace,
+        };
         // Other calls may share a gRPC connection with the stalled one, and they are still answered.
         refuse_more(connection.as_mut());
         let wind_down = async {
@@ -99,8 +148,22 @@ impl Connection {
         tokio::select! {
             _ = &mut connection => false,
             () = wind_down => traffic.is_stalled(),
+            () = wait(grace) => false,
         }
     }
+}
+
+/// With no time, it never returns.
+async fn wait(time: Option<Duration>) {
+    match time {
+        Some(time) => sleep(time).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Up to a tenth more or less, as in gRPC, so that clients which came together do not all come back together.
+fn jittered(age: Duration) -> Duration {
+    age.mul_f64(0.9 + 0.2 * RandomState::new().hash_one(()) as f64 / u64::MAX as f64)
 }
 
 fn rest_settings() -> http1::Builder {
@@ -109,11 +172,12 @@ fn rest_settings() -> http1::Builder {
     rest
 }
 
-fn grpc_settings() -> http2::Builder<TokioExecutor> {
+fn grpc_settings(channel: &ChannelArguments) -> http2::Builder<TokioExecutor> {
     let mut grpc = http2::Builder::new(TokioExecutor::new());
     // Tensors are large, and clients send many calls over one connection.
     grpc.max_frame_size(1 << 20).initial_stream_window_size(4 << 20).initial_connection_window_size(16 << 20);
-    grpc.max_concurrent_streams(4096);
-    grpc.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(IDLE_LIMIT);
+    grpc.max_concurrent_streams(channel.max_streams.unwrap_or(4096));
+    grpc.timer(TokioTimer::new()).keep_alive_interval(channel.ping_interval.unwrap_or(PING_INTERVAL));
+    grpc.keep_alive_timeout(channel.ping_timeout.unwrap_or(IDLE_LIMIT));
     grpc
 }

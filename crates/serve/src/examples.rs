@@ -51,7 +51,8 @@ impl Method {
             }
             Self::Regress => ("regress", &["outputs"], "the one output \"outputs\""),
         };
-        let function = Function::new(version, signature)?;
+        let mut function = Function::new(version, signature)?;
+        function.api = if self == Self::Classify { "Classify" } else { "Regress" };
         let signature = function.signature();
         let outputs = signature.outputs().iter().map(TensorSpec::name);
         let read = known.iter().filter(|name| outputs.clone().any(|output| output == **name)).collect_vec();

@@ -1,11 +1,19 @@
 //! The command line, spelled as `tensorflow_model_server` spells it.
 
+mod channel;
+mod ignored;
+
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, Args};
+use tensorkiln::Device;
+
+pub(crate) use channel::ChannelArguments;
+use ignored::Ignored;
+pub use ignored::set_aside_unknown;
 
 /// The server's flags. As in TensorFlow Serving, an empty path is no path.
 #[derive(Args, Clone)]
@@ -20,6 +28,18 @@ pub struct Flags {
     #[arg(long, default_value_t = 8500)]
     pub(crate) port: u16,
 
+    /// A Unix socket on which to serve gRPC as well
+    #[arg(long, value_name = "PATH")]
+    grpc_socket_path: Option<String>,
+
+    /// An SSLConfig in text form, to serve gRPC over TLS
+    #[arg(long, value_name = "FILE")]
+    ssl_config_file: Option<String>,
+
+    /// gRPC's settings for connections and messages, such as grpc.max_connection_age_ms=60000
+    #[arg(long, value_name = "KEY=VALUE,...", default_value = "", hide_default_value = true)]
+    pub(crate) grpc_channel_arguments: ChannelArguments,
+
     /// The port for REST, metrics and health, or 0 for none
     #[arg(long, value_name = "PORT", default_value_t = 0)]
     pub(crate) rest_api_port: u16,
@@ -28,7 +48,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub(crate) model_name: String,
 
-    /// A folder of numbered versions, or one SavedModel
+    /// A folder of numbered versions, or one SavedModel; it may be at s3://, gs:// or az://
     #[arg(long, value_name = "FOLDER")]
     model_base_path: Option<String>,
 
@@ -56,6 +76,14 @@ pub struct Flags {
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
     saved_model_tags: Vec<String>,
 
+    /// Where to run: cpu, interpreter or cuda
+    #[arg(long, default_value_t)]
+    pub(crate) device: Device,
+
+    /// On a GPU, lets large float32 products and convolutions round their operands to 10 bits
+    #[arg(long)]
+    pub(crate) tf32: bool,
+
     /// Lets the models read files in this folder, as well as in their own; may be repeated
     #[arg(long = "allow-folder", alias = "allow_folder", value_name = "FOLDER")]
     pub(crate) allowed_folders: Vec<PathBuf>,
@@ -66,7 +94,7 @@ pub struct Flags {
 
     /// How long to wait before each such try
     #[arg(long, value_name = "MICROS", default_value_t = 60_000_000)]
-    pub(crate) load_retry_interval_micros: u64,
+    load_retry_interval_micros: i64,
 
     /// Calls each version before it is served
     #[arg(long, default_value_t = true)]
@@ -79,6 +107,10 @@ pub struct Flags {
     /// BatchingParameters in text form
     #[arg(long, value_name = "FILE")]
     batching_parameters_file: Option<String>,
+
+    /// Batches each version by its own batching_params.pbtxt, and one that has none not at all
+    #[arg(long)]
+    pub(crate) enable_per_model_batching_parameters: bool,
 
     /// A MonitoringConfig in text form, for one more path to the metrics
     #[arg(long, value_name = "FILE")]
@@ -122,18 +154,22 @@ pub struct Flags {
 
     /// How many threads one call may use [default: one for each core]
     #[arg(long, value_name = "N")]
-    tensorflow_intra_op_parallelism: Option<usize>,
+    tensorflow_intra_op_parallelism: Option<i64>,
 
     /// How many calls may run at once [default: one for each core]
     #[arg(long, value_name = "N")]
-    tensorflow_inter_op_parallelism: Option<usize>,
+    tensorflow_inter_op_parallelism: Option<i64>,
 
     /// Sets both of the above
     #[arg(long, value_name = "N")]
-    tensorflow_session_parallelism: Option<usize>,
+    tensorflow_session_parallelism: Option<i64>,
+
+    /// Prints the version, and serves nothing
+    #[arg(long)]
+    pub(crate) version: bool,
 
     #[command(flatten)]
-    _others: OtherFlags,
+    pub(crate) ignored: Ignored,
 }
 
 /// Lets a switch be given as `--switch`, `--switch=true` or `--switch=0`.
@@ -161,6 +197,23 @@ impl Flags {
 
     pub(crate) fn monitoring_config_file(&self) -> Option<&Path> {
         path(&self.monitoring_config_file)
+    }
+
+    pub(crate) fn ssl_config_file(&self) -> Option<&Path> {
+        path(&self.ssl_config_file)
+    }
+
+    pub(crate) fn grpc_socket_path(&self) -> Option<&Path> {
+        path(&self.grpc_socket_path)
+    }
+
+    pub(crate) fn load_retry_interval(&self) -> Duration {
+        Duration::from_micros(self.load_retry_interval_micros.max(0) as u64)
+    }
+
+    /// What a gRPC request may unpack to. A message that may be received must not be too large for that.
+    pub(crate) fn max_unpacked_grpc_bytes(&self) -> usize {
+        self.max_request_bytes.max(self.grpc_channel_arguments.max_received_bytes.unwrap_or(0))
     }
 
     pub(crate) fn folder_poll(&self) -> Option<Duration> {
@@ -201,9 +254,9 @@ impl Flags {
     }
 
     /// Never more than the cores, since flags that were tuned for TensorFlow often ask for that.
-    fn threads(&self, asked: Option<usize>) -> usize {
+    fn threads(&self, asked: Option<i64>) -> usize {
         let mut given = [asked, self.tensorflow_session_parallelism].into_iter().flatten();
-        given.find(|&threads| threads > 0).map_or(cores(), |threads| threads.min(cores()))
+        given.find(|&threads| threads > 0).map_or(cores(), |threads| (threads as usize).min(cores()))
     }
 }
 
@@ -217,68 +270,4 @@ fn path(flag: &Option<String>) -> Option<&Path> {
 
 fn positive(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero())
-}
-
-/// TensorFlow Serving's remaining flags, which are hidden from the help.
-#[derive(Clone)]
-struct OtherFlags;
-
-/// These tune parts of TensorFlow Serving that have no counterpart here, so any value will do.
-const WITHOUT_EFFECT: &[&str] = &[
-    "enable_grpc_healthcheck_service",
-    "enable_profiler",
-    "flush_filesystem_caches",
-    "grpc_max_threads",
-    "num_load_threads",
-    "num_request_iterations_for_warmup",
-    "num_tflite_interpreters_per_pool",
-    "num_tflite_pools",
-    "num_unload_threads",
-    "per_process_gpu_memory_fraction",
-    "remove_unused_fields_from_bundle_metagraph",
-    "rest_api_num_threads",
-    "xla_cpu_compilation_enabled",
-    "xla_gpu_compilation_enabled",
-];
-
-/// These would change what clients see, so they must be left off. Each has the way out.
-const REFUSED: &[(&str, &str)] = &[
-    ("enable_per_model_batching_parameters", "use --batching_parameters_file"),
-    ("enable_signature_method_name_check", "signatures are told apart by their inputs and outputs"),
-    ("grpc_channel_arguments", "for the size of messages, use --max_request_bytes"),
-    ("grpc_socket_path", "use --port"),
-    ("mixed_precision", "precision is never lowered"),
-    ("platform_config_file", "it configures TensorFlow's sessions"),
-    ("prefer_tflite_model", "only SavedModels are served"),
-    ("ssl_config_file", "put a proxy that ends TLS in front of the server"),
-    ("tensorflow_session_config_file", "it configures TensorFlow's sessions"),
-    ("thread_pool_factory_config_file", "use --tensorflow_intra_op_parallelism"),
-    ("use_alts_credentials", "put a proxy that authenticates in front of the server"),
-];
-
-impl Args for OtherFlags {
-    fn augment_args(command: Command) -> Command {
-        let flag = |name| Arg::new(name).long(name).hide(true).num_args(0..=1).default_missing_value("true");
-        let refused = REFUSED.iter().map(|&(name, way_out)| {
-            flag(name).value_name("VALUE").value_parser(move |value: &str| match value {
-                "" | "false" | "0" => Ok(()),
-                _ => Err(format!("Tensorkiln does not support this flag; {way_out}")),
-            })
-        });
-        command.args(WITHOUT_EFFECT.iter().map(|&name| flag(name))).args(refused)
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for OtherFlags {
-    fn from_arg_matches(_: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self)
-    }
-
-    fn update_from_arg_matches(&mut self, _: &ArgMatches) -> Result<(), clap::Error> {
-        Ok(())
-    }
 }

@@ -1,5 +1,7 @@
-//! The gRPC services: TensorFlow Serving's `PredictionService` and `ModelService`, and the standard health check.
+//! The gRPC services: TensorFlow Serving's `PredictionService` and `ModelService`, and gRPC's own.
 
+mod health;
+mod reflection;
 mod transport;
 
 use std::sync::Arc;
@@ -28,16 +30,12 @@ enum Rpc {
     Metadata,
     Status,
     ReloadConfig,
-    Health,
 }
 
 const PREDICTION: &str = "tensorflow.serving.PredictionService";
 const MODEL: &str = "tensorflow.serving.ModelService";
 
-/// A health check holds only the name of a service.
-const MAX_HEALTH_BYTES: usize = 1024;
-
-const RPCS: [(&str, &str, Rpc); 8] = [
+const RPCS: [(&str, &str, Rpc); 7] = [
     (PREDICTION, "Predict", Rpc::Predict),
     (PREDICTION, "Classify", Rpc::Infer(Method::Classify)),
     (PREDICTION, "Regress", Rpc::Infer(Method::Regress)),
@@ -45,24 +43,30 @@ const RPCS: [(&str, &str, Rpc); 8] = [
     (PREDICTION, "GetModelMetadata", Rpc::Metadata),
     (MODEL, "GetModelStatus", Rpc::Status),
     (MODEL, "HandleReloadConfigRequest", Rpc::ReloadConfig),
-    ("grpc.health.v1.Health", "Check", Rpc::Health),
 ];
 
 pub fn router(server: Arc<Server>) -> Router {
     let add = |router: Router<_>, (service, name, rpc)| {
         let handler = move |State(server): State<Arc<Server>>, http: extract::Request| async move {
-            let request = Request::begin(&server, name, "GRPC");
-            let limit = transport::deadline(http.headers()).or(server.flags.grpc_timeout());
+            // Probes ask for the status, and TensorFlow Serving does not count them as requests.
+            let is_inference = matches!(rpc, Rpc::Predict | Rpc::Infer(_) | Rpc::MultiInference);
+            let (request, flags) =
+                (Request::begin(&server, is_inference.then_some(name), "GRPC"), &server.flags);
+            let limit = transport::deadline(http.headers()).or(flags.grpc_timeout());
             let work = async {
-                let message = match rpc {
-                    // A full server is still healthy.
-                    Rpc::Health => transport::receive(http, MAX_HEALTH_BYTES, None).await?,
-                    _ => {
-                        transport::receive(http, server.flags.max_request_bytes, Some(request.share.clone()))
-                            .await?
-                    }
+                let channel = &flags.grpc_channel_arguments;
+                let max_bytes = match channel.max_received_bytes {
+                    Some(bytes) => (bytes, "grpc.max_receive_message_length"),
+                    None => (flags.max_request_bytes, "--max_request_bytes"),
                 };
-                Exchange { server: &server, request: &request, message }.answer(rpc).await
+                let message = transport::receive(http, max_bytes, Some(request.share.clone())).await?;
+                let answer = Exchange { server: &server, request: &request, message }.answer(rpc).await?;
+                match channel.max_sent_bytes.filter(|&bytes| answer.len() > bytes) {
+                    Some(bytes) => {
+                        Err(transport::too_large("answer", (bytes, "grpc.max_send_message_length")))
+                    }
+                    None => Ok(answer),
+                }
             };
             transport::respond(request.answer(limit, work).await)
         };
@@ -71,7 +75,10 @@ pub fn router(server: Arc<Server>) -> Router {
     let unknown = async |http: extract::Request| {
         transport::respond(Err(status!(Unimplemented, "there is no method {}", http.uri().path())))
     };
-    RPCS.into_iter().fold(Router::new(), add).fallback(unknown).with_state(server)
+    RPCS.into_iter()
+        .fold(health::router().merge(reflection::router()), add)
+        .fallback(unknown)
+        .with_state(server)
 }
 
 struct Exchange<'a> {
@@ -90,18 +97,13 @@ impl Exchange<'_> {
             Rpc::Metadata => self.metadata().await,
             Rpc::Status => self.status().await,
             Rpc::ReloadConfig => self.reload_config().await,
-            Rpc::Health => {
-                const SERVING: i32 = 1;
-                const NOT_SERVING: i32 = 2;
-                let status = self.server.catalog.check_ready().map_or(NOT_SERVING, |()| SERVING);
-                Ok(proto::HealthCheckResponse { status }.encode_to_vec())
-            }
         }
     }
 
     async fn predict(self) -> Result<Vec<u8>> {
         let flags = &self.server.flags;
-        let (limit, as_content) = (flags.max_request_bytes, flags.enable_serialization_as_tensor_content);
+        let (limit, as_content) =
+            (flags.max_unpacked_grpc_bytes(), flags.enable_serialization_as_tensor_content);
         let request: proto::PredictRequest = self.decode().await?;
         let version = self.version(&request.model_spec)?;
         let packed = offload(self.message.len(), move || Packed::new(version, request, limit)).await?;
@@ -196,7 +198,7 @@ impl Exchange<'_> {
     }
 
     async fn examples(&self, input: proto::Input) -> Result<tensorkiln::Tensor> {
-        let (limit, share) = (self.server.flags.max_request_bytes, self.request.share.clone());
+        let (limit, share) = (self.server.flags.max_unpacked_grpc_bytes(), self.request.share.clone());
         offload(self.message.len(), move || examples::to_tensor(input, limit, |bytes| share.grow(bytes)))
             .await
     }

@@ -22,6 +22,8 @@ mod rest;
 mod scheduler;
 mod server;
 mod status;
+mod store;
+mod tls;
 
-pub use flags::Flags;
+pub use flags::{Flags, set_aside_unknown};
 pub use listen::{BaseOptions, serve};

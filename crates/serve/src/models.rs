@@ -6,6 +6,7 @@ mod fingerprint;
 mod folder;
 mod heap;
 mod keeper;
+mod mirror;
 mod signature;
 mod version;
 mod warmup;
@@ -13,5 +14,6 @@ mod watch;
 
 pub use catalog::Catalog;
 pub use keeper::{Keeper, Reloads};
+pub use mirror::Downloads;
 pub use signature::Signature;
 pub use version::Version;

@@ -292,17 +292,10 @@ pub struct ReloadConfigResponse {
     pub status: StatusProto,
 }
 
-/// From gRPC's own `grpc.health.v1`.
-#[derive(Message)]
-pub struct HealthCheckResponse {
-    #[prost(int32, tag = "1")]
-    pub status: i32,
-}
-
 /// A record of a warm-up file.
 #[derive(Message)]
 pub struct PredictionLog {
-    #[prost(oneof = "Logged", tags = "2, 3, 4, 6")]
+    #[prost(oneof = "Logged", tags = "2, 3, 4, 5, 6, 7")]
     pub logged: Option<Logged>,
 }
 
@@ -314,8 +307,12 @@ pub enum Logged {
     Regress(Exchange),
     #[prost(message, tag = "4")]
     MultiInference(Exchange),
+    #[prost(message, tag = "5")]
+    SessionRun(Exchange),
     #[prost(message, tag = "6")]
     Predict(Exchange),
+    #[prost(message, tag = "7")]
+    PredictStreamed(Exchange),
 }
 
 #[derive(Message)]

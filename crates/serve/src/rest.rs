@@ -86,7 +86,7 @@ fn json_response(outcome: Result<Vec<u8>>) -> Response {
 async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u8>> {
     let (head, body) = request.into_parts();
     let (spec, verb) = route::parse(&head.method, head.uri.path())?;
-    let request = Request::begin(server, verb.name(), "REST");
+    let request = Request::begin(server, Some(verb.name()), "REST");
     request.is_for(&spec.name);
     let (encoding, share) = (head.headers.get(header::CONTENT_ENCODING), &request.share);
     let body = read_body(body, encoding, server.flags.max_request_bytes, share);
@@ -113,14 +113,12 @@ async fn read_body(
             async move { while let Some(Ok(_)) = body.frame().await {} },
         ));
     })?;
-    match encoding.map(HeaderValue::as_bytes) {
-        None | Some(b"identity") => Ok(whole.into()),
-        Some(b"gzip") => {
-            let share = share.clone();
-            offload(usize::MAX, move || gunzip(&whole, limit, &share)).await
-        }
-        Some(other) => Err(status!(InvalidArgument, "Content-Encoding {} is not gzip", other.escape_ascii())),
+    // As in TensorFlow Serving, any other encoding is none: Java's clients often name a character set here.
+    if !encoding.and_then(|it| it.to_str().ok()).is_some_and(|it| it.to_ascii_lowercase().contains("gzip")) {
+        return Ok(whole.into());
     }
+    let share = share.clone();
+    offload(usize::MAX, move || gunzip(&whole, limit, &share)).await
 }
 
 async fn collect(body: &mut Body, limit: usize, share: &Share) -> Result<Vec<u8>> {

@@ -28,7 +28,6 @@ pub struct Scheduler {
     /// None is empty. The first has waited longest for a turn.
     queues: Mutex<VecDeque<Queue>>,
     has_work: Condvar,
-    batching: Option<Batching>,
     max_queued: usize,
     max_call_memory: usize,
     /// The bound on all calls together.
@@ -68,11 +67,10 @@ impl Drop for Ticket<'_> {
 }
 
 impl Scheduler {
-    pub fn new(batching: Option<Batching>, flags: &Flags, budget: &Budget, backlog: Arc<Backlog>) -> Self {
+    pub fn new(flags: &Flags, budget: &Budget, backlog: Arc<Backlog>) -> Self {
         Self {
             queues: Mutex::default(),
             has_work: Condvar::new(),
-            batching,
             max_queued: flags.max_queued_requests.get(),
             max_call_memory: budget.one_call,
             all_calls: budget.scope_of_all_calls(),
@@ -82,9 +80,8 @@ impl Scheduler {
 
     /// Dropping the future takes the call back, or interrupts it.
     pub async fn run(&self, call: Call, share: &Arc<Share>) -> Result<Outputs> {
-        let mut rows = 0;
-        if let Some(Batching { max_request_rows: limit, .. }) = self.batching {
-            rows = batch::rows(&call).unwrap_or(0);
+        let rows = batch::rows(&call).unwrap_or(0);
+        if let Some(Batching { max_request_rows: limit, .. }) = call.function.signature().batching {
             ensure!(rows <= limit, "Task size {rows} is larger than maximum input batch size {limit}");
         }
         share.grow_to(call.size())?;
@@ -125,7 +122,7 @@ impl Scheduler {
         let own = queues.iter().filter(|queue| Arc::ptr_eq(&queue.jobs[0].call.function.version, version));
         let (jobs, rows) =
             own.fold((0, 0), |(jobs, rows), queue| (jobs + queue.jobs.len(), rows + queue.rows));
-        let limit = match &self.batching {
+        let limit = match job.batching() {
             _ if jobs >= self.max_queued => "--max_queued_requests",
             Some(batching) if rows + job.rows > batching.max_queued_rows => "max_enqueued_batches",
             _ => return Ok(()),
@@ -147,22 +144,14 @@ impl Scheduler {
     }
 
     fn next_batch(&self) -> Vec<Job> {
-        let (max_rows, timeout) = self
-            .batching
-            .as_ref()
-            .map_or((0, Duration::ZERO), |batching| (batching.max_batch_rows, batching.timeout));
-        let time_left = |queue: &Queue| match (1..max_rows).contains(&queue.rows) {
-            true => timeout.saturating_sub(queue.jobs[0].arrived.elapsed()),
-            false => Duration::ZERO,
-        };
         let mut queues = self.queues.lock();
         loop {
-            match queues.iter().map(time_left).enumerate().min_by_key(|&(_, left)| left) {
+            match queues.iter().map(Queue::time_left).enumerate().min_by_key(|&(_, left)| left) {
                 None => self.has_work.wait(&mut queues),
                 Some((_, left)) if !left.is_zero() => _ = self.has_work.wait_for(&mut queues, left),
                 Some((position, _)) => {
                     let mut queue = queues.remove(position).expect("it was just seen");
-                    let jobs = queue.take(max_rows);
+                    let jobs = queue.take();
                     if !queue.jobs.is_empty() {
                         queues.push_back(queue);
                     }
@@ -177,34 +166,48 @@ impl Scheduler {
 
     fn run_batch(&self, mut jobs: Vec<Job>) {
         jobs.retain(Job::is_wanted);
-        if jobs.len() > 1
-            && let Some(parts) = self.run_joined(&jobs)
+        jobs.iter()
+            .filter(|job| job.rows > 0)
+            .for_each(|job| METRICS.left_batch_queue(job.arrived.elapsed()));
+        if let [first, _, ..] = &jobs[..]
+            && let Some(batching) = first.batching()
+            && let size = batch::padded_size(jobs.iter().map(|job| job.rows).sum(), &batching.allowed_sizes)
+            && let Some(Ok(parts)) = self.run_joined(&jobs, size)
         {
             zip(jobs, parts).for_each(|(job, tensors)| job.finish(Ok(tensors)));
             return;
         }
         // Whatever failed the batch now fails alone. Batches have no effects, so running them again is harmless.
         for mut job in jobs.into_iter().filter(Job::is_wanted) {
-            let tensors = job.share.check_room().and_then(|()| {
-                let (inputs, limits) = (std::mem::take(&mut job.call.inputs), self.limits([&job]));
-                Ok(self.call(&job.call.function, job.rows, inputs, &limits)?)
-            });
+            let tensors = job.share.check_room().and_then(|()| Ok(self.run_alone(&mut job)?));
             job.finish(tensors);
         }
     }
 
-    fn run_joined(&self, jobs: &[Job]) -> Option<Vec<Vec<Tensor>>> {
-        let rows = jobs.iter().map(|job| job.rows).sum();
-        let size = batch::padded_size(rows, &self.batching.as_ref()?.allowed_sizes);
+    fn run_alone(&self, job: &mut Job) -> tensorkiln::Result<Vec<Tensor>> {
+        let padded =
+            batch::padded_alone(&job.call).and_then(|size| self.run_joined(std::slice::from_ref(job), size));
+        let padded_error = match padded {
+            Some(Ok(mut parts)) => return Ok(parts.remove(0)),
+            other => other.and_then(Result::err),
+        };
+        let (inputs, limits) = (std::mem::take(&mut job.call.inputs), self.limits([&*job]));
+        // If the model takes only the padded size, the first error is the one that says what is wrong with the request.
+        self.call(&job.call.function, job.rows, inputs, &limits)
+            .map_err(|error| padded_error.unwrap_or(error))
+    }
+
+    /// The outputs of each job, from one call of `size` rows. Absent if there is no room, or they cannot be trusted.
+    fn run_joined(&self, jobs: &[Job], size: usize) -> Option<tensorkiln::Result<Vec<Vec<Tensor>>>> {
         let batch = Batch::new(jobs.iter().map(|job| &job.call).collect(), size)?;
         let (function, limits, room) = (&jobs[0].call.function, self.limits(jobs), self.backlog.share());
         room.grow(batch.input_bytes()).ok()?;
-        let parts = batch.split(&self.call(function, size, batch.join().ok()?, &limits).ok()?)?;
-        batch
-            .passes_trial(&parts, |inputs| {
-                function.prepared.call(inputs, self.all_calls.clone().within(&limits))
-            })
-            .then_some(parts)
+        let parts = match self.call(function, size, batch.join().ok()?, &limits) {
+            Ok(outputs) => batch.split(&outputs)?,
+            Err(error) => return Some(Err(error)),
+        };
+        let run = |inputs| function.prepared.call(inputs, self.all_calls.clone().within(&limits));
+        batch.passes_trial(&parts, run).then_some(Ok(parts))
     }
 
     /// A call runs for as long as any of its clients waits.
@@ -223,12 +226,16 @@ impl Scheduler {
     ) -> tensorkiln::Result<Vec<Tensor>> {
         let start = Instant::now();
         let outputs = function.prepared.call(inputs, self.all_calls.clone().within(limits));
-        METRICS.call_ended(&function.version.name, rows, start.elapsed());
+        METRICS.call_ended(&function.version.name, function.api, rows, start.elapsed());
         outputs
     }
 }
 
 impl Job {
+    fn batching(&self) -> Option<&Batching> {
+        self.call.function.signature().batching.as_ref()
+    }
+
     fn is_wanted(&self) -> bool {
         self.client.strong_count() > 0
     }
@@ -260,9 +267,16 @@ impl Queue {
             }
     }
 
+    /// How much longer it waits for its batch to fill.
+    fn time_left(&self) -> Duration {
+        let first = &self.jobs[0];
+        let unfilled = first.batching().filter(|batching| (1..batching.max_batch_rows).contains(&self.rows));
+        unfilled.map_or(Duration::ZERO, |batching| batching.timeout.saturating_sub(first.arrived.elapsed()))
+    }
+
     /// The first job, and those after it that fit in its batch.
-    fn take(&mut self, max_rows: usize) -> Vec<Job> {
-        let mut rows = 0;
+    fn take(&mut self) -> Vec<Job> {
+        let (max_rows, mut rows) = (self.jobs[0].batching().map_or(0, |batching| batching.max_batch_rows), 0);
         let fitting = self.jobs.iter().take_while(|job| {
             rows += job.rows;
             job.rows > 0 && rows <= max_rows

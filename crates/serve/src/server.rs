@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tensorkiln::Tensor;
 use tensorkiln::unstable::arrays::TensorExt;
+use tokio_rustls::TlsAcceptor;
 
 use crate::Flags;
 use crate::backlog::{Backlog, Share};
@@ -24,6 +25,8 @@ pub struct Server {
     pub backlog: Arc<Backlog>,
     pub scheduler: Scheduler,
     pub reloads: Reloads,
+    /// For gRPC only, as in TensorFlow Serving.
+    pub tls: Option<TlsAcceptor>,
 }
 
 impl Server {
@@ -64,7 +67,8 @@ pub async fn offload<T: Send + 'static>(
 pub struct Request<'a> {
     server: &'a Server,
     pub share: Arc<Share>,
-    api: &'static str,
+    /// Absent if the metrics leave it out.
+    api: Option<&'static str>,
     entrypoint: &'static str,
     start: Instant,
     model: OnceLock<String>,
@@ -72,7 +76,7 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn begin(server: &'a Server, api: &'static str, entrypoint: &'static str) -> Self {
+    pub fn begin(server: &'a Server, api: Option<&'static str>, entrypoint: &'static str) -> Self {
         METRICS.in_flight.inc();
         let share = Arc::new(server.backlog.share());
         Self {
@@ -112,13 +116,15 @@ impl<'a> Request<'a> {
 impl Drop for Request<'_> {
     fn drop(&mut self) {
         let (model, code) = (self.model.get().map_or("", String::as_str), self.code.take());
-        METRICS.request_ended(
-            model,
-            self.api,
-            self.entrypoint,
-            code.unwrap_or(Code::Cancelled),
-            self.start.elapsed(),
-        );
+        if let Some(api) = self.api {
+            METRICS.request_ended(
+                model,
+                api,
+                self.entrypoint,
+                code.unwrap_or(Code::Cancelled),
+                self.start.elapsed(),
+            );
+        }
         METRICS.in_flight.dec();
     }
 }

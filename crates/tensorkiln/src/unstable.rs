@@ -1,6 +1,6 @@
-//! What the command line, the server and the Python package need beyond the stable API.
+//! What the command line, the server, the C library and the Python package need beyond the stable API.
 //!
-//! **Any release may change or remove anything in here.** Those three depend on no crate below this one, so this module
+//! **Any release may change or remove anything in here.** Those four depend on no crate below this one, so this module
 //! is the whole list of what they rely on.
 //!
 //! | Module | For |
@@ -10,6 +10,7 @@
 //! | [`errors`] | Making errors of one's own |
 //! | [`files`] | Finding, reading and writing files as Tensorkiln does |
 //! | [`foreign`] | Sharing memory with other libraries |
+//! | [`graphs`] | A graph's nodes, and calls by the names of tensors |
 //! | [`machine`] | What the processor, the GPU and their back ends can do |
 //! | [`protos`] | TensorFlow's protocol buffers |
 //! | [`reports`] | What a call was compiled to, and where its time went |
@@ -19,6 +20,7 @@
 pub mod arrays;
 pub mod calls;
 pub mod foreign;
+pub mod graphs;
 pub mod machine;
 pub mod protos;
 pub mod reports;

@@ -14,6 +14,7 @@ mod verify;
 
 pub use bench::parse_seconds;
 use clap::Subcommand;
+pub use serve::tolerate_unknown_flags;
 use tensorkiln::{Options, Result};
 
 #[derive(Subcommand)]

@@ -1,5 +1,9 @@
-use clap::Args;
+use std::ffi::OsString;
+
+use clap::{Args, Command};
 use tensorkiln::{Options, Result};
+
+const NAME: &str = "serve";
 
 /// Serve models over REST and gRPC, in place of TensorFlow Serving
 #[derive(Args)]
@@ -14,5 +18,16 @@ pub struct Serve {
 impl Serve {
     pub fn execute(&self, options: impl Fn() -> Options + Send + 'static) -> Result<()> {
         tensorkiln_serve::serve(&self.flags, Box::new(options))
+    }
+}
+
+/// If the `arguments` are for this subcommand, lets the flags that it does not have parse.
+pub fn tolerate_unknown_flags(command: impl FnOnce() -> Command, arguments: &mut [OsString]) {
+    let Some(position) = arguments.iter().position(|argument| argument == NAME) else { return };
+    let (mut command, (start, rest)) = (command(), arguments.split_at_mut(position + 1));
+    if command.try_get_matches_from_mut(&*start).is_ok_and(|matches| matches.subcommand_name() == Some(NAME))
+        && let Some(serve) = command.find_subcommand(NAME)
+    {
+        tensorkiln_serve::set_aside_unknown(serve, rest);
     }
 }

@@ -1,12 +1,17 @@
 //! `tensorkiln serve`, as its clients see it. `tools/make_serving_fixtures.py` describes the models.
 
 mod batching;
+mod connections;
+#[cfg(unix)]
+mod container;
 mod flags;
 mod grpc;
 mod limits;
 mod overwriting;
 mod rest;
 mod sending;
+mod services;
+mod stores;
 mod versions;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -29,10 +34,24 @@ fn serving_fixtures() -> PathBuf {
     crate::fixtures().join("../serving")
 }
 
+fn serve_command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkiln"));
+    command.arg("serve");
+    command
+}
+
+fn unused_ports<const N: usize>() -> [u16; N] {
+    [(); N]
+        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|listener| listener.local_addr().unwrap().port())
+}
+
 struct Server {
     process: Child,
     grpc_port: u16,
     rest_port: u16,
+    /// Up to when it began to serve.
+    log: String,
 }
 
 impl Server {
@@ -42,23 +61,29 @@ impl Server {
     }
 
     fn start(flags: &[&str]) -> Self {
-        let unused = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [grpc_port, rest_port] = unused.map(|listener| listener.local_addr().unwrap().port());
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkiln"));
-        command.args(["serve", &format!("--port={grpc_port}"), &format!("--rest_api_port={rest_port}")]);
+        Self::start_with(&serve_command, flags)
+    }
+
+    fn start_with(make_command: &dyn Fn() -> Command, flags: &[&str]) -> Self {
+        let [grpc_port, rest_port] = unused_ports();
+        let mut command = make_command();
+        command.args([format!("--port={grpc_port}"), format!("--rest_api_port={rest_port}")]);
         command.arg("--file_system_poll_wait_seconds=0.05").args(flags).current_dir(serving_fixtures());
-        let mut server =
-            Self { process: command.stderr(Stdio::piped()).spawn().unwrap(), grpc_port, rest_port };
-        let mut log = String::new();
+        let mut server = Self {
+            process: command.stderr(Stdio::piped()).spawn().unwrap(),
+            grpc_port,
+            rest_port,
+            log: String::new(),
+        };
         // The pipe is then closed, which the server must not mind.
         for line in BufReader::new(server.process.stderr.take().unwrap()).lines() {
-            log += &line.unwrap();
-            if log.contains(&format!("serving REST on 127.0.0.1:{rest_port}")) {
+            server.log += &line.unwrap();
+            if server.log.contains(&format!("serving REST on 127.0.0.1:{rest_port}")) {
                 return server;
             }
         }
-        assert!(log.contains("Address already in use"), "{log}");
-        Self::start(flags)
+        assert!(server.log.contains("Address already in use"), "{}", server.log);
+        Self::start_with(make_command, flags)
     }
 
     /// Sends a request and does not wait. `headers` ends with a line break.

@@ -6,6 +6,7 @@
 use std::iter::{repeat_n, zip};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use itertools::Itertools;
 use tensorkiln::unstable::arrays::{DTypeExt, TensorExt};
 use tensorkiln::{Result, Tensor};
 
@@ -21,12 +22,15 @@ const TOLERANCE: f64 = 1e-5;
 pub struct Trust {
     /// For each output, since a request may ask for only some.
     passed: Vec<AtomicUsize>,
+    /// Likewise for padded requests, which say nothing of what flows from a row to those after it.
+    passed_alone: Vec<AtomicUsize>,
     is_lost: AtomicBool,
 }
 
 impl Trust {
     pub fn new(outputs: usize) -> Self {
-        Self { passed: (0..outputs).map(|_| AtomicUsize::new(0)).collect(), is_lost: AtomicBool::new(false) }
+        let counts = || (0..outputs).map(|_| AtomicUsize::new(0)).collect();
+        Self { passed: counts(), passed_alone: counts(), is_lost: AtomicBool::new(false) }
     }
 
     pub fn is_lost(&self) -> bool {
@@ -43,7 +47,8 @@ impl Batch<'_> {
     ) -> bool {
         let function = &self.calls[0].function;
         let trust = &function.signature().trust;
-        let passed = function.prepared.output_positions().iter().map(|&position| &trust.passed[position]);
+        let counts = if self.calls.len() == 1 { &trust.passed_alone } else { &trust.passed };
+        let passed = function.prepared.output_positions().iter().map(|&position| &counts[position]);
         if passed.clone().all(|passed| passed.load(Relaxed) >= TRIALS) {
             return !trust.is_lost();
         }
@@ -65,13 +70,20 @@ impl Batch<'_> {
         parts: &[Vec<Tensor>],
         run: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>>,
     ) -> Result<bool> {
-        // An output may have as many rows as the batch by chance.
-        let alone = run(self.calls[0].inputs.clone())?;
+        // An output may have as many rows as the batch by chance. With allowed sizes, no other size need run at all.
+        let batching = self.calls[0].function.signature().batching.as_ref();
+        let alone = match batching {
+            Some(batching) if batching.is_rigid => Vec::new(),
+            Some(batching) if !batching.allowed_sizes.is_empty() => {
+                run(self.calls[0].inputs.clone()).unwrap_or_default()
+            }
+            _ => run(self.calls[0].inputs.clone())?,
+        };
         if zip(&alone, &parts[0]).any(|(alone, part)| alone.shape() != part.shape()) {
             return Ok(false);
         }
         // The first and the last between them see what flows either way along the axis.
-        for call in [0, self.calls.len() - 1] {
+        for call in [0, self.calls.len() - 1].into_iter().dedup() {
             let copies = self.among(call, |row| Ok(row.clone()))?;
             let outputs = match copies == self.join()? {
                 false => run(copies)?,

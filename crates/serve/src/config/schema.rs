@@ -50,6 +50,15 @@ const MESSAGES: &[(&str, &[Field])] = &[
     ),
     ("MonitoringConfig", &[("prometheus_config", 1, "PrometheusConfig")]),
     ("PrometheusConfig", &[("enable", 1, "bool"), ("path", 2, "string")]),
+    (
+        "SSLConfig",
+        &[
+            ("server_key", 1, "string"),
+            ("server_cert", 2, "string"),
+            ("custom_ca", 3, "string"),
+            ("client_verify", 4, "bool"),
+        ],
+    ),
     ("Int64Value", &[("value", 1, "int64")]),
     ("StringValue", &[("value", 1, "string")]),
     ("BoolValue", &[("value", 1, "bool")]),
@@ -148,4 +157,17 @@ pub struct MonitoringConfig {
 pub struct PrometheusConfig {
     #[prost(string, tag = "2")]
     pub path: String,
+}
+
+/// The strings are PEM itself, not the names of files.
+#[derive(Message)]
+pub struct SslConfig {
+    #[prost(string, tag = "1")]
+    pub server_key: String,
+    #[prost(string, tag = "2")]
+    pub server_cert: String,
+    #[prost(string, tag = "3")]
+    pub custom_ca: String,
+    #[prost(bool, tag = "4")]
+    pub client_verify: bool,
 }

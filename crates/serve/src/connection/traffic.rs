@@ -66,6 +66,17 @@ impl Traffic {
         }
     }
 
+    /// Returns once there has been no request for this long.
+    pub async fn rest(&self, length: Option<Duration>) {
+        let mut left = length;
+        while left != Some(Duration::ZERO) {
+            super::wait(left).await;
+            let rested = self.last_ended().map_or(Duration::MAX, |end| end.elapsed());
+            left =
+                length.map(|length| if self.any(|_| true) { length } else { length.saturating_sub(rested) });
+        }
+    }
+
     pub fn last_ended(&self) -> Option<Instant> {
         *self.last_ended.lock()
     }

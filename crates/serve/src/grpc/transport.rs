@@ -1,25 +1,37 @@
-//! One serialised message each way, in gRPC's framing.
+//! Serialised messages in gRPC's framing.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::{Buf, BufMut, Bytes};
-use tokio_stream::StreamExt;
+use tokio_stream::{Stream, StreamExt};
 use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder, Streaming};
 
 use crate::backlog::Share;
 use crate::status::{Code, Result, Status, status};
 
-pub async fn receive(request: Request, limit: usize, share: Option<Arc<Share>>) -> Result<Bytes> {
+/// A message's largest size, and the setting that says so.
+pub type SizeLimit = (usize, &'static str);
+
+pub fn too_large(what: &str, (bytes, setting): SizeLimit) -> Status {
+    status!(ResourceExhausted, "the {what} has more than the limit of {bytes} bytes ({setting})")
+}
+
+pub async fn receive(request: Request, limit: SizeLimit, share: Option<Arc<Share>>) -> Result<Bytes> {
     let encoding = match request.headers().get("grpc-encoding").map(|value| value.as_bytes()) {
         None | Some(b"identity") => None,
         Some(b"gzip") => Some(CompressionEncoding::Gzip),
+        Some(b"deflate") => Some(CompressionEncoding::Deflate),
         Some(other) => {
-            return Err(status!(Unimplemented, "grpc-encoding {} is not gzip", other.escape_ascii()));
+            return Err(status!(
+                Unimplemented,
+                "grpc-encoding {} is neither gzip nor deflate",
+                other.escape_ascii()
+            ));
         }
     };
     let sent = share.clone();
@@ -28,9 +40,10 @@ pub async fn receive(request: Request, limit: usize, share: Option<Arc<Share>>) 
         sent.iter().try_for_each(|share| share.grow(data.len()))?;
         Ok(data)
     });
-    let mut messages = Streaming::new_request(Serialised, Body::from_stream(counted), encoding, Some(limit));
+    let mut messages =
+        Streaming::new_request(Serialised, Body::from_stream(counted), encoding, Some(limit.0));
     let convert = |error: tonic::Status| match error.code() {
-        Code::OutOfRange | Code::ResourceExhausted => Status::too_large("the request has", limit),
+        Code::OutOfRange | Code::ResourceExhausted => too_large("request", limit),
         code => Status::new(code, error.message()),
     };
     let first = messages.message().await.map_err(convert)?;
@@ -44,19 +57,22 @@ pub async fn receive(request: Request, limit: usize, share: Option<Arc<Share>>) 
 }
 
 pub fn respond(outcome: Result<Vec<u8>>) -> Response {
-    match outcome {
-        Ok(message) => {
-            let body = EncodeBody::new_server(
-                Serialised,
-                tokio_stream::once(Ok(message)),
-                None,
-                <_>::default(),
-                None,
-            );
+    respond_with(outcome.map(tokio_stream::once))
+}
+
+pub fn respond_with(outcome: Result<impl Stream<Item = Vec<u8>> + Send + 'static>) -> Response {
+    let mut response = match outcome {
+        Ok(messages) => {
+            let body = EncodeBody::new_server(Serialised, messages.map(Ok), None, <_>::default(), None);
             ([(header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE)], Body::new(body)).into_response()
         }
         Err(error) => tonic::Status::from(error).into_http(),
-    }
+    };
+    response.headers_mut().insert(
+        const { HeaderName::from_static("grpc-accept-encoding") },
+        HeaderValue::from_static("identity,deflate,gzip"),
+    );
+    response
 }
 
 /// The time that the client allows, from a header such as `grpc-timeout: 250m`.

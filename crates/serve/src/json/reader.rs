@@ -27,6 +27,7 @@ pub enum Scalar<'a> {
 
 impl<'a> Reader<'a> {
     /// Checks a whole document, which must be an object, and finds the first member with each of these keys.
+    /// As in TensorFlow Serving, whatever follows the object is ignored.
     pub fn members<const N: usize>(text: &'a [u8], keys: [&str; N]) -> Result<[Option<Self>; N]> {
         let mut json = Self { text, at: 0, depth: 0 };
         json.eat("\u{feff}".as_bytes());
@@ -39,7 +40,7 @@ impl<'a> Reader<'a> {
             }
             json.skip()
         })?;
-        json.peek().map_or(Ok(found), |_| Err(json.expected("nothing more")))
+        Ok(found)
     }
 
     pub fn is_array(&mut self) -> bool {
@@ -251,14 +252,15 @@ fn decode_base64(mut text: Cow<[u8]>) -> Result<Vec<u8>> {
 mod tests {
     use super::*;
 
-    /// Every string of up to four of these pieces is accepted exactly when `serde_json` accepts it.
+    /// Every string of up to four of these pieces is accepted exactly when `serde_json` finds a value at its start.
     #[test]
     fn the_grammar_is_that_of_json() {
         let pieces =
             ["", "0", "12", "-", ".", "e", "+", "[", "]", "{", "}", ",", "\"k\":", "\"", "\\", " ", "null"];
         for (a, b, c, d) in itertools::iproduct!(pieces, pieces, pieces, pieces) {
             let text = format!("{{\"x\":{a}{b}{c}{d}}}");
-            let reference = serde_json::from_str::<serde_json::Value>(&text);
+            let reference =
+                serde_json::Deserializer::from_str(&text).into_iter::<serde_json::Value>().next().unwrap();
             if !reference.as_ref().is_err_and(|error| error.to_string().contains("out of range")) {
                 assert_eq!(Reader::members(text.as_bytes(), []).is_ok(), reference.is_ok(), "{text}");
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use super::Version;
 use crate::config::ModelConfig;
@@ -17,7 +18,11 @@ const HISTORY: usize = 100;
 pub type Versions = BTreeMap<i64, Arc<Version>>;
 
 #[derive(Default)]
-pub struct Catalog(RwLock<BTreeMap<String, Model>>);
+pub struct Catalog {
+    models: RwLock<BTreeMap<String, Model>>,
+    /// Whether the server is stopping. It also wakes its receivers when the versions may have changed.
+    pub is_closing: watch::Sender<bool>,
+}
 
 #[derive(Default)]
 struct Model {
@@ -56,12 +61,12 @@ impl State {
 
 impl Catalog {
     pub fn has_model(&self, name: &str) -> bool {
-        self.0.read().contains_key(name)
+        self.models.read().contains_key(name)
     }
 
     /// The version that the spec names, or else the highest.
     pub fn find(&self, spec: &ModelSpec) -> Result<Arc<Version>> {
-        let (models, name) = (self.0.read(), &spec.name);
+        let (models, name) = (self.models.read(), &spec.name);
         let model = models.get(name);
         let number = number(model, spec)?;
         let found = model.and_then(|model| match number {
@@ -77,7 +82,7 @@ impl Catalog {
 
     /// The version that the spec names, or else all, the highest first.
     pub fn standings(&self, spec: &ModelSpec) -> Result<Vec<(i64, Standing)>> {
-        let (models, name) = (self.0.read(), &spec.name);
+        let (models, name) = (self.models.read(), &spec.name);
         let model = models.get(name);
         let number = number(model, spec)?;
         let mut all = model.map(|model| model.others.clone()).unwrap_or_default();
@@ -93,19 +98,19 @@ impl Catalog {
 
     /// Fails unless every model has a version to serve.
     pub fn check_ready(&self) -> Result<()> {
-        match self.0.read().iter().find(|(_, model)| model.is_configured && model.served.is_empty()) {
+        match self.models.read().iter().find(|(_, model)| model.is_configured && model.served.is_empty()) {
             Some((name, _)) => Err(status!(Unavailable, "model {name} has no version to serve")),
             None => Ok(()),
         }
     }
 
     pub(super) fn served(&self, name: &str) -> Versions {
-        self.0.read().get(name).map(|model| model.served.clone()).unwrap_or_default()
+        self.models.read().get(name).map(|model| model.served.clone()).unwrap_or_default()
     }
 
     /// Changes a model's versions and labels at one stroke. With no config, the model is withdrawn.
     pub(super) fn publish(&self, name: &str, config: Option<&ModelConfig>, served: Versions) {
-        let mut models = self.0.write();
+        let mut models = self.models.write();
         let model = models.entry(name.to_owned()).or_default();
         for &number in model.served.keys().filter(|number| !served.contains_key(number)) {
             model.others.insert(number, Standing { state: State::Unloading, error: None });
@@ -118,11 +123,13 @@ impl Catalog {
         model.served = served;
         model.is_configured = config.is_some();
         model.labels = config.map(|config| config.labels.clone()).unwrap_or_default();
+        drop(models);
+        self.is_closing.send_modify(|_| {});
     }
 
     /// Has no effect on a number that is served.
     pub(super) fn set_state(&self, name: &str, number: i64, state: State, error: Option<Status>) {
-        let mut models = self.0.write();
+        let mut models = self.models.write();
         let model = models.entry(name.to_owned()).or_default();
         if !model.served.contains_key(&number) {
             if model.others.len() >= HISTORY {

@@ -9,6 +9,8 @@ use tensorkiln::Result;
 use tensorkiln::unstable::files::read_error;
 use walkdir::WalkDir;
 
+use crate::config::OWN_BATCHING_FILE;
+
 pub const GRAPHS: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 pub const INDEX: &str = "variables/variables.index";
 pub const FINGERPRINT: &str = "fingerprint.pb";
@@ -46,7 +48,8 @@ pub struct FileStamp {
 
 impl Stamp {
     pub fn of(folder: &Path) -> Self {
-        let roots = GRAPHS.into_iter().chain([FINGERPRINT, "variables", ASSETS, "assets.extra"]);
+        let roots =
+            GRAPHS.into_iter().chain([FINGERPRINT, OWN_BATCHING_FILE, "variables", ASSETS, "assets.extra"]);
         let entries = roots.flat_map(|root| WalkDir::new(folder.join(root)).follow_links(true));
         let files = entries.filter_map(|entry| {
             let entry = entry.ok()?;

@@ -3,6 +3,7 @@
 //! New versions are loaded and warmed beside the old ones, and only then published. An old one is freed here too,
 //! once its last request has ended.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
@@ -15,10 +16,11 @@ use tracing::{info, warn};
 use super::catalog::{State, Versions};
 use super::export::Export;
 use super::folder::{self, Stamp};
+use super::mirror::{Downloads, Mirror};
 use super::version::read_graph;
 use super::watch::Watch;
 use super::{Catalog, Version, heap, warmup};
-use crate::config::{ModelConfig, Policy};
+use crate::config::{Batching, ModelConfig, Policy};
 use crate::memory::Budget;
 use crate::metrics::METRICS;
 use crate::status::{Code, Result, Status, status};
@@ -48,7 +50,11 @@ pub struct Keeper {
     flags: Flags,
     budget: Budget,
     options: Box<BaseOptions>,
+    batching: Option<Batching>,
     catalog: Arc<Catalog>,
+    downloads: Downloads,
+    /// By a model's name and its base path, if that is in an object store.
+    mirrors: HashMap<(String, PathBuf), Mirror>,
     reloads: mpsc::Receiver<Reload>,
     /// Absent until the first is applied.
     config: Option<Vec<ModelConfig>>,
@@ -74,16 +80,21 @@ impl Keeper {
         flags: Flags,
         budget: Budget,
         options: Box<BaseOptions>,
+        batching: Option<Batching>,
         catalog: Arc<Catalog>,
+        downloads: Downloads,
     ) -> (Self, Reloads) {
         let (sender, reloads) = mpsc::channel();
-        let (loaded, exports, watches, failures, warnings) = Default::default();
+        let (mirrors, loaded, exports, watches, failures, warnings) = Default::default();
         (
             Self {
                 flags,
                 budget,
                 options,
+                batching,
                 catalog,
+                downloads,
+                mirrors,
                 reloads,
                 config: None,
                 loaded,
@@ -160,7 +171,8 @@ impl Keeper {
     }
 
     fn poll_config(&mut self) {
-        let outcome = match ModelConfig::from_flags(&self.flags) {
+        let has_no_models = self.config.as_ref().is_some_and(Vec::is_empty);
+        let outcome = match ModelConfig::from_flags(&self.flags, has_no_models) {
             Ok(models) if self.config.as_ref().is_none_or(|config| *config == models) => Ok(()),
             Ok(models) => self.apply(models),
             Err(error) => Err(error.into()),
@@ -184,22 +196,31 @@ impl Keeper {
     /// The versions that the policy asks for, passing over those that do not load. Fails if none does.
     fn choose(&mut self, model: &ModelConfig, is_poll: bool) -> Result<Versions> {
         let served = self.catalog.served(&model.name);
-        let (mut chosen, mut first_error) = (Versions::new(), None);
-        for (number, path) in folder::versions(&model.base_path)?.into_iter().rev() {
+        let (mut chosen, mut first_error, mut considered) = (Versions::new(), None, Vec::new());
+        let versions = match self.mirror(model)? {
+            Some(mirror) => mirror.versions()?,
+            None => folder::versions(&model.base_path)?,
+        };
+        for (number, path) in versions.into_iter().rev() {
             match &model.policy {
                 Policy::Latest(count) if chosen.len() == *count => break,
                 Policy::Specific(numbers) if !numbers.contains(&number) => continue,
                 _ => {}
             }
-            let version = match served.get(&number).filter(|version| version.path == path) {
-                // A config may yet be refused, and what is renewed must be published.
-                Some(version) if !is_poll => Ok(version.clone()),
-                Some(version) => Ok(self.renew(version).unwrap_or_else(|| version.clone())),
-                None => match Stamp::of(&path) {
-                    files if is_poll && self.is_arriving(&served, number, &path, &files) => continue,
-                    files => self.load(&model.name, number, &path, files, false),
-                },
-            };
+            considered.push(number);
+            let version =
+                match (served.get(&number).filter(|version| version.path == path), self.fetch(model, number))
+                {
+                    // A config may yet be refused, and what is renewed must be published.
+                    (Some(version), _) if !is_poll => Ok(version.clone()),
+                    (Some(version), Ok(())) => Ok(self.renew(version).unwrap_or_else(|| version.clone())),
+                    (Some(version), Err(_)) => Ok(version.clone()),
+                    (None, Ok(())) => match Stamp::of(&path) {
+                        files if is_poll && self.is_arriving(&served, number, &path, &files) => continue,
+                        files => self.load(&model.name, number, &path, files, false),
+                    },
+                    (None, Err(error)) => Err(error),
+                };
             match version {
                 Ok(version) => _ = chosen.insert(number, version),
                 // A server that starts during a copy waits for it.
@@ -210,7 +231,29 @@ impl Keeper {
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
+        if let Some(mirror) = self.mirror(model)? {
+            mirror.keep_only(|number| considered.contains(&number) || served.contains_key(&number));
+        }
         first_error.filter(|_| chosen.is_empty()).map_or(Ok(chosen), Err)
+    }
+
+    /// Absent if the model is in a local folder.
+    fn mirror(&mut self, model: &ModelConfig) -> Result<Option<&mut Mirror>> {
+        Ok(match self.mirrors.entry((model.name.clone(), model.base_path.clone())) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(new) => Mirror::open(&model.base_path, &self.downloads)?.map(|it| new.insert(it)),
+        })
+    }
+
+    /// Downloads what has changed of a version, if it is in an object store.
+    fn fetch(&mut self, model: &ModelConfig, number: i64) -> Result<()> {
+        let Some(mirror) = self.mirror(model)? else { return Ok(()) };
+        let outcome = mirror.fetch(number);
+        if let Err(error) = &outcome {
+            self.catalog.set_state(&model.name, number, State::End, Some(error.clone()));
+        }
+        self.report(&format!("cannot download version {number} of model {}", model.name), outcome.clone());
+        outcome
     }
 
     /// Loads a served version again, once another export has been copied over it.
@@ -250,7 +293,7 @@ impl Keeper {
         let key = (name.to_owned(), path.to_owned());
         let mut retries = 0;
         if let Some(failure) = self.failures.get(&key).filter(|failure| failure.files == files) {
-            let pause = Duration::from_micros(self.flags.load_retry_interval_micros);
+            let pause = self.flags.load_retry_interval();
             if failure.retries >= self.flags.max_num_load_retries || failure.when.elapsed() < pause {
                 return Err(failure.error.clone());
             }
@@ -293,7 +336,9 @@ impl Keeper {
     ) -> Result<(Arc<Version>, Export)> {
         let attempt = || {
             let graph = graph.map_or_else(|| read_graph(path, &self.flags), Ok)?;
-            let version = Arc::new(Version::load(name, number, path, graph, (self.options)(), &self.flags)?);
+            let batching = self.batching.as_ref().map_or(Ok(None), |it| it.of_version(path, &self.flags))?;
+            let options = (self.options)();
+            let version = Arc::new(Version::load(name, number, path, graph, options, batching, &self.flags)?);
             if self.flags.enable_model_warmup {
                 warmup::run(&version, &self.flags, &self.budget)?;
             }
@@ -307,6 +352,9 @@ impl Keeper {
     }
 
     fn free_unused(&mut self) {
+        let models = self.config.iter().flatten();
+        self.mirrors
+            .retain(|(name, path), _| models.clone().any(|it| it.name == *name && it.base_path == *path));
         for version in self.loaded.extract_if(.., |version| Arc::strong_count(version) == 1) {
             let (name, number) = (version.name.clone(), version.number);
             drop(version);

@@ -13,6 +13,7 @@ use tensorkiln::{Limits, Options, Result};
 use super::{Signature, folder};
 use crate::Flags;
 use crate::call::DEFAULT_SIGNATURE;
+use crate::config::Batching;
 use crate::proto::ModelSpec;
 
 /// An init op that never ends must not keep later versions from loading.
@@ -34,6 +35,7 @@ impl Version {
         path: &Path,
         stored: StoredModel,
         options: Options,
+        batching: Option<Batching>,
         flags: &Flags,
     ) -> Result<Self> {
         // It may load all the same, but it is not ready to replace another version.
@@ -41,12 +43,16 @@ impl Version {
             return Err(bad_model!("{} is missing", file.display()));
         }
         let encoded_signatures = stored.encoded_signatures().clone();
-        let options = options.preload(true).threads(flags.threads_per_call());
+        let options =
+            options.preload(true).threads(flags.threads_per_call()).device(flags.device).tf32(flags.tf32);
         let options = flags.allowed_folders.iter().fold(options, Options::allow_folder);
         let setup = Scope::new(&Limits::new().timeout(SETUP_LIMIT));
         let model = setup.clone().load(stored, &options)?;
-        let signatures: Vec<_> =
-            model.signatures().iter().map(|it| Signature::new(it, setup.clone())).collect();
+        let signatures: Vec<_> = model
+            .signatures()
+            .iter()
+            .map(|it| Signature::new(it, batching.as_ref(), setup.clone()))
+            .collect();
         check_callable(&signatures)?;
         Ok(Self { name: name.into(), number, path: path.into(), signatures, encoded_signatures })
     }

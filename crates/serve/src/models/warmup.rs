@@ -14,6 +14,7 @@ use tensorkiln::{ErrorKind, Limits, Tensor, TensorSpec};
 
 use super::Version;
 use crate::Flags;
+use crate::batch::{self, Batch};
 use crate::call::{Call, Function};
 use crate::examples::{self, Method};
 use crate::memory::Budget;
@@ -54,8 +55,14 @@ pub fn run(version: &Arc<Version>, flags: &Flags, budget: &Budget) -> Result<()>
     Ok(())
 }
 
-fn call(Call { function, inputs }: Call, scope: &Scope, limit: Duration) -> tensorkiln::Result<()> {
-    function.prepared.call(inputs, scope.clone().within(&Limits::new().timeout(limit))).map(drop)
+/// It is padded as a client's would be.
+fn call(call: Call, scope: &Scope, limit: Duration) -> tensorkiln::Result<()> {
+    let prepared = &call.function.prepared;
+    let run = |inputs| prepared.call(inputs, scope.clone().within(&Limits::new().timeout(limit))).map(drop);
+    match batch::padded_alone(&call).and_then(|size| Batch::new(vec![&call], size)) {
+        Some(padded) => run(padded.join()?).or_else(|error| run(call.inputs.clone()).map_err(|_| error)),
+        None => run(call.inputs),
+    }
 }
 
 /// Zeros, with 1 for each size that is left open; or nothing, if the input has a default.
@@ -110,6 +117,9 @@ fn calls(version: &Arc<Version>, log: proto::PredictionLog, max_bytes: usize) ->
             each.map(|task| of_examples(Method::named(&task.method_name)?, task.model_spec, input.clone()))
                 .collect()
         }
-        None => Err(status!(Unimplemented, "a record is no PredictionLog of a kind that can be replayed")),
+        Some(Logged::SessionRun(_) | Logged::PredictStreamed(_)) => {
+            Err(status!(Unimplemented, "a record is a PredictionLog of a kind that cannot be replayed"))
+        }
+        None => Ok(Vec::new()),
     }
 }

@@ -174,6 +174,7 @@ impl MetaGraph {
         let mut signatures = decoded.collect::<Result<BTreeMap<_, _>>>()?;
         signatures.remove(TRAIN_SIGNATURE);
         let init_ops = init_ops(&def, format, signatures.remove(INIT_SIGNATURE))?;
+        signatures.values_mut().for_each(|signature| signature.fill_types(&graph.body));
         let assets = assets(&def, folder)?;
         let assets_folder =
             (format == Format::SavedModel || !assets.is_empty()).then(|| folder.join("assets"));

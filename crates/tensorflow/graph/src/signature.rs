@@ -62,6 +62,16 @@ impl SignatureDef {
         }
         Ok(Self { inputs, outputs: tensors(def.outputs)?, method: def.method_name })
     }
+
+    /// A signature that was written by hand may give a tensor nothing but its name. Its type is then the graph's.
+    pub(crate) fn fill_types(&mut self, body: &Body) {
+        let all = self.inputs.iter_mut().chain(&mut self.outputs);
+        for info in all.filter(|info| info.dtype == DataType::from_number(0)) {
+            if let Ok(port) = body.port_named(&info.tensor) {
+                info.dtype = TensorInfo::of_port(body, port).dtype;
+            }
+        }
+    }
 }
 
 fn tensors(entries: Vec<MapEntry>) -> Result<Vec<TensorInfo>> {

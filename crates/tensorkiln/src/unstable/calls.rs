@@ -40,7 +40,7 @@ pub fn supervised_by(supervisor: Arc<dyn Supervisor>) -> Limits {
 /// Threads may share a scope that bounds only memory. One with a timeout or a supervisor is for one thread at a time.
 #[derive(Clone)]
 #[must_use]
-pub struct Scope(Budget);
+pub struct Scope(pub(super) Budget);
 
 impl Scope {
     /// Starts the clock.

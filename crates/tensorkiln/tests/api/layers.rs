@@ -12,6 +12,7 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ("tensorflow", &["base", "compiler", "tensorflow"]),
     ("tensorkiln", &["base", "compiler", "tensorflow"]),
     ("serve", &["tensorkiln"]),
+    ("c", &["tensorkiln"]),
     ("cli", &["tensorkiln", "serve"]),
     ("pjrt", &["base", "compiler"]),
     ("python", &["tensorkiln", "cli", "pjrt"]),

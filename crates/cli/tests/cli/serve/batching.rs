@@ -1,3 +1,4 @@
+use super::versions::{install, put};
 use super::{PREDICT, Pending, SPIN, Server};
 use crate::Scratch;
 
@@ -115,4 +116,59 @@ fn rows_that_depend_on_their_neighbours_are_not_batched() {
         // From now on, a request does not wait for a batch.
         assert_eq!(server.post(PREDICT, &request(signature, rows[0])).status, 200);
     }
+}
+
+#[test]
+fn a_lone_request_is_padded_to_an_allowed_size() {
+    let split = "enable_large_batch_splitting { value: true } max_execution_batch_size { value: 4 }";
+    let server =
+        batching_server(&format!("max_batch_size {{ value: 8 }} allowed_batch_sizes: [2, 4, 8] {split}"));
+    server.post(PREDICT, &request("lookup", "[2]")).is(&looked_up(2, &["kiln"]));
+    server.post(PREDICT, &request("lookup", "[0, 0, 0]")).is(&looked_up(4, &["clay"; 3]));
+    server.post(PREDICT, &request("lookup", "[0, 0, 0, 0, 0]")).is(&looked_up(5, &["clay"; 5]));
+    server.post(PREDICT, &request("lookup", "[9]")).is_error(400, "9");
+}
+
+/// Its warm-up file has a single row too, after a record of no kind.
+#[test]
+fn an_export_for_one_batch_size_takes_single_rows() {
+    let patient =
+        "max_batch_size { value: 8 } allowed_batch_sizes: [2, 4, 8] batch_timeout_micros { value: 100000 }";
+    let server = batching_server_of("rigid", patient, &[]);
+    server.post(PREDICT, &request("", "[[3]]")).is(r#"{"predictions":[6.0]}"#);
+    let pending =
+        [1, 2, 3, 4, 5, 6].map(|x| (x, server.begin_post(PREDICT, &request("", &format!("[[{x}]]")))));
+    for (x, pending) in pending {
+        pending.reply().is(&format!(r#"{{"predictions":[{}.0]}}"#, 2 * x));
+    }
+    server.post(PREDICT, &request("bare", "[[1], [2], [3]]")).is(r#"{"predictions":[2.0,4.0,6.0]}"#);
+}
+
+#[test]
+fn padded_requests_do_not_earn_trust_for_batches() {
+    let parameters =
+        "max_batch_size { value: 2 } allowed_batch_sizes: [2] batch_timeout_micros { value: 50000 }";
+    let server = batching_server_of("unruly", parameters, &[]);
+    for _ in 0..10 {
+        server.post(PREDICT, &request("running", "[1]")).is(r#"{"predictions":[1.0]}"#);
+    }
+    let [first, second] = ["[1]", "[3]"].map(|rows| server.begin_post(PREDICT, &request("running", rows)));
+    first.reply().is(r#"{"predictions":[1.0]}"#);
+    second.reply().is(r#"{"predictions":[3.0]}"#);
+}
+
+#[test]
+fn each_version_may_have_its_own_parameters() {
+    let scratch = Scratch::new();
+    install(&scratch, 1, "model/1");
+    let common = "max_batch_size { value: 2 } allowed_batch_sizes: [2]";
+    let server = batching_server_of(&scratch.path(""), common, &["--enable_per_model_batching_parameters"]);
+    server.post(PREDICT, &request("lookup", "[2]")).is(&looked_up(1, &["kiln"]));
+
+    put(&scratch, 2, "batching_params.pbtxt", b"max_batch_size { value: 0 }");
+    install(&scratch, 2, "model/2");
+    server.await_state(2, "END", "max_batch_size is 0");
+    put(&scratch, 2, "batching_params.pbtxt", b"max_batch_size { value: 3 } allowed_batch_sizes: 3");
+    server.await_state(2, "AVAILABLE", "");
+    server.post(PREDICT, &request("lookup", "[2]")).is(&looked_up(3, &["kiln"]));
 }

@@ -17,6 +17,47 @@ fn flags_are_taken_as_tensorflow_serving_spells_them() {
 }
 
 #[test]
+fn what_tensorflow_serving_starts_with_is_at_most_a_warning() {
+    let flags = "/usr/bin/tensorflow_model_server --skip_initialize_tpu=True --load_retry_interval_micros=-1 \
+        --tensorflow_intra_op_parallelism=-1 --tensorflow_inter_op_parallelism -1 --tensorflow_session_parallelism=-1 \
+        --use_alts_credentials=False --prefer_tflite_model=False --from_the_future=secret --also_new -1 --verbose";
+    let base_path = format!("file://{}", super::serving_fixtures().join("model").display());
+    let server = Server::of(&base_path, &flags.split_whitespace().collect::<Vec<_>>());
+    assert_eq!(server.answering(), 2.0);
+    for ignored in ["--from_the_future,", "--also_new,", "the argument \"/usr/bin/tensorflow_model_server\""]
+    {
+        assert!(server.log.contains(&format!("ignoring {ignored}")), "{}", server.log);
+    }
+    assert!(!server.log.contains("secret") && !server.log.contains("tpu"), "{}", server.log);
+    let version = concat!("TensorFlow ModelServer: Tensorkiln ", env!("CARGO_PKG_VERSION"), "\n");
+    assert_eq!(crate::succeeds(&["serve", "--version"]), version);
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn a_model_is_served_on_the_emulated_gpu() {
+    let (emulator, sources) =
+        (Scratch::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../compiler/cuda/tests/emulator"));
+    assert!(
+        std::process::Command::new(format!("{sources}/build.sh"))
+            .arg(emulator.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let command = || {
+        let mut command = super::serve_command();
+        command.env("TENSORKILN_CUDA_PATH", emulator.path(""));
+        command
+    };
+    let flags =
+        ["--model_name=m", "--model_base_path=rigid", "--enable_model_warmup=false", "--device", "cuda"];
+    let server = Server::start_with(&command, &[&flags[..], &["--rest_api_timeout_in_ms=0"]].concat());
+    server.post(PREDICT, r#"{"inputs": [[1], [2], [3], [4]]}"#).is(r#"{"outputs":[2.0,4.0,6.0,8.0]}"#);
+    assert!(std::fs::read_dir(emulator.path("kernels")).unwrap().count() > 0);
+}
+
+#[test]
 fn what_cannot_be_served_ends_the_command() {
     let scratch = Scratch::new();
     let config = scratch.write("config", "model_config_list {\n  config { nam: 'm' }\n}");
@@ -26,7 +67,11 @@ fn what_cannot_be_served_ends_the_command() {
     fails(1, &["serve", "--model_config_file", &config], "line 2: field 'nam'");
     fails(1, &["serve", "--model_base_path=arrays", "--file_system_poll_wait_seconds=0"], "no version");
     fails(1, &["serve", "--model_base_path=tf2", "--batching_parameters_file=x"], "needs --enable_batching");
-    fails(2, &["serve", "--model_base_path=tf2", "--ssl_config_file=x"], "--ssl_config_file");
+    fails(1, &["serve", "--model_base_path=hdfs://models/m"], "copy it to a local folder");
+    for unsafe_to_ignore in ["--use_alts_credentials", "--ssl-config-file=x", "--require_mtls=True"] {
+        fails(1, &["serve", "--model_base_path=tf2", unsafe_to_ignore], "seems meant to protect the server");
+    }
+    fails(2, &["run", "serve", "--unknown"], "unexpected argument '--unknown'");
 
     let (status, _, log) = crate::tensorkiln(&["serve", "--model_base_path", &scratch.path("")]);
     assert!(status == Some(1) && log.contains("error: version 1 of model default: cannot load"), "{log}");

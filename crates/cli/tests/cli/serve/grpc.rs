@@ -1,5 +1,7 @@
 use std::net::TcpStream;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
 use super::{PREDICT, Server, serving_fixtures};
 
 /// A call whose answer has begun. Its client reads nothing more until it is finished.
@@ -21,38 +23,54 @@ impl Server {
         socket.set_nodelay(true).unwrap();
         let begin = async {
             let stream = tokio::net::TcpStream::from_std(socket.try_clone().unwrap()).unwrap();
-            let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
-            tokio::spawn(connection);
-            let head = http::Request::post(format!("http://test/{method}"))
-                .header("content-type", "application/grpc");
-            let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value));
-            let (response, mut body) = client.send_request(head.body(()).unwrap(), false).unwrap();
-            let is_packed = u8::from(headers.contains(&("grpc-encoding", "gzip")));
-            let frame = [&[is_packed][..], &(message.len() as u32).to_be_bytes(), message].concat();
-            body.send_data(frame.into(), true).unwrap();
-            response.await.unwrap()
+            begin_call(stream, method, headers, message).await.unwrap()
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let runtime = runtime();
         GrpcCall { response: runtime.block_on(begin), socket, runtime }
     }
 }
 
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+pub async fn begin_call(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    method: &str,
+    headers: &[(&str, &str)],
+    message: &[u8],
+) -> Result<http::Response<h2::RecvStream>, h2::Error> {
+    let (mut client, connection) = h2::client::handshake(stream).await?;
+    tokio::spawn(connection);
+    let head =
+        http::Request::post(format!("http://test/{method}")).header("content-type", "application/grpc");
+    let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value));
+    let (response, mut body) = client.send_request(head.body(()).unwrap(), false)?;
+    let is_packed = u8::from(headers.iter().any(|&(name, _)| name == "grpc-encoding"));
+    body.send_data([&[is_packed][..], &(message.len() as u32).to_be_bytes(), message].concat().into(), true)?;
+    response.await
+}
+
+/// The status code and the response.
+pub async fn finish_call(response: http::Response<h2::RecvStream>) -> (u8, Vec<u8>) {
+    let ((head, mut body), mut frame) = (response.into_parts(), Vec::new());
+    while let Some(data) = body.data().await {
+        let data = data.unwrap();
+        body.flow_control().release_capacity(data.len()).unwrap();
+        frame.extend_from_slice(&data);
+    }
+    let trailers = body.trailers().await.unwrap().unwrap_or(head.headers);
+    (trailers["grpc-status"].to_str().unwrap().parse().unwrap(), frame.get(5..).unwrap_or_default().to_vec())
+}
+
 impl GrpcCall {
     pub fn finish(self) -> (u8, Vec<u8>) {
-        let (head, mut body) = self.response.into_parts();
-        self.runtime.block_on(async {
-            let mut frame = Vec::new();
-            while let Some(data) = body.data().await {
-                let data = data.unwrap();
-                body.flow_control().release_capacity(data.len()).unwrap();
-                frame.extend_from_slice(&data);
-            }
-            let trailers = body.trailers().await.unwrap().unwrap_or(head.headers);
-            (
-                trailers["grpc-status"].to_str().unwrap().parse().unwrap(),
-                frame.get(5..).unwrap_or_default().to_vec(),
-            )
-        })
+        self.runtime.block_on(finish_call(self.response))
+    }
+
+    /// The next of a stream of short messages.
+    pub fn next(&mut self) -> Vec<u8> {
+        self.runtime.block_on(self.response.body_mut().data()).unwrap().unwrap()[5..].to_vec()
     }
 }
 
@@ -95,11 +113,11 @@ fn request_with(signature: &str, input: &str, tensor: &[u8]) -> Vec<u8> {
 }
 
 /// A `PredictRequest` with one input, which is the float 1.
-fn predict_request(signature: &str, input: &str) -> Vec<u8> {
+pub fn predict_request(signature: &str, input: &str) -> Vec<u8> {
     request_with(signature, input, &[&[0x08, 1][..], &field(4, &1f32.to_le_bytes())].concat())
 }
 
-fn contains(message: &[u8], part: &[u8]) -> bool {
+pub fn contains(message: &[u8], part: &[u8]) -> bool {
     message.windows(part.len()).any(|window| window == part)
 }
 
@@ -130,4 +148,26 @@ fn bad_and_slow_calls_are_refused() {
         assert_eq!(server.grpc(GRPC_PREDICT, timeout, &predict_request("spin", "step")).0, 4);
     }
     server.post(PREDICT, r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
+}
+
+#[test]
+fn a_request_may_be_deflated() {
+    let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut packer, &predict_request("", "x")).unwrap();
+    let (server, packed) = (Server::of("model", &[]), packer.finish().unwrap());
+    let call = server.begin_grpc(GRPC_PREDICT, &[("grpc-encoding", "deflate")], &packed);
+    assert_eq!(call.response.headers()["grpc-accept-encoding"], "identity,deflate,gzip");
+    let (code, response) = call.finish();
+    assert!(code == 0 && contains(&response, &3.5f32.to_le_bytes()));
+    assert_eq!(server.begin_grpc(GRPC_PREDICT, &[("grpc-encoding", "snappy")], &packed).finish().0, 12);
+}
+
+#[test]
+fn a_signature_need_only_name_its_tensors() {
+    let server = Server::of("rigid", &["--enable_model_warmup=false"]);
+    let (code, response) = server.grpc(GRPC_PREDICT, None, &repeated_request("bare", "x", 4));
+    assert!(code == 0 && contains(&response, &2f32.to_le_bytes().repeat(4)));
+    server
+        .post(PREDICT, r#"{"signature_name": "bare", "inputs": [1, 2, 3, 4]}"#)
+        .is(r#"{"outputs":[2.0,4.0,6.0,8.0]}"#);
 }

@@ -15,6 +15,7 @@ fn predict_takes_rows_and_columns() {
         (r#"{"instances": [NaN, Infinity, -Infinity]}"#, r#"{"predictions":[NaN,Infinity,-Infinity]}"#),
         ("\u{feff} {\r\n\t\"inputs\": 2, \"id\": {\"a\": [null]}}\r\n", r#"{"outputs":4.0}"#),
         (r#"{"inputs": {"x": [[2]], "unknown": "ignored"}}"#, r#"{"outputs":[[4.0]]}"#),
+        ("{\"inputs\": 2}\0} and more", r#"{"outputs":4.0}"#),
         (r#"{"inputs": []}"#, r#"{"outputs":[]}"#),
         (
             r#"{"instances": [{"text": {"b64": "/wA="}, "index": 2}, {"index": 0, "text": "é"}], "signature_name": "pair"}"#,
@@ -146,15 +147,24 @@ fn bodies_may_be_chunked_or_packed() {
     let server = Server::of("model", &["--max_request_bytes=1000"]);
     let chunks = b"5\r\n{\"inp\r\n8\r\nuts\": 0}\r\n0\r\n\r\n";
     server.send("POST", PREDICT, "Transfer-Encoding: chunked\r\n", chunks).reply().is(r#"{"outputs":3.0}"#);
-    let post_packed = |text: &str| {
+    let post_packed = |encoding: &str, text: &str| {
         let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
         packer.write_all(text.as_bytes()).unwrap();
         let body = packer.finish().unwrap();
-        let headers = format!("Content-Encoding: gzip\r\nContent-Length: {}\r\n", body.len());
+        let headers = format!("Content-Encoding: {encoding}\r\nContent-Length: {}\r\n", body.len());
         server.send("POST", PREDICT, &headers, &body).reply()
     };
-    post_packed(r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
-    post_packed(&" ".repeat(1001)).is_error(413, "unpacked");
+    for encoding in ["gzip", "x-gzip"] {
+        post_packed(encoding, r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
+    }
+    let from_java = server.send(
+        "POST",
+        PREDICT,
+        "Content-Encoding: UTF-8\r\nContent-Length: 13\r\n",
+        br#"{"inputs": 0}"#,
+    );
+    from_java.reply().is(r#"{"outputs":3.0}"#);
+    post_packed("gzip", &" ".repeat(1001)).is_error(413, "unpacked");
 }
 
 #[test]
@@ -179,4 +189,39 @@ fn metrics_count_requests_by_known_models() {
     server.get("/monitoring/prometheus/metrics").is(&page);
     server.get("/healthz").is("ok");
     server.get("/readyz").is("ok");
+}
+
+#[test]
+fn metrics_are_those_that_dashboards_ask_for() {
+    let server = Server::of("model", &["--enable_batching"]);
+    server.post(PREDICT, r#"{"inputs": [[0]]}"#);
+    server.post("/v1/models/m:regress", r#"{"signature_name": "regress", "examples": [{"x": 1.0}]}"#);
+    assert_eq!(server.grpc("grpc.health.v1.Health/Check", None, b"").0, 0);
+    assert_eq!(
+        server.grpc("tensorflow.serving.ModelService/GetModelStatus", None, b"\x0a\x03\x0a\x01m").0,
+        0
+    );
+    for (series, value) in [
+        (r#"serving:runtime_latency_count{API="Predict",model_name="m",runtime="TF1"}"#, 1.0),
+        (r#"serving:runtime_latency_count{API="Regress",model_name="m",runtime="TF1"}"#, 1.0),
+        (r#"serving:request_count{model_name="m",status="OK"}"#, 2.0),
+        (r#"serving:request_count{model_name="",status="OK"}"#, 0.0),
+        (r#"serving:batching_session:queuing_latency_count{thread_pool_name=""}"#, 2.0),
+        ("core:graph_runs ", 2.0),
+        ("core:graph_run_time_usecs_histogram_count ", 2.0),
+    ] {
+        assert_eq!(server.metric(&format!(":tensorflow:{series}")), value, "{series}");
+    }
+    assert!(server.metric(":tensorflow:core:graph_run_time_usecs ") > 0.0);
+    let page = server.get("/metrics").body;
+    for bound in [
+        ",le=\"18\"",
+        ",le=\"188.957\"",
+        ",le=\"708235\"",
+        ",le=\"1.27482e+06\"",
+        "{le=\"1.024e+06\"",
+        "{le=\"+Inf\"",
+    ] {
+        assert!(page.contains(&format!("{bound}}} ")), "{bound}");
+    }
 }

@@ -20,7 +20,7 @@ pub fn put(scratch: &Scratch, version: u32, file: &str, contents: &[u8]) {
     fs::write(path, contents).unwrap();
 }
 
-fn install(scratch: &Scratch, version: u32, model: &str) {
+pub fn install(scratch: &Scratch, version: u32, model: &str) {
     for file in [GRAPH, INDEX, DATA] {
         put(scratch, version, file, &fixture(model, file));
     }
@@ -28,11 +28,11 @@ fn install(scratch: &Scratch, version: u32, model: &str) {
 
 impl Server {
     /// Which of the two fixtures answers.
-    fn answering(&self) -> f64 {
+    pub fn answering(&self) -> f64 {
         self.post(PREDICT, r#"{"inputs": 0}"#).json()["outputs"].as_f64().expect("an answer") - 1.0
     }
 
-    fn await_state(&self, version: u32, state: &str, error: &str) {
+    pub fn await_state(&self, version: u32, state: &str, error: &str) {
         eventually(|| {
             let found =
                 &self.get(&format!("/v1/models/m/versions/{version}")).json()["model_version_status"][0];
@@ -183,4 +183,20 @@ fn only_a_new_label_may_be_for_a_missing_version() {
     server.post("/v1/models/m/labels/stable:predict", r#"{"inputs": 0}"#).is(r#"{"outputs":3.0}"#);
     assert_eq!(reload(&server, &[("stable", 2), ("next", 7)]), 0);
     assert_eq!(reload(&Server::of("model", &[]), &[("next", 7)]), 9);
+}
+
+#[test]
+fn an_empty_config_is_filled_later_but_not_emptied() {
+    let scratch = Scratch::new();
+    let config = scratch.write("config", "# Nothing yet.\n");
+    let server =
+        Server::start(&["--model_config_file", &config, "--model_config_file_poll_wait_seconds=0.05"]);
+    server.post(PREDICT, r#"{"inputs": 0}"#).is_error(404, "Latest(m)");
+    scratch.write("config", "model_config_list { config { name: 'm' base_path: 'model' } }");
+    eventually(|| {
+        server.get("/readyz").status == 200 && server.post(PREDICT, r#"{"inputs": 0}"#).status == 200
+    });
+    scratch.write("config", "");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_eq!(server.answering(), 2.0);
 }
