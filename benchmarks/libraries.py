@@ -9,13 +9,15 @@ import argparse
 import importlib
 import io
 import itertools
+import math
 import multiprocessing
+import random
 import re
 import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,19 @@ ROUNDS = 7
 LETTERS = "e t a o i n s h r d l c u m w f g y p b v k".split()
 
 
-def sentences(seed: int, count: int) -> list[str]:
-    """About 20 words each, whose frequencies follow Zipf's law. One word in fifty has an accent."""
-    rng = np.random.default_rng(0)
-    words = ["".join(rng.choice(LETTERS, 2 + min(int(np.log1p(rank)), int(rng.integers(9))))) for rank in range(30_000)]
+@cache
+def made_up_words() -> list[str]:
+    """From the commonest. One in fifty has an accent."""
+    rng = random.Random(0)
+    lengths = (2 + min(int(math.log1p(rank)), rng.randrange(9)) for rank in range(30_000))
+    words = ["".join(rng.choices(LETTERS, k=length)) for length in lengths]
     words[49::50] = [word + "é" for word in words[49::50]]
+    return words
+
+
+def sentences(seed: int, count: int) -> list[str]:
+    """About 20 words each, whose frequencies follow Zipf's law."""
+    words = made_up_words()
     rng, weights = np.random.default_rng(seed), 1 / np.arange(1, len(words) + 1)
     drawn = iter(rng.choice(words, 30 * count, p=weights / weights.sum()))
     ends = rng.choice([".", ".", "?", ", too!"], count)

@@ -19,7 +19,7 @@ from ydf_tf import op
 RECORDING = Path(__file__).resolve().parent.parent / "crates/tensorflow/forest/tests/forest/recording.pb.gz"
 ROWS = 600
 # Two blocks of examples, one of them part full, and some that are left over.
-BATCH = 291
+BATCH = 299
 
 BOOSTED, RANDOM = ydf.GradientBoostedTreesLearner, ydf.RandomForestLearner
 OBLIQUE = {"split_axis": "SPARSE_OBLIQUE", "sparse_oblique_normalization": "MIN_MAX"}
@@ -41,7 +41,18 @@ FORESTS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "shares": ("three", RANDOM, {"winner_take_all": False}),
     "mean": ("score", RANDOM, OBLIQUE),
     "uplift": ("two", RANDOM, {"task": ydf.Task.CATEGORICAL_UPLIFT, "uplift_treatment": "treated"}),
+    "plain": ("three", BOOSTED, {"num_trees": 3}),
+    "many_thresholds": ("noise", BOOSTED, {"num_trees": 8, "max_depth": 8, "min_examples": 1}),
+    "deep": ("noise", RANDOM, {"num_trees": 1, "max_depth": 20, "min_examples": 1}),
     "isolation": ("", ydf.IsolationForestLearner, {"task": ydf.Task.ANOMALY_DETECTION}),
+}
+# The others have all features but "fine", which has more thresholds than a byte can tell apart.
+FEW_FEATURES = {
+    "uplift": "a b kind",
+    "isolation": "a b kind",
+    "plain": "a b kind flag",
+    "many_thresholds": "fine",
+    "deep": "fine kind a",
 }
 TASKS = {"two": "CLASSIFICATION", "three": "CLASSIFICATION", "grade": "RANKING"}
 
@@ -56,6 +67,7 @@ def make_data(rng: np.random.Generator) -> tuple[dict[str, Any], dict[str, Any]]
     features = {"a": a, "kind": kind.astype(str), "tags": tags, "flag": flag, "b": b, "item": item}
     labels = {"two": (score > 1) + 1, "three": np.array(["low", "mid", "top"])[np.digitize(score, [0, 2])]}
     labels |= {"score": score, "count": np.round(np.abs(score)), "grade": np.clip(np.round(score), 0, 4)}
+    features["fine"], labels["noise"] = rng.uniform(-2.5, 2.5, ROWS), rng.normal(size=ROWS)
     return features, labels | {"query": np.arange(ROWS) // 10, "treated": rng.integers(1, 3, ROWS)}
 
 
@@ -64,9 +76,10 @@ def train(name: str, features: dict[str, Any], labels: dict[str, Any]) -> Any:
     options = {"task": ydf.Task[TASKS.get(label, "REGRESSION")], "num_trees": 4, "max_depth": 5, **options}
     options |= {"label": label} if label else {}
     options |= {"validation_ratio": 0.0} if learner is BOOSTED else {}
-    if name in ("uplift", "isolation"):
-        features = {key: features[key] for key in ("a", "b", "kind")}
+    if name in FEW_FEATURES:
+        features = {key: features[key] for key in FEW_FEATURES[name].split()}
     else:
+        features = {key: value for key, value in features.items() if key != "fine"}
         # With more categories than get a table of answers
         options["features"] = [ydf.Column("item", ydf.Semantic.CATEGORICAL, is_already_integerized=True)]
         options["features"].append(ydf.Column("tags", ydf.Semantic.CATEGORICAL_SET))

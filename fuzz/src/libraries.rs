@@ -67,7 +67,7 @@ pub fn tokenizer(input: &[u8], context: &Context) -> Result<()> {
 /// The input is a part with the numbers of numerical, boolean, categorical and set features and of outputs, a part
 /// for each of the forest's three headers, and then its nodes.
 pub fn forest(input: &[u8], context: &Context) -> Result<()> {
-    /// A group of examples that are walked side by side, and one more.
+    /// Enough examples for a sweep, and one more.
     const BATCH: usize = 17;
     let (&[numbers, booleans, categories, sets, outputs], mut rest) = part(input) else { return Ok(()) };
     let folder = tempfile::tempdir().unwrap();

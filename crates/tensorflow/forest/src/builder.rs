@@ -8,6 +8,7 @@ use tensorkiln_limits::Budget;
 
 use crate::examples::{Bank, Feature, MISSING};
 use crate::proto::{Column, Condition, Oblique, Test};
+use crate::sweep::Sweep;
 use crate::trees::{Coding, MEMBERSHIP, Members, Node, OBLIQUE, Projection, Tree, Trees};
 
 /// A categorical condition gets its own answers if the vocabulary and all answers so far are within these sizes.
@@ -57,11 +58,16 @@ impl<'a> Builder<'a> {
         self.count_parts(1)?;
         let (position, depth) = self.pending.pop().unwrap_or_else(|| {
             let root = self.trees.nodes.len();
-            self.trees.all.push(Tree { root: root as u32, depth: 0, first_leaf: self.leaf_count });
+            self.trees.all.push(Tree {
+                root: root as u32,
+                depth: 0,
+                first_leaf: self.leaf_count,
+                leaf_count: 0,
+                is_coded: true,
+            });
             self.trees.nodes.push(Node::default());
             (root, 0)
         });
-        self.trees.all.last_mut().into_iter().for_each(|tree| tree.depth = tree.depth.max(depth));
         self.trees.nodes[position] = match condition {
             None => {
                 self.leaf_count += 1;
@@ -74,6 +80,11 @@ impl<'a> Builder<'a> {
                 Node { column, offset, children: children as u32, leaf: 0 }
             }
         };
+        if let Some(tree) = self.trees.all.last_mut() {
+            tree.depth = tree.depth.max(depth);
+            tree.leaf_count = self.leaf_count - tree.first_leaf;
+            tree.is_coded &= ![MEMBERSHIP, OBLIQUE].contains(&self.trees.nodes[position].column);
+        }
         Ok(depth)
     }
 
@@ -167,8 +178,7 @@ impl<'a> Builder<'a> {
             && feature.categories <= MAX_CODED_CATEGORIES
             && offset < MAX_ANSWERS
         {
-            // The category 0 exists even in an empty vocabulary.
-            self.trees.answers.resize(offset + feature.categories as usize + 2, 0);
+            self.trees.answers.resize(offset + feature.code_count(), 0);
             items.for_each(|item| self.trees.answers[offset + (item + 1) as usize] = 1);
             return Ok((self.coding(feature, 1, || Coding::Category(feature)).1, offset as u32));
         }
@@ -236,6 +246,8 @@ impl<'a> Builder<'a> {
         }
         trees.members =
             members.into_iter().map(|(feature, conditions)| Members { feature, conditions }).collect();
+        trees.first_yes = first_yes as u32;
+        trees.sweep = Sweep::new(&trees);
         Ok(trees)
     }
 }

@@ -31,6 +31,11 @@ pub struct Feature {
 }
 
 impl Feature {
+    /// Its categories, of which 0 exists even in an empty vocabulary, and a missing value.
+    pub fn code_count(self) -> usize {
+        self.categories.max(1) as usize + 1
+    }
+
     /// Any value outside the vocabulary is the category 0.
     #[inline]
     pub fn known(self, category: i32) -> i32 {

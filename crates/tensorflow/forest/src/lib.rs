@@ -1,7 +1,7 @@
 //! The ops that run a decision forest from YDF or TensorFlow Decision Forests. Internal to Tensorkiln.
 //!
 //! A forest is a set of files among a model's assets, in the format of Yggdrasil Decision Forests (Google, Apache
-//! License 2.0). [`model`] reads them, [`builder`] lays the trees out, and [`trees`] walks them.
+//! License 2.0). [`model`] reads them, [`builder`] lays the trees out, and [`trees`] and [`sweep`] find the leaves.
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -9,6 +9,7 @@ mod examples;
 mod model;
 mod proto;
 mod records;
+mod sweep;
 mod trees;
 
 use std::sync::Arc;

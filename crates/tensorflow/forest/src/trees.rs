@@ -16,9 +16,10 @@ use tensorkiln_host::kit::repeated;
 use tensorkiln_limits::Budget;
 
 use crate::examples::{Examples, Feature, MISSING};
+use crate::sweep::{STRIDE, Sweep};
 
 /// The examples that walk a tree side by side, so that the processor overlaps their loads.
-const LANES: usize = 16;
+const LANES: usize = 8;
 /// The examples that pass through a tree while it is in cache.
 const BLOCK: usize = 256;
 /// From this depth on, it pays to ask whether all lanes have arrived.
@@ -42,6 +43,9 @@ pub struct Tree {
     pub root: u32,
     pub depth: u32,
     pub first_leaf: u32,
+    pub leaf_count: u32,
+    /// Whether all its conditions are answered from codes.
+    pub is_coded: bool,
 }
 
 /// How a feature becomes codes.
@@ -72,6 +76,8 @@ pub struct Trees {
     pub nodes: Vec<Node>,
     /// Zero or one.
     pub answers: Vec<u8>,
+    /// Where the ones of the thresholds' stretch begin.
+    pub first_yes: u32,
     /// Their columns follow each other, after a column 0 of zeros for the leaves.
     pub codings: Vec<Coding>,
     pub column_count: usize,
@@ -82,6 +88,7 @@ pub struct Trees {
     pub terms: Vec<(u32, f32)>,
     /// The features that are summed, each with what stands in for a missing value.
     pub projected: Vec<(Feature, f32)>,
+    pub sweep: Sweep,
 }
 
 /// What the conditions need to know of one block of examples, which are in groups of `N`.
@@ -125,31 +132,67 @@ impl Trees {
             meets: self.memberships(examples, &rows, budget)?,
             values: self.projected_values(examples, &rows, budget)?,
         };
-        let (nodes, answers, mut leaves) = (&self.nodes[..], &self.answers[..], [0; BLOCK]);
+        // A sweep takes as long for one example as for a whole stride.
+        let swept_len = (rows.len() >= STRIDE / 2).then(|| rows.len().next_multiple_of(STRIDE));
+        let planes = swept_len.map(|len| self.sweep.planes(&block.codes, self.column_count, len, budget));
+        let (planes, mut swept, mut leaves) =
+            (planes.transpose()?.unwrap_or_default(), [0; BLOCK], [0; BLOCK]);
         for (number, tree) in self.all.iter().enumerate() {
             budget.poll()?;
-            let groups = zip(block.codes.chunks_exact(self.column_count), leaves.as_chunks_mut::<N>().0);
-            for (group, (codes, leaves)) in groups.enumerate() {
-                let mut at = [tree.root; N];
-                for depth in 0..tree.depth {
-                    let before = (depth >= SHALLOW).then_some(at);
-                    for (lane, at) in at.iter_mut().enumerate() {
-                        let node = &nodes[*at as usize];
-                        *at = node.children
-                            + match codes.get(node.column as usize) {
-                                Some(codes) => answers[node.offset as usize + codes[lane] as usize].into(),
-                                None => u32::from(self.holds(node, &block, group * N + lane)),
-                            };
-                    }
-                    if before == Some(at) {
-                        break;
+            if swept_len.is_some_and(|len| self.sweep.run(number, &planes, &mut swept[..len])) {
+                zip(&mut leaves, &swept[..rows.len()])
+                    .for_each(|(leaf, &own)| *leaf = tree.first_leaf + u32::from(own));
+            } else {
+                let groups = zip(block.codes.chunks_exact(self.column_count), leaves.as_chunks_mut::<N>().0);
+                for (group, (codes, leaves)) in groups.enumerate() {
+                    if tree.is_coded {
+                        self.descend(tree, codes, leaves, |_, _| unreachable!("every node has codes"));
+                    } else {
+                        self.descend(tree, codes, leaves, |node, lane| {
+                            self.holds(node, &block, group * N + lane)
+                        });
                     }
                 }
-                *leaves = at.map(|at| nodes[at as usize].leaf);
             }
             visit(number, rows.start, &leaves[..rows.len()]);
         }
         Ok(())
+    }
+
+    /// Takes a group down a tree. It is a function of its own so that the lanes have the registers to themselves.
+    #[inline(never)]
+    fn descend<const N: usize>(
+        &self,
+        tree: &Tree,
+        codes: &[[u32; N]],
+        leaves: &mut [u32; N],
+        holds: impl Fn(&Node, usize) -> bool,
+    ) {
+        let (nodes, answers) = (&self.nodes[..], &self.answers[..]);
+        let step = |at: u32, lane: usize| {
+            let node = &nodes[at as usize];
+            node.children
+                + match codes.get(node.column as usize) {
+                    Some(codes) => u32::from(answers[node.offset as usize + codes[lane] as usize]),
+                    None => holds(node, lane).into(),
+                }
+        };
+        let mut lanes = [0; N];
+        lanes.iter_mut().enumerate().for_each(|(lane, at)| *at = step(tree.root, lane));
+        for _ in 1..tree.depth.min(SHALLOW) {
+            lanes.iter_mut().enumerate().for_each(|(lane, at)| *at = step(*at, lane));
+        }
+        for _ in SHALLOW..tree.depth {
+            let mut moves = 0;
+            for (lane, at) in lanes.iter_mut().enumerate() {
+                let next = step(*at, lane);
+                moves |= next ^ std::mem::replace(at, next);
+            }
+            if moves == 0 {
+                break;
+            }
+        }
+        zip(leaves, &lanes).for_each(|(leaf, &at)| *leaf = nodes[at as usize].leaf);
     }
 
     /// For a condition that has no codes.

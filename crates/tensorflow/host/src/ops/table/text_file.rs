@@ -20,7 +20,7 @@ pub(super) fn initialize(table: &Table, cx: &mut Call) -> Result<()> {
     if text.contains(&b'\r') {
         text.retain(|&byte| byte != b'\r');
     }
-    fill(table, cx, &text.into())
+    fill(table, cx, text.into())
         .map_err(|error| error.context(format_args!("in {:?}", String::from_utf8_lossy(&path))))
 }
 
@@ -30,26 +30,30 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
-fn fill(table: &Table, cx: &Call, text: &ByteString) -> Result<()> {
+fn fill(table: &Table, cx: &Call, text: ByteString) -> Result<()> {
     let (wanted, mut count) = (usize::try_from(cx.attr::<i64>("vocab_size")?).ok(), 0);
-    for line in lines(text).take(wanted.unwrap_or(usize::MAX)) {
+    for line in lines(&text).take(wanted.unwrap_or(usize::MAX)) {
         count += 1;
         ensure!(!line.is_empty(), "line {count} is empty");
     }
     ensure!(wanted.is_none_or(|wanted| wanted == count), "there are only {count} lines");
-    let column = |index, dtype| counted(column(cx, text, count, cx.attr(index)?, dtype)?, cx.budget);
-    let keys = column("key_index", table.key_type)?;
-    table.initialize(&keys, &column("value_index", table.value_type)?, cx.budget)
+    let read = |index, dtype| column(cx, &text, count, cx.attr(index)?, dtype);
+    let (keys, values) = (read("key_index", table.key_type)?, read("value_index", table.value_type)?);
+    // Short words hold their own bytes, so this frees a large file before the table takes its share of memory.
+    drop(text);
+    let offset: i64 = cx.attr("offset")?;
+    let numbers = || Tensor::vector((0..count as i64).map(|number| number.wrapping_add(offset)).collect());
+    let [keys, values] = [keys, values].map(|column| counted(column.unwrap_or_else(numbers), cx.budget));
+    table.initialize(&keys?, &values?, cx.budget)
 }
 
-/// One field of each of the first `count` lines.
-fn column(cx: &Call, text: &ByteString, count: usize, index: i64, dtype: DType) -> Result<Tensor> {
+/// One field of each of the first `count` lines. Nothing if the column is the lines' numbers.
+fn column(cx: &Call, text: &ByteString, count: usize, index: i64, dtype: DType) -> Result<Option<Tensor>> {
     let &[delimiter] = cx.attr::<&[u8]>("delimiter")? else {
         return Err(invalid!("the delimiter must be one byte"));
     };
     if index == LINE_NUMBER {
-        let offset: i64 = cx.attr("offset")?;
-        return Ok(Tensor::vector((0..count as i64).map(|number| number.wrapping_add(offset)).collect()));
+        return Ok(None);
     }
     let mut fields = cx.budget.with_room(count)?;
     for (number, line) in (1..=count).zip(lines(text)) {
@@ -59,5 +63,5 @@ fn column(cx: &Call, text: &ByteString, count: usize, index: i64, dtype: DType) 
         };
         fields.push(text.slice_ref(field.ok_or_else(|| invalid!("line {number} has no column {index}"))?));
     }
-    if dtype == DType::String { Ok(Tensor::vector(fields)) } else { parse_numbers(&fields, dtype) }
+    Ok(Some(if dtype == DType::String { Tensor::vector(fields) } else { parse_numbers(&fields, dtype)? }))
 }
