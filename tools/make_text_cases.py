@@ -195,6 +195,21 @@ def features(rng: random.Random, count: int) -> None:
     boise_offset_converter.boise_tags_to_offsets(*tokens, tags)
 
 
+def sequences(rng: random.Random, count: int) -> None:
+    """The scores are few and exact, so that there are ties."""
+
+    def drawn(choices: list[Any], *shape: int) -> Any:
+        return np.reshape(rng.choices(choices, k=int(np.prod(shape))), shape)
+
+    values = [np.float32(value) for value in (0, 0.5, 1, 3)]
+    scores, lengths = drawn(values, count, 5, 3), drawn([0, 1, 3, 5], count)
+    for decode in (text.viterbi_constrained_sequence, text.greedy_constrained_sequence):
+        decode(scores, lengths, use_start_and_end_states=False)
+        for adds, has_ends in itertools.product([False, True], repeat=2):
+            size = 3 + has_ends
+            decode(scores, lengths, drawn([False, True], size, size), drawn(values, size, size), adds, has_ends)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--thorough", action="store_true")
@@ -202,7 +217,7 @@ def main() -> None:
     rng, count = random.Random(0), 1000 if is_thorough else 40
     recording = Recording(lambda op: op not in CORE_OPS or op in ("HashTableV2", "LookupTableImportV2"))
     recording.add("normalizers", partial(normalizers, rng, count, is_thorough))
-    for family in (splitters, wordpieces, features):
+    for family in (splitters, wordpieces, features, sequences):
         recording.add(family.__name__, partial(family, rng, count))
     for options in SENTENCEPIECE_OPTIONS:
         recording.add("sentencepieces", partial(sentencepieces, rng, count, RULES, options))

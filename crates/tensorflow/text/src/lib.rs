@@ -15,6 +15,7 @@ mod normalize;
 mod phrase;
 mod sentencepiece;
 mod sentences;
+mod sequence;
 mod spans;
 mod split;
 mod tags;
@@ -31,6 +32,7 @@ pub fn register(ops: &mut Registry) {
     phrase::register(ops);
     sentencepiece::register(ops);
     sentences::register(ops);
+    sequence::register(ops);
     split::register(ops);
     tags::register(ops);
     trim::register(ops);
