@@ -4,6 +4,7 @@ model = tensorkiln.load("examples/digits/model")
 outputs = model.signatures["serving_default"](images=images)
 """
 
+from tensorkiln._containers import RaggedTensor, SparseTensor
 from tensorkiln._errors import (
     BadModelError,
     DeadlineExceededError,
@@ -24,20 +25,27 @@ from tensorkiln._native import (
     load,
     registered_ops,
 )
+from tensorkiln._objects import Asset, Function, Object, Variable
 
 __all__ = [
+    "Asset",
     "BadModelError",
     "Channel",
     "DeadlineExceededError",
     "DeviceTensor",
     "Error",
     "FileError",
+    "Function",
     "InvalidArgumentError",
     "Model",
+    "Object",
+    "RaggedTensor",
     "ResourceExhaustedError",
     "Signature",
+    "SparseTensor",
     "TensorSpec",
     "UnsupportedError",
+    "Variable",
     "__version__",
     "devices",
     "load",

@@ -33,3 +33,11 @@ class UnknownSignatureError(InvalidArgumentError, KeyError):
     """Raised by `model.signatures[name]`, and so a KeyError too."""
 
     __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
+class UnknownAttributeError(InvalidArgumentError, AttributeError):
+    """Raised for an attribute that was not saved with a model."""
+
+
+class NotCallableError(InvalidArgumentError, TypeError):
+    """Raised by calling a model that was saved with no `__call__`."""

@@ -9,7 +9,11 @@ class Signatures(dict[str, Signature]):
     """A dict whose KeyError tells which keys there are."""
 
     def __missing__(self, name: str) -> NoReturn:
-        hint = f"its signatures are: {', '.join(self)}" if self else "it has none, so use `model.run`"
+        hint = (
+            f"its signatures are: {', '.join(self)}"
+            if self
+            else "it has none, so call its functions or use `model.run`"
+        )
         raise UnknownSignatureError(f'the model has no signature "{name}"; {hint}')
 
 

@@ -58,7 +58,7 @@ def test_wrong_calls_show_the_right_ones(model):
     with pytest.raises(ValueError, match=r"its inputs are: x f32\[\?, 3\]"):
         model.signatures["serving_default"](images=[1])
     with pytest.raises(tensorkiln.Error, match="inputs are given by name"):
-        model.signatures["serving_default"]([[1, 2, 3]])
+        model.signatures["scale"]([[1, 2, 3]])
 
 
 def test_each_kind_of_error_has_its_class(tmp_path, fixtures):

@@ -56,6 +56,14 @@ pub struct LoadArguments {
     #[arg(long, value_name = "FOLDER")]
     allow_folder: Vec<PathBuf>,
 
+    /// Lets the model write and read files in this folder
+    #[arg(long, value_name = "FOLDER")]
+    writable_folder: Vec<PathBuf>,
+
+    /// Before the call, give the variables the values of this checkpoint
+    #[arg(long, value_name = "PREFIX")]
+    restore_checkpoint: Option<PathBuf>,
+
     /// ignore, or graph to run each node on the device that it names
     #[arg(long, default_value_t)]
     placement: Placement,
@@ -96,6 +104,13 @@ impl LoadArguments {
             options = options.tags(tags);
         }
         let options = self.allow_folder.iter().fold(options, Options::allow_folder);
-        progress::during("loading", || Model::load_with(&self.model.path, &options))
+        let options = self.writable_folder.iter().fold(options, Options::writable_folder);
+        progress::during("loading", || {
+            let model = Model::load_with(&self.model.path, &options)?;
+            self.restore_checkpoint
+                .iter()
+                .try_for_each(|prefix| model.restore_checkpoint(prefix))
+                .map(|()| model)
+        })
     }
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use itertools::Itertools;
 use tensorkiln::unstable::arrays::TensorExt;
 use tensorkiln::unstable::errors::invalid;
-use tensorkiln::{Model, Result, Signature, Tensor, TensorSpec};
+use tensorkiln::{Function, Model, Result, Signature, Tensor, TensorSpec};
 
 use crate::arrays;
 
@@ -15,6 +15,10 @@ pub struct CallArguments {
     /// The signature to call [default: serving_default, or else the only one]
     #[arg(long, value_name = "KEY", conflicts_with = "fetches")]
     signature: Option<String>,
+
+    /// A function to call instead of a signature, such as __call__ or encoder.serve
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["signature", "fetches", "targets"])]
+    function: Option<String>,
 
     /// Inputs by name, in a .npz file or a JSON object
     #[arg(long = "inputs", value_name = "IN.npz")]
@@ -40,43 +44,70 @@ fn split_assignment(text: &str) -> Result<(String, String), &'static str> {
 
 pub struct Call<'a> {
     model: &'a Model,
-    /// Absent if tensors are fetched by name.
-    pub signature: Option<&'a Signature>,
+    /// A function's trace is one too. Absent if tensors are fetched by name.
+    pub signature: Option<Signature>,
     pub inputs: Vec<(String, Tensor)>,
-    pub output_names: Vec<&'a str>,
+    pub output_names: Vec<String>,
     targets: Vec<&'a str>,
 }
 
 impl CallArguments {
     pub fn resolve<'a>(&'a self, model: &'a Model) -> Result<Call<'a>> {
-        let signature = match &self.signature {
-            Some(name) => Some(model.signature(name)?),
-            None if self.fetches.is_empty() && self.targets.is_empty() => Some(model.default_signature()?),
-            None => None,
+        let (signature, inputs) = if let Some(function) = self.function(model)? {
+            let (signature, inputs) = function.bind(self.read_inputs(&function.traces()?)?)?;
+            (Some(signature), inputs)
+        } else {
+            let signature = match &self.signature {
+                Some(name) => Some(model.signature(name)?.clone()),
+                None if self.names_nothing() => Some(model.default_signature()?.clone()),
+                None => None,
+            };
+            let inputs = self.read_inputs(signature.as_slice())?;
+            (signature, inputs)
         };
-        let output_names = match signature {
-            Some(signature) => signature.outputs().iter().map(|output| output.name()).collect(),
-            None => self.fetches.iter().map(String::as_str).unique().collect(),
+        let output_names = match &signature {
+            Some(signature) => signature.outputs().iter().map(|output| output.name().to_owned()).collect(),
+            None => self.fetches.iter().unique().cloned().collect(),
         };
+        let targets = self.targets.iter().map(String::as_str).collect();
+        Ok(Call { model, signature, inputs, output_names, targets })
+    }
+
+    fn names_nothing(&self) -> bool {
+        self.signature.is_none() && self.fetches.is_empty() && self.targets.is_empty()
+    }
+
+    /// The one that is named. For a model with no signatures, the default is `__call__`, or else its only function.
+    fn function(&self, model: &Model) -> Result<Option<Function>> {
+        let path = match &self.function {
+            None if self.names_nothing() && model.signatures().is_empty() => {
+                let names = model.function_names()?;
+                names.iter().find(|name| *name == "__call__" || names.len() == 1).cloned()
+            }
+            named => named.clone(),
+        };
+        path.map(|path| model.function(&path)).transpose()
+    }
+
+    /// `candidates` are what they may be for.
+    fn read_inputs(&self, candidates: &[Signature]) -> Result<Vec<(String, Tensor)>> {
         let mut inputs = self.inputs_file.as_deref().map_or(Ok(Vec::new()), arrays::read_named)?;
         inputs.retain(|(name, _)| self.inputs.iter().all(|(overriding, _)| overriding != name));
         for (name, value) in &self.inputs {
-            let spec =
-                signature.and_then(|signature| signature.inputs().iter().find(|input| input.name() == name));
+            let spec = candidates.iter().flat_map(Signature::inputs).find(|input| input.name() == name);
             let rank = spec.and_then(|spec| spec.shape()).map_or(0, <[_]>::len);
             let tensor = arrays::read_argument(value, rank)
                 .map_err(|error| error.context(format_args!("input {name:?}")))?;
             inputs.push((name.clone(), tensor));
         }
-        let targets = self.targets.iter().map(String::as_str).collect();
-        Ok(Call { model, signature, inputs, output_names, targets })
+        Ok(inputs)
     }
 }
 
 impl Call<'_> {
     /// Makes up the inputs of a signature if none were given.
     pub fn or_on_zeros(mut self) -> Result<Self> {
-        if let (Some(signature), []) = (self.signature, &self.inputs[..]) {
+        if let (Some(signature), []) = (&self.signature, &self.inputs[..]) {
             self.inputs = signature
                 .inputs()
                 .iter()
@@ -89,9 +120,12 @@ impl Call<'_> {
     /// The outputs, in the order of their names.
     pub fn run(&self) -> Result<Vec<Tensor>> {
         let inputs = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone()));
-        match self.signature {
+        match &self.signature {
             Some(signature) => Ok(signature.call(inputs)?.into_vec()),
-            None => self.model.run(&self.output_names, &inputs.collect_vec(), &self.targets),
+            None => {
+                let fetches = self.output_names.iter().map(String::as_str).collect_vec();
+                self.model.run(&fetches, &inputs.collect_vec(), &self.targets)
+            }
         }
     }
 }

@@ -11,7 +11,9 @@ mod from_python;
 mod interrupt;
 mod jax;
 mod model;
+mod nest;
 mod numpy_api;
+mod object;
 mod origin;
 mod signature;
 mod to_python;
@@ -28,6 +30,8 @@ mod _native {
     use crate::jax::_pjrt_api;
     #[pymodule_export]
     use crate::model::{Model, load};
+    #[pymodule_export]
+    use crate::object::Node;
     #[pymodule_export]
     use crate::origin::_resume;
     #[pymodule_export]

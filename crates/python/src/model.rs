@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 use tensorkiln::unstable::errors::{ensure, invalid};
 use tensorkiln::unstable::files::graph_file;
@@ -39,7 +40,8 @@ macro_rules! partial_load {
 ///
 /// `device` is "cpu", "interpreter" or "cuda". `threads` bounds the threads of a call; the default is one for each
 /// core. `tags` picks one of a SavedModel's graphs; the default is the only one, or else the one tagged "serve".
-/// `allow_folders` are folders in which the model may read files, as well as in its own.
+/// `allow_folders` are folders in which the model may read files, as well as in its own. It writes files only in
+/// `writable_folders`.
 ///
 /// With `placement="graph"` each node runs on the device that it names. With `strict`, a call must compile as one
 /// computation. `channel_timeout` is how many seconds a send or a receive waits for its peer; the default is 30.
@@ -47,7 +49,7 @@ macro_rules! partial_load {
 ///
 /// `timeout`, in seconds, and `max_memory`, in bytes, bound the loading and then each call.
 #[pyfunction]
-#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), placement = "ignore", strict = false, tf32 = false, channel_timeout = None, timeout = None, max_memory = None))]
+#[pyo3(signature = (path, device = "cpu", threads = None, *, tags = None, allow_folders = Vec::new(), writable_folders = Vec::new(), placement = "ignore", strict = false, tf32 = false, channel_timeout = None, timeout = None, max_memory = None))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn load(
     py: Python,
@@ -56,6 +58,7 @@ pub fn load(
     threads: Option<i64>,
     tags: Option<Tags>,
     allow_folders: Vec<PathBuf>,
+    writable_folders: Vec<PathBuf>,
     placement: &str,
     strict: bool,
     tf32: bool,
@@ -67,12 +70,13 @@ pub fn load(
     let path = graph_file(&path)?;
     let load_again = partial_load!(
         py, std::path::absolute(&path).map_err(PyErr::from)?;
-        device, threads, tags, allow_folders, placement, strict, tf32, channel_timeout, timeout, max_memory
+        device, threads, tags, allow_folders, writable_folders, placement, strict, tf32, channel_timeout, timeout, max_memory
     );
     let threads = threads.unwrap_or(0);
     ensure!(threads >= 0, "cannot use {threads} threads");
     let options = Options::new().device(device.parse()?).threads(threads as usize);
     let options = allow_folders.into_iter().fold(options, Options::allow_folder);
+    let options = writable_folders.into_iter().fold(options, Options::writable_folder);
     let mut options = options.placement(placement.parse()?).strict(strict).tf32(tf32);
     if let Some(seconds) = channel_timeout {
         options = options.channel_timeout(duration(seconds)?);
@@ -105,6 +109,8 @@ fn limits(timeout: Option<f64>, max_memory: Option<f64>) -> Result<Limits> {
 
 /// A loaded model, with its variables, tables and compiled code. Threads may share it.
 ///
+/// It also has the functions and attributes of the module that was saved: `model(x)`, `model.encoder.serve(x)`.
+///
 /// It pickles as its path, its options, and whatever calls have changed in its variables and tables.
 #[pyclass(frozen, module = "tensorkiln")]
 pub struct Model {
@@ -113,6 +119,7 @@ pub struct Model {
     #[pyo3(get)]
     signatures: Py<PyAny>,
     origin: Py<Origin>,
+    root: PyOnceLock<Py<PyAny>>,
 }
 
 impl Model {
@@ -122,7 +129,12 @@ impl Model {
         for signature in model.signatures() {
             signatures.set_item(signature.name(), Signature::new(origin, signature))?;
         }
-        Ok(Self { model, signatures: signatures.unbind(), origin: origin.clone().unbind() })
+        Ok(Self {
+            model,
+            signatures: signatures.unbind(),
+            origin: origin.clone().unbind(),
+            root: PyOnceLock::new(),
+        })
     }
 
     pub fn entrance(&self) -> &Entrance {
@@ -132,6 +144,34 @@ impl Model {
 
 #[pymethods]
 impl Model {
+    /// The module that was saved. It has all its attributes, even those that the model's own names hide.
+    #[getter]
+    fn root<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyAny>> {
+        let make = || {
+            py.import("tensorkiln._objects")?
+                .call_method1("load_object", (&self.origin, ""))
+                .map(Bound::unbind)
+        };
+        self.root.get_or_try_init(py, make).map(|root| root.bind(py))
+    }
+
+    #[pyo3(signature = (*positional, **named))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        positional: &Bound<'py, PyTuple>,
+        named: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("tensorkiln._objects")?.call_method1("function_of", (this,))?.call(positional, named)
+    }
+
+    fn __getattr__<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("tensorkiln._objects")?.call_method1("attribute_of", (this, name))
+    }
+
+    fn __dir__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("tensorkiln._objects")?.call_method1("names_of", (this,))
+    }
+
     /// Computes the tensors named in `fetches` and runs the nodes in `targets`, as TensorFlow 1's `Session.run`.
     ///
     /// `feeds` maps the names of any tensors to values. Returns a list with an array for each fetch.
@@ -192,6 +232,11 @@ impl Model {
     /// Writes the variables as a checkpoint that TensorFlow restores. An older one there is replaced all at once.
     fn save_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
         self.entrance().run(py, |scope| scope.save_checkpoint(&self.model, &prefix))
+    }
+
+    /// Gives the variables and mutable tables the values of a checkpoint. If that does not fit, nothing changes.
+    fn restore_checkpoint(&self, py: Python, prefix: PathBuf) -> Result<()> {
+        self.entrance().run(py, |scope| scope.restore_checkpoint(&self.model, &prefix))
     }
 
     #[getter]

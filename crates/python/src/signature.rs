@@ -1,6 +1,6 @@
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
-use tensorkiln::unstable::errors::ensure;
+use tensorkiln::unstable::errors::invalid;
 
 use crate::device::{self, DeviceTensor};
 use crate::errors::Result;
@@ -22,6 +22,24 @@ impl Signature {
             signature.outputs().iter().map(|output| PyString::intern(origin.py(), output.name()).unbind());
         Self { output_names: names.collect(), signature: signature.clone(), origin: origin.clone().unbind() }
     }
+
+    /// The name and the value of an input that is given by position, as only a signature's sole input may be.
+    fn by_position<'py>(
+        &self,
+        values: &Bound<'py, PyTuple>,
+    ) -> Result<Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+        match (values.len(), self.signature.inputs()) {
+            (0, _) => Ok(None),
+            (1, [only]) => {
+                Ok(Some((PyString::new(values.py(), only.name()).into_any(), values.get_item(0)?)))
+            }
+            _ => Err(invalid!(
+                "inputs are given by name, unless there is only one; this is {:?}",
+                self.signature
+            )
+            .into()),
+        }
+    }
 }
 
 #[pymethods]
@@ -33,14 +51,14 @@ impl Signature {
         inputs: Option<&Bound<'py, PyDict>>,
     ) -> Result<Bound<'py, PyDict>> {
         let py = positional.py();
-        ensure!(positional.is_empty(), "inputs are given by name; this is {:?}", self.signature);
         let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
             let name = name.extract::<pyo3::pybacked::PyBackedStr>()?;
             let tensor = from_python::tensor(&name, &value)?;
             Ok((name, tensor))
         };
         // Held here, so that the Python objects in it are released with the GIL.
-        let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
+        let inputs = self.by_position(positional)?.into_iter().chain(inputs.into_iter().flatten());
+        let inputs = inputs.map(named).collect::<Result<Vec<_>>>()?;
         let outputs = self.origin.get().entrance.run(py, |scope| {
             scope.call(&self.signature, inputs.iter().map(|(name, tensor)| (name, tensor.clone())))
         })?;
@@ -53,10 +71,11 @@ impl Signature {
     }
 
     /// As a call, but each output is a DeviceTensor, on the device that computed it.
-    #[pyo3(signature = (**inputs))]
+    #[pyo3(signature = (*positional, **inputs))]
     fn on_device<'py>(
         &self,
         py: Python<'py>,
+        positional: &Bound<'py, PyTuple>,
         inputs: Option<&Bound<'py, PyDict>>,
     ) -> Result<Bound<'py, PyDict>> {
         let named = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
@@ -64,7 +83,8 @@ impl Signature {
             let tensor = device::input(&self.origin.get().model, &name, &value)?;
             Ok((name, tensor))
         };
-        let inputs = inputs.into_iter().flatten().map(named).collect::<Result<Vec<_>>>()?;
+        let inputs = self.by_position(positional)?.into_iter().chain(inputs.into_iter().flatten());
+        let inputs = inputs.map(named).collect::<Result<Vec<_>>>()?;
         let outputs = self
             .origin
             .get()
@@ -108,7 +128,7 @@ fn by_name<'py>(py: Python<'py>, specs: &[tensorkiln::TensorSpec]) -> PyResult<B
 
 /// What a signature declares of one input or output.
 #[pyclass(frozen, module = "tensorkiln")]
-pub struct TensorSpec(tensorkiln::TensorSpec);
+pub struct TensorSpec(pub tensorkiln::TensorSpec);
 
 #[pymethods]
 impl TensorSpec {

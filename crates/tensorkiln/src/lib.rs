@@ -25,9 +25,11 @@ mod convert;
 mod custom_ops;
 mod device;
 mod dtype;
+mod function;
 mod hooks;
 mod limits;
 mod model;
+mod object;
 mod options;
 mod session;
 mod signature;
@@ -38,10 +40,18 @@ pub mod unstable;
 pub use channel::Channel;
 pub use device::{DeviceTensor, devices, registered_ops};
 pub use dtype::DType;
+pub use function::Function;
 pub use limits::Limits;
 pub use model::Model;
+pub use object::{Object, ObjectKind, Variable};
 pub use options::{Device, Options, Placement};
 pub use signature::{Outputs, Signature};
 pub use spec::TensorSpec;
 pub use tensor::{Element, Tensor};
 pub use tensorkiln_error::{Error, ErrorKind, Result};
+
+/// An argument or a result of a [`Function`]: tensors and plain values, in any of Python's containers.
+///
+/// A ragged tensor is a named tuple `RaggedTensor` of `flat_values` and `nested_row_splits`, and a sparse one is a
+/// `SparseTensor` of `indices`, `values` and `dense_shape`.
+pub type Nest<T = Tensor> = tensorkiln_graph::Nest<T>;

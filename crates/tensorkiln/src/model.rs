@@ -67,6 +67,10 @@ impl Model {
 
     fn no_signature(&self, name: &str) -> Error {
         if self.signatures.is_empty() {
+            let functions = listing("; its functions are", self.function_names().into_iter().flatten());
+            if !functions.is_empty() {
+                return invalid!("the model has no signatures{functions}");
+            }
             let body = &self.session.graph.body;
             let outputs = body.likely_outputs().into_iter().map(|port| body.name_of(port));
             let hint = listing("; its likely outputs are", outputs);
@@ -163,6 +167,14 @@ impl Model {
         self.session.save_checkpoint(prefix.as_ref(), applied())
     }
 
+    /// Gives the variables and mutable tables the values of a checkpoint, such as one that [`Self::save_checkpoint`] or
+    /// TensorFlow wrote for this model. It is read whole, so its files may then change.
+    ///
+    /// If it lacks a variable, or has one in another type or shape, this fails and changes nothing.
+    pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        self.session.restore_checkpoint(prefix.as_ref(), applied())
+    }
+
     /// What calls have changed since loading: variables, tables, and how far seeded random ops have come. The rest is
     /// left out, so a model that has only answered gives a few bytes.
     pub fn snapshot(&self) -> Result<Vec<u8>> {
@@ -187,7 +199,7 @@ impl Model {
 }
 
 /// The first few items after a heading, or nothing if there are none.
-fn listing(heading: &str, mut items: impl Iterator<Item: fmt::Display>) -> String {
+pub(crate) fn listing(heading: &str, mut items: impl Iterator<Item: fmt::Display>) -> String {
     let shown = items.by_ref().take(20).join(", ");
     let more = if items.next().is_some() { ", ..." } else { "" };
     if shown.is_empty() { shown } else { format!("{heading}: {shown}{more}") }

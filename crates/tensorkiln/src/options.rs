@@ -102,6 +102,7 @@ pub struct Options {
     pub(crate) limits: Limits,
     pub(crate) tags: Option<Vec<String>>,
     pub(crate) allowed_folders: Vec<PathBuf>,
+    pub(crate) writable_folders: Vec<PathBuf>,
     pub(crate) preload: bool,
     pub(crate) hooks: Hooks,
     custom_ops: CustomOps,
@@ -141,6 +142,13 @@ impl Options {
     /// lead into it.
     pub fn allow_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.allowed_folders.push(folder.into());
+        self
+    }
+
+    /// Lets the model write and read files in this folder and below it, as a signature that saves its variables does. It
+    /// may be given many times. By default a model writes no file.
+    pub fn writable_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.writable_folders.push(folder.into());
         self
     }
 

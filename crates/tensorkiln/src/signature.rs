@@ -1,13 +1,14 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use tensorkiln_error::{Error, Result, ensure, invalid};
-use tensorkiln_graph::SignatureDef;
+use tensorkiln_graph::{SignatureDef, TensorInfo, TensorName};
 use tensorkiln_hlo::Context;
 use tensorkiln_limits::{Budget, Memo};
-use tensorkiln_runtime::Callable;
+use tensorkiln_runtime::{Callable, FunctionCall};
 
 use crate::limits::applied;
 use crate::session::Session;
@@ -23,14 +24,53 @@ struct Inner {
     /// Apart from the rest, so that results do not keep the model alive.
     outputs: Arc<[TensorSpec]>,
     session: Arc<Session>,
+    target: Target,
     callable: Memo<Arc<Callable>>,
+}
+
+/// What a signature calls.
+enum Target {
+    /// The main graph. For each input, the first that names the same tensor; empty if no two do.
+    Graph {
+        first_alike: Vec<usize>,
+    },
+    Function(FunctionCall),
 }
 
 impl Signature {
     pub(crate) fn new(name: String, def: SignatureDef, session: Arc<Session>) -> Self {
-        let inputs = def.inputs.into_iter().map(TensorSpec).collect();
-        let outputs = def.outputs.into_iter().map(TensorSpec).collect();
-        Self(Arc::new(Inner { name, inputs, outputs, session, callable: Memo::default() }))
+        let mut seen = HashMap::new();
+        let mut first_alike = (def.inputs.iter().enumerate())
+            .map(|(position, input)| {
+                *seen.entry(TensorName::parse(&input.tensor).to_string()).or_insert(position)
+            })
+            .collect_vec();
+        if seen.len() == def.inputs.len() {
+            first_alike.clear();
+        }
+        Self::of_target(name, def.inputs, def.outputs, Target::Graph { first_alike }, session)
+    }
+
+    pub(crate) fn of_function(
+        name: &str,
+        inputs: Vec<TensorInfo>,
+        outputs: Vec<TensorInfo>,
+        call: FunctionCall,
+        session: Arc<Session>,
+    ) -> Self {
+        Self::of_target(name.to_owned(), inputs, outputs, Target::Function(call), session)
+    }
+
+    fn of_target(
+        name: String,
+        inputs: Vec<TensorInfo>,
+        outputs: Vec<TensorInfo>,
+        target: Target,
+        session: Arc<Session>,
+    ) -> Self {
+        let inputs = inputs.into_iter().map(TensorSpec).collect();
+        let outputs = outputs.into_iter().map(TensorSpec).collect();
+        Self(Arc::new(Inner { name, inputs, outputs, session, target, callable: Memo::default() }))
     }
 
     /// Such as `serving_default`.
@@ -60,7 +100,16 @@ impl Signature {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
         outer: Budget,
     ) -> Result<Outputs> {
-        let inputs = self.bind(inputs, TensorSpec::accept, Ok)?;
+        self.call_in_order(self.bind(inputs, TensorSpec::accept, Ok)?, outer)
+    }
+
+    /// Takes a tensor for each of its inputs, which has been checked.
+    pub(crate) fn call_in_order(
+        &self,
+        inputs: Vec<tensorkiln_tensor::Tensor>,
+        outer: Budget,
+    ) -> Result<Outputs> {
+        let inputs = self.feeds(inputs, |tensor| Ok(tensor.clone()))?;
         self.run(outer, |callable, context| callable.call(inputs, context), Tensor)
     }
 
@@ -80,6 +129,7 @@ impl Signature {
         let device = self.0.session.runtime.devices().default_device();
         let upload = |default| tensorkiln_device::DeviceTensor::upload(device, &default);
         let inputs = self.bind(inputs, TensorSpec::accept_on_device, upload)?;
+        let inputs = self.feeds(inputs, tensorkiln_device::DeviceTensor::download)?;
         self.run(outer, |callable, context| callable.call_on_device(inputs, context), DeviceTensor)
     }
 
@@ -98,11 +148,49 @@ impl Signature {
             let accepted = accept(&self.0.inputs[index], tensor)?;
             ensure!(given[index].replace(accepted).is_none(), "input {name:?} is given twice");
         }
+        for (position, &first) in self.first_alike().iter().enumerate() {
+            given[first] = given[first].clone().or(given[position].clone());
+        }
+        for (position, &first) in self.first_alike().iter().enumerate() {
+            given[position] = given[position].clone().or(given[first].clone());
+        }
         let complete = |(value, spec): (_, &TensorSpec)| match value {
             Some(value) => Ok(value),
             None => of_default(spec.default().ok_or_else(|| self.input_error("needs input", spec.name()))??),
         };
         given.into_iter().zip(&self.0.inputs).map(complete).collect()
+    }
+
+    fn first_alike(&self) -> &[usize] {
+        if let Target::Graph { first_alike } = &self.0.target { first_alike } else { &[] }
+    }
+
+    /// One value for each tensor that is fed, given one for each input.
+    pub(crate) fn feeds<T>(
+        &self,
+        inputs: Vec<T>,
+        on_host: impl Fn(&T) -> Result<tensorkiln_tensor::Tensor>,
+    ) -> Result<Vec<T>> {
+        let first_alike = self.first_alike();
+        if first_alike.is_empty() {
+            return Ok(inputs);
+        }
+        for (position, &first) in
+            first_alike.iter().enumerate().filter(|(position, first)| position != *first)
+        {
+            ensure!(
+                on_host(&inputs[position])? == on_host(&inputs[first])?,
+                "inputs {:?} and {:?} name one tensor, but are given different values",
+                self.inputs()[first].name(),
+                self.inputs()[position].name()
+            );
+        }
+        Ok(inputs
+            .into_iter()
+            .enumerate()
+            .filter(|(at, _)| first_alike[*at] == *at)
+            .map(|(_, it)| it)
+            .collect())
     }
 
     fn run<R, T>(
@@ -113,7 +201,11 @@ impl Signature {
     ) -> Result<Outputs<T>> {
         let results = self.0.session.call(outer, |context| {
             let results = self.callable(context).and_then(|callable| call(callable, context));
-            results.map_err(|error| error.note("signature", self.name()))
+            results.map_err(|error| {
+                let kind =
+                    if matches!(self.0.target, Target::Graph { .. }) { "signature" } else { "calling" };
+                error.note(kind, self.name())
+            })
         })?;
         Ok(Outputs { specs: self.0.outputs.clone(), tensors: results.into_iter().map(wrap).collect() })
     }
@@ -124,18 +216,23 @@ impl Signature {
 
     /// The call that gives every output.
     pub(crate) fn callable(&self, context: &Context) -> Result<&Arc<Callable>> {
-        self.0.callable.get_or_make(|| self.prepare(self.outputs(), context))
+        self.0.callable.get_or_make(|| self.prepare(&(0..self.outputs().len()).collect_vec(), context))
     }
 
-    pub(crate) fn prepare<'a>(
-        &self,
-        outputs: impl IntoIterator<Item = &'a TensorSpec>,
-        context: &Context,
-    ) -> Result<Arc<Callable>> {
-        fn tensors<'a>(specs: impl IntoIterator<Item = &'a TensorSpec>) -> Vec<&'a str> {
-            specs.into_iter().map(|spec| spec.0.tensor.as_str()).collect()
+    /// The call that gives the outputs at these positions.
+    pub(crate) fn prepare(&self, outputs: &[usize], context: &Context) -> Result<Arc<Callable>> {
+        let runtime = &self.0.session.runtime;
+        match &self.0.target {
+            Target::Function(call) => {
+                let outputs = outputs.iter().map(|&at| call.outputs[at].clone()).collect();
+                runtime.prepare_function(FunctionCall { outputs, ..call.clone() }, context.budget)
+            }
+            Target::Graph { .. } => {
+                let fetches = outputs.iter().map(|&at| self.outputs()[at].0.tensor.as_str()).collect_vec();
+                let feeds = fed_tensors(self.inputs().iter().map(|input| &input.0));
+                runtime.prepare(&feeds, &fetches, &[], context.budget)
+            }
         }
-        self.0.session.runtime.prepare(&tensors(self.inputs()), &tensors(outputs), &[], context.budget)
     }
 
     fn input_error(&self, problem: &str, input: &str) -> Error {
@@ -156,6 +253,11 @@ impl fmt::Debug for Signature {
         let (inputs, outputs) = (self.inputs().iter().format(", "), self.outputs().iter().format(", "));
         write!(f, "{}({inputs}) -> ({outputs})", self.name())
     }
+}
+
+/// The tensors that a signature's inputs name, each once.
+pub(crate) fn fed_tensors<'a>(inputs: impl Iterator<Item = &'a TensorInfo>) -> Vec<&'a str> {
+    inputs.map(|input| input.tensor.as_str()).unique_by(|name| TensorName::parse(name).to_string()).collect()
 }
 
 fn position(specs: &[TensorSpec], name: &str) -> Option<usize> {

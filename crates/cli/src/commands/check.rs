@@ -3,7 +3,7 @@ use itertools::Itertools;
 use tensorkiln::Result;
 use tensorkiln::unstable::errors::{unsupported, with_advice};
 use tensorkiln::unstable::machine::BackEnd;
-use tensorkiln::unstable::stored::{Asked, Verdict};
+use tensorkiln::unstable::stored::{Asked, StoredModel, Verdict};
 
 use crate::arguments::ModelPath;
 use crate::print::print_lines;
@@ -24,7 +24,11 @@ pub struct Check {
     #[arg(long, value_name = "KEY", conflicts_with = "fetches")]
     signature: Option<String>,
 
-    /// Check only what this tensor needs [default, with no signatures: the nodes that no other uses]
+    /// Check only this function [default, with no signatures: all]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["signature", "fetches"])]
+    function: Option<String>,
+
+    /// Check only what this tensor needs [default, with neither signatures nor functions: the nodes that no other uses]
     #[arg(long = "fetch", value_name = "TENSOR")]
     fetches: Vec<String>,
 }
@@ -32,12 +36,14 @@ pub struct Check {
 impl Check {
     pub fn execute(&self) -> Result<()> {
         let back_end = self.device.parse().map(BackEnd::of).or_else(|_| BackEnd::named(&self.device))?;
-        let asked = match (&self.signature, &self.fetches[..]) {
-            (Some(name), _) => Asked::Signature(name),
-            (None, []) => Asked::Everything,
-            (None, fetches) => Asked::Fetches(fetches),
+        let asked = match (&self.signature, &self.function, &self.fetches[..]) {
+            (Some(name), ..) => Asked::Signature(name),
+            (None, Some(path), _) => Asked::Function(path),
+            (None, None, []) => Asked::Everything,
+            (None, None, fetches) => Asked::Fetches(fetches),
         };
-        let mut support = self.model.read()?.support(back_end, asked)?;
+        let model = self.model.read()?;
+        let mut support = model.support(back_end, asked)?;
 
         let mut lines = Vec::new();
         for (verdict, heading) in
@@ -55,6 +61,9 @@ impl Check {
             lines.push(format!("transfers: {}", support.transfers.len()));
             lines.extend(support.transfers.iter().map(|transfer| format!("  {transfer}")));
         }
+        if matches!(asked, Asked::Everything) && model.signatures().next().is_some() {
+            lines.extend(lacking_functions(&model, back_end));
+        }
         print_lines(lines)?;
         match &support.findings[&Verdict::Missing] {
             missing if missing.is_empty() => Ok(()),
@@ -66,4 +75,19 @@ impl Check {
             }
         }
     }
+}
+
+/// A line for each function of the saved module itself that cannot run. The signatures do not need those, so they fail
+/// no check.
+fn lacking_functions(model: &StoredModel, back_end: BackEnd) -> Vec<String> {
+    let line = |path: String| {
+        let lack = match model.support(back_end, Asked::Function(&path)) {
+            Ok(support) => {
+                format!("it needs {}", support.findings.get(&Verdict::Missing)?.keys().format(", "))
+            }
+            Err(error) => error.message().to_owned(),
+        };
+        Some(format!("function {path} cannot run: {lack}"))
+    };
+    model.function_names().into_iter().flatten().filter(|path| !path.contains('.')).filter_map(line).collect()
 }

@@ -64,10 +64,10 @@ impl Explain {
             (Some(units), Err(error)) if !has_inputs => (units, Vec::new(), Some(error)),
             (_, Err(error)) => return Err(error),
         };
-        let outputs = call.output_names.iter().map(|name| name.to_string()).zip(outputs).collect_vec();
+        let outputs = call.output_names.iter().cloned().zip(outputs).collect_vec();
         let page = Page {
             model: self.load.model.path.display().to_string(),
-            signature: call.signature.map(|signature| signature.name()),
+            signature: call.signature.as_ref().map(|signature| signature.name()),
             device: self.load.device,
             inputs: &call.inputs,
             outputs: &outputs,

@@ -9,7 +9,7 @@ use tensorkiln::unstable::stored::{Census, Interface, StoredModel, Variables};
 use crate::arguments::ModelPath;
 use crate::print::{byte_count, print_lines};
 
-/// Show a model's signatures, ops and weights, without running it
+/// Show a model's signatures, functions, ops and weights, without running it
 #[derive(Args)]
 #[command(after_help = "Example:
   tensorkiln inspect examples/digits/model")]
@@ -26,7 +26,9 @@ impl Inspect {
         if !model.tags().is_empty() {
             lines.push(format!("tags: {}", model.tags().join(", ")));
         }
-        lines.extend(interfaces(&model));
+        let functions = functions(&model)?;
+        lines.extend(interfaces(&model, !functions.is_empty()));
+        lines.extend(functions);
         let census = model.census()?;
         lines.push(ops_line(&census));
         lines.extend(model.variables()?.map(variables_line));
@@ -35,9 +37,9 @@ impl Inspect {
     }
 }
 
-fn interfaces(model: &StoredModel) -> Vec<String> {
+fn interfaces(model: &StoredModel, has_functions: bool) -> Vec<String> {
     let mut all = model.signatures().map(|(name, it)| (format!("signature {name}"), it)).collect_vec();
-    if all.is_empty() {
+    if all.is_empty() && !has_functions {
         all.push((
             "no signatures; the placeholders and likely outputs are:".to_owned(),
             model.likely_interface(),
@@ -52,6 +54,19 @@ fn interfaces(model: &StoredModel) -> Vec<String> {
         lines.extend(outputs.iter().map(|output| format!("  output {output}")));
     }
     lines
+}
+
+fn functions(model: &StoredModel) -> Result<Vec<String>> {
+    /// Keras 2 saves a function for each layer, so only the nearest are shown with their traces.
+    const SHOWN: usize = 20;
+    let (names, mut lines) = (model.function_names()?, Vec::new());
+    let (nearest, others) = names.split_at(names.len().min(SHOWN));
+    for name in nearest {
+        lines.push(format!("function {name}"));
+        lines.extend(model.traces(name)?.iter().map(|trace| format!("  {trace}")));
+    }
+    lines.extend((!others.is_empty()).then(|| format!("more functions: {}", others.join(", "))));
+    Ok(lines)
 }
 
 fn ops_line(Census { ops, .. }: &Census) -> String {

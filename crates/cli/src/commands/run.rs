@@ -18,6 +18,7 @@ use crate::progress;
   tensorkiln run examples/digits/model --input images=examples/digits/images.npy
   tensorkiln run my_model --signature classify --inputs in.npz --output out.npz
   tensorkiln run my_model --input photo=@cat.jpg --input top=5
+  tensorkiln run my_module --function __call__ --input x=x.npy --input training=false
   tensorkiln run frozen.pb --input 'x=[[1, 2, 3]]' --fetch logits:0")]
 pub struct Run {
     #[command(flatten)]
@@ -39,7 +40,8 @@ impl Run {
     pub fn execute(&self, options: Options) -> Result<()> {
         let model = self.load.load(options)?;
         let call = self.call.resolve(&model)?;
-        let outputs = zip(call.output_names.iter().copied(), progress::during("running", || call.run())?);
+        let outputs =
+            zip(call.output_names.iter().map(String::as_str), progress::during("running", || call.run())?);
         self.save_checkpoint.iter().try_for_each(|prefix| model.save_checkpoint(prefix))?;
         match &self.output {
             Some(path) => arrays::write_named(path, outputs.collect()),

@@ -1,6 +1,7 @@
 mod commands;
 mod devices;
 mod files;
+mod functions;
 mod inputs;
 mod limits;
 mod outputs;

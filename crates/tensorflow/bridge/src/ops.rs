@@ -42,4 +42,25 @@ pub(crate) fn register(ops: &mut Registry) {
     tensor_array::register(ops);
     variable::register(ops);
     xla::register(ops);
+    ops.mark_as_moving(&[
+        "BroadcastTo",
+        "EnsureShape",
+        "ExpandDims",
+        "Fill",
+        "Reshape",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+    ]);
+    ops.mark_as_moving(&["Concat", "ConcatV2", "Pack", "Slice", "Split", "SplitV", "StridedSlice", "Unpack"]);
+    ops.mark_as_moving(&[
+        "DynamicStitch",
+        "Gather",
+        "GatherNd",
+        "GatherV2",
+        "Select",
+        "SelectV2",
+        "TensorScatterUpdate",
+    ]);
+    ops.mark_as_moving(&["Rank", "ShapeN", "Size"]);
 }

@@ -15,6 +15,8 @@ pub struct Rule {
     /// Its lowering looks at lists, optionals, tensor arrays and the handles of host ops. Any other op that is given
     /// one runs on the host.
     pub takes_objects: bool,
+    /// It copies elements without looking at them, or only looks at a shape. So it also works on tensors of variants.
+    pub only_moves: bool,
     /// It rests on a transform, a factorisation, a special function or a sampler that draws in sequence. Those
     /// algorithms run only on the host, whatever the device.
     pub needs_host_algorithm: bool,
@@ -67,10 +69,15 @@ impl Registry {
             lower: Box::new(lower),
             only_forwards: false,
             takes_objects: false,
+            only_moves: false,
             needs_host_algorithm: false,
             channel_side: None,
         };
         self.rules.entry(op.to_owned()).or_insert(rule)
+    }
+
+    pub(crate) fn mark_as_moving(&mut self, ops: &[&str]) {
+        ops.iter().for_each(|op| self.rules.get_mut(*op).expect("it has been added").only_moves = true);
     }
 
     pub fn rule(&self, op: &str) -> Option<&Rule> {

@@ -2,6 +2,7 @@
 
 mod inline;
 mod instance;
+mod moves;
 mod prune;
 mod reach;
 mod repeats;
@@ -19,7 +20,7 @@ use smallvec::SmallVec;
 pub use structure::Primitive;
 use tensorkiln_device::DeviceName;
 use tensorkiln_error::{Error, Result};
-use tensorkiln_graph::{DataType, FuncRef, Function, Graph, Literal, Node, NodeId, Port};
+use tensorkiln_graph::{DataType, FuncRef, Function, Graph, Invocation, Literal, Node, NodeId, Port};
 use tensorkiln_limits::{Budget, Memo};
 use tensorkiln_value::{Resources, Variable};
 
@@ -77,6 +78,8 @@ pub struct Step {
     pub(crate) origin: std::sync::OnceLock<Arc<str>>,
     /// Absent unless the graph's placement is followed.
     pub device: Option<DeviceName>,
+    /// As its [`Site`] has it. XLA draws other numbers from a seed than the plain kernels do.
+    pub(crate) is_jit_compiled: bool,
 }
 
 #[derive(Clone)]
@@ -111,6 +114,7 @@ impl Step {
             control: None,
             fault: None,
             device: None,
+            is_jit_compiled: false,
         }
     }
 
@@ -246,15 +250,27 @@ impl Routines {
         inline::subgraph(self, feeds, fetches, targets, budget)
     }
 
+    /// What a call from outside the graph runs. It takes tensors of the types `fed`, and gives the function's results
+    /// at the positions `wanted`.
+    pub fn invocation(
+        &self,
+        call: &Invocation,
+        fed: &[DataType],
+        wanted: &[usize],
+        budget: &Budget,
+    ) -> Result<Routine> {
+        inline::invocation(self, call, fed, wanted, budget)
+    }
+
     pub fn function(&self, reference: &FuncRef, budget: &Budget) -> Result<Arc<Routine>> {
         inline::function(self, reference, &self.site, &mut Vec::new(), budget)
     }
 
-    /// The routines that a step may run: those of a loop or a branch, or the functions that its lowering calls.
+    /// The routines that a step may run: those of a loop or a branch, or the functions that its op calls.
     pub fn called_by(&self, step: &Step, budget: &Budget) -> Result<Vec<Arc<Routine>>> {
         match &step.control {
             Some(control) => Ok(control.routines().into_iter().cloned().collect()),
-            None if step.rule.is_none() || step.fault.is_some() => Ok(Vec::new()),
+            None if step.fault.is_some() => Ok(Vec::new()),
             None => step.node.named_functions().map(|function| self.function(function, budget)).collect(),
         }
     }

@@ -1,5 +1,6 @@
-//! Which files a model may read, and what its own must still hold when it does.
+//! Which files a model may read or write, and what its own must still hold when it does.
 
+use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use tensorkiln_tensor::{ByteString, Tensor};
 
 use crate::checkpoint::{Stored, checksum};
 use crate::files::{OpenFile, changed_error};
+use crate::replace::write_error;
 use crate::{MetaGraph, Node, read_error};
 
-/// A model's way to the files that it names. By default it may read none.
+/// A model's way to the files that it names. By default it may read none, and write none.
 #[derive(Clone, Default)]
 pub struct Files {
     /// Canonical.
@@ -22,8 +24,12 @@ pub struct Files {
     real_dir: Option<PathBuf>,
     /// Further folders that the caller allows.
     allowed: Vec<PathBuf>,
+    /// Those of them in which it may also write.
+    writable: Vec<PathBuf>,
+    /// The prefix of a checkpoint that the caller has named.
+    checkpoint: Option<PathBuf>,
     /// Whether the model holds a copy of all that it may need.
-    pub(crate) preloads: bool,
+    preloads: bool,
     /// A folder of which every file is pinned.
     assets_dir: Option<PathBuf>,
     /// The model's own files as they were when it was loaded. Any other file is an input, and may change.
@@ -39,6 +45,62 @@ impl Files {
     /// For a graph that has no files of its own.
     pub fn in_folders(allowed: Vec<PathBuf>) -> Self {
         Self { allowed, ..Self::default() }
+    }
+
+    /// Lets the model write and read in these folders too. A relative one is also known by its absolute path.
+    #[must_use]
+    pub fn with_writable(mut self, folders: &[PathBuf]) -> Self {
+        self.writable.extend(folders.iter().cloned().chain(folders.iter().flat_map(std::path::absolute)));
+        self.allowed.extend_from_slice(&self.writable);
+        self
+    }
+
+    /// Lets the model read this checkpoint too, wherever it is.
+    #[must_use]
+    pub fn with_checkpoint(self, prefix: &Path) -> Self {
+        Self { checkpoint: Some(prefix.to_owned()), ..self }
+    }
+
+    /// The checkpoint that the caller has named, if this is its prefix.
+    pub(crate) fn callers_checkpoint(&self, prefix: &[u8]) -> Option<&Path> {
+        self.checkpoint.as_deref().filter(|own| own.as_os_str().as_encoded_bytes() == prefix)
+    }
+
+    /// Whether what is read from a path that has been resolved must be copied at once. Only the model's own files are
+    /// expected to stay as they are.
+    pub(crate) fn must_copy(&self, path: &Path) -> bool {
+        self.preloads || !self.model_dir.as_ref().is_some_and(|folder| inside(path, folder))
+    }
+
+    /// Checks that a graph may write a file, or files that start with this prefix, and makes the folders on the way.
+    pub fn place_to_write(&self, path: &[u8]) -> Result<PathBuf> {
+        let text = str::from_utf8(path).map_err(|_| invalid!("the path {path:?} is not UTF-8"))?;
+        let path = Path::new(text);
+        let has_name =
+            path.file_name().and_then(|name| name.to_str()).is_some_and(|name| text.ends_with(name));
+        let folder = path.parent().filter(|_| has_name).ok_or_else(|| invalid!("{text:?} names no file"))?;
+        let Some(root) = self.writable.iter().find(|root| inside(folder, root)) else {
+            return Err(invalid!(
+                "the model may not write {text:?}, which is in no folder that was given as writable"
+            ));
+        };
+        let (root, folder) = (Path::new(".").join(root), Path::new(".").join(folder));
+        let failed = |error| write_error(path, error);
+        let real_root = fs::create_dir_all(&root).and_then(|()| root.canonicalize()).map_err(failed)?;
+        let nearest = folder.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(&folder);
+        let real = nearest.canonicalize().map_err(failed)?;
+        if !real.starts_with(real_root) {
+            return Err(invalid!(
+                "a symbolic link leads from {text:?} to {}, which is not writable",
+                real.display()
+            ));
+        }
+        fs::create_dir_all(folder).map_err(failed).map(|()| path.to_owned())
+    }
+
+    /// Whether a folder was itself given as writable.
+    pub(crate) fn is_writable_root(&self, folder: &Path) -> bool {
+        self.writable.iter().any(|root| root == folder)
     }
 
     /// Notes what the model's assets hold now, since it may read them at any later time.
@@ -170,7 +232,8 @@ fn named_by_constants(model: &MetaGraph) -> impl Iterator<Item = ByteString> {
     let body = &model.graph.body;
     let path_of = |node: &Node| {
         let position = match node.op.as_str() {
-            "ReadFile" => 0,
+            "ReadFile" | "TextLineDataset" | "TFRecordDataset" | "TFRecordDatasetV2" => 0,
+            "FixedLengthRecordDataset" | "FixedLengthRecordDatasetV2" | "CSVDataset" | "CSVDatasetV2" => 0,
             "InitializeTableFromTextFile" | "InitializeTableFromTextFileV2" => 1,
             _ => return None,
         };

@@ -1,10 +1,12 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tensorkiln_error::{Result, bad_model};
 
+use crate::attr::AttrDecoder;
 use crate::budget::Budget;
 use crate::proto::{self, decode};
 use crate::{Attrs, Body, DataType, FuncRef, NodeId, OpDef, Port, import};
@@ -37,6 +39,8 @@ pub struct Library {
     /// The producer's `OpList`, for ops that TensorFlow itself does not define.
     producer_ops: Bytes,
     custom_ops: OnceLock<FxHashMap<String, Bytes>>,
+    /// The name of the function that prefers the CPU, for each interface that has one.
+    cpu_implementations: OnceLock<FxHashMap<String, String>>,
     pub(crate) budget: Budget,
 }
 
@@ -95,6 +99,20 @@ impl Library {
         Ok(function)
     }
 
+    /// The function that TensorFlow runs on a CPU in place of this one: another with the same `api_implements`.
+    ///
+    /// It is taken on every device, since the two may give different answers, as samplers do.
+    pub fn cpu_implementation_of(&self, function: &Function) -> Result<Option<Arc<Function>>> {
+        let index = || {
+            let names = self.functions.keys().sorted();
+            names.filter_map(|name| Some((self.functions[name].interface_on_cpu()?, name.clone()))).collect()
+        };
+        let name =
+            interface(&function.attrs).and_then(|it| self.cpu_implementations.get_or_init(index).get(it));
+        let other = name.map(|name| self.function(&FuncRef::new(name))).transpose()?;
+        Ok(other.filter(|it| it.arg_types == function.arg_types && it.result_types == function.result_types))
+    }
+
     /// Those without attrs that [`Self::function`] has given so far.
     pub fn plain_functions_in_use(&self) -> impl Iterator<Item = Arc<Function>> {
         self.functions.values().filter_map(|entry| entry.instances.lock().get(&Attrs::new()).cloned())
@@ -120,7 +138,21 @@ fn index_ops(op_list: &Bytes) -> FxHashMap<String, Bytes> {
     ops.into_iter().filter_map(|op| Some((decode::<proto::Named>(&op, "an op").ok()?.name, op))).collect()
 }
 
+/// What a function implements. The two halves of a gradient are left out: they share values of their own choosing, so
+/// neither can be exchanged alone.
+fn interface(attrs: &Attrs) -> Option<&str> {
+    let is_half =
+        ["forward_function_name", "backward_function_name"].iter().any(|it| attrs.find(it).is_some());
+    attrs.optional("api_implements").ok()?.filter(|_| !is_half)
+}
+
 impl Entry {
+    fn interface_on_cpu(&self) -> Option<String> {
+        let encoded = decode::<proto::FunctionAttrs>(&self.encoded, "a function").ok()?.attr;
+        let attrs = AttrDecoder::new(&Attrs::new()).attrs(encoded).ok()?;
+        interface(&attrs).filter(|_| attrs.get("api_preferred_device") == Ok("CPU")).map(str::to_owned)
+    }
+
     fn signature(&self) -> Result<Arc<OpDef>> {
         let read = || {
             let signature = decode::<proto::FunctionSignature>(&self.encoded, "a function")?.signature;

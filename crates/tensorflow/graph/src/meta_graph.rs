@@ -10,7 +10,9 @@ use tensorkiln_error::{Result, bad_model, invalid};
 
 use crate::files::OpenFile;
 use crate::proto::{self, CollectionDef, MetaGraphDef, decode};
-use crate::{Graph, SignatureDef, VariablePart, checkpoint, import, locate, read_error, state, text};
+use crate::{
+    Graph, Objects, SignatureDef, VariablePart, checkpoint, import, locate, read_error, state, text,
+};
 
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
 const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
@@ -41,15 +43,19 @@ pub struct MetaGraph {
     pub variable_parts: Vec<VariablePart>,
     /// Nodes to run once, after restoring.
     pub init_ops: Vec<String>,
+    /// The Python objects that TensorFlow 2 saved, if it did.
+    pub objects: Option<Arc<Objects>>,
 }
 
 /// A file whose path is the value of a tensor.
+#[derive(Clone)]
 pub struct Asset {
     pub tensor: String,
     pub path: PathBuf,
 }
 
 /// To restore the variables, feed `checkpoint` to `filename_tensor` and run `restore_op`.
+#[derive(Clone)]
 pub struct Saver {
     pub filename_tensor: String,
     pub restore_op: String,
@@ -162,6 +168,7 @@ impl MetaGraph {
             checkpoint_by_name: None,
             variable_parts: Vec::new(),
             init_ops: Vec::new(),
+            objects: None,
         })
     }
 
@@ -187,7 +194,7 @@ impl MetaGraph {
                 checkpoint: checkpoint.clone(),
             });
         let checkpoint_by_name = (saver.is_none() && index.exists()).then_some(checkpoint);
-        let variable_parts = if checkpoint_by_name.is_some() { variable_parts(&def)? } else { Vec::new() };
+        let variable_parts = if saver.is_none() { variable_parts(&def)? } else { Vec::new() };
 
         let restored = state::needed_by(&graph.body, saver.iter().map(|saver| &saver.restore_op));
         // A variable without a value fails the calls that need it, but an empty table would just answer.
@@ -204,7 +211,7 @@ impl MetaGraph {
         let (tags, tensorflow_version) = (def.info.tags, def.info.tensorflow_version);
         let encoded_signatures =
             def.signature_def.into_iter().map(|entry| (entry.key, entry.value)).collect();
-        Ok(Self {
+        let model = Self {
             tags,
             tensorflow_version,
             signatures,
@@ -216,7 +223,8 @@ impl MetaGraph {
             variable_parts,
             init_ops,
             ..Self::bare(graph)?
-        })
+        };
+        Ok(Self { objects: Objects::of(&model, def.object_graph_def).map(Arc::new), ..model })
     }
 }
 

@@ -89,6 +89,13 @@ pub(crate) struct FunctionSignature {
     pub signature: Option<OpDef>,
 }
 
+/// Just the attrs of a `FunctionDef`.
+#[derive(Message)]
+pub(crate) struct FunctionAttrs {
+    #[prost(message, repeated, tag = "5")]
+    pub attr: Vec<MapEntry>,
+}
+
 /// A `FunctionDef` without its signature.
 #[derive(Message)]
 pub(crate) struct FunctionBody {
@@ -287,6 +294,8 @@ pub(crate) struct MetaGraphDef {
     pub signature_def: Vec<MapEntry>,
     #[prost(bytes = "bytes", repeated, tag = "6")]
     pub asset_file_def: Vec<Bytes>,
+    #[prost(bytes = "bytes", tag = "7")]
+    pub object_graph_def: Bytes,
 }
 
 #[derive(Message)]

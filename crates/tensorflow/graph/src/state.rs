@@ -7,6 +7,7 @@ use crate::proto::SaveSliceInfo;
 use crate::{Body, Node, NodeId};
 
 /// A variable that holds a slice of a tensor in a checkpoint.
+#[derive(Clone)]
 pub struct VariablePart {
     pub node: String,
     pub key: String,

@@ -2,18 +2,30 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tensorkiln_error::{Result, ensure, internal, invalid};
-use tensorkiln_graph::{FromAttr, Node};
+use tensorkiln_graph::{Attrs, FromAttr, FuncRef, Node};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Element, Tensor};
 use tensorkiln_value::{Resources, Value};
 
-use crate::{Files, HostFunction};
+use crate::{Files, HostFunction, Registry};
 
 /// What host ops may touch beyond their inputs.
 #[derive(Default)]
 pub struct Host {
     pub resources: Arc<Resources>,
     pub files: Files,
+}
+
+/// Runs the graph's functions, for an op whose attrs name some.
+pub trait Functions {
+    fn call(&self, function: &FuncRef, arguments: Vec<Value>) -> Result<Vec<Value>>;
+}
+
+/// A host by itself has no graph.
+impl Functions for Host {
+    fn call(&self, function: &FuncRef, _: Vec<Value>) -> Result<Vec<Value>> {
+        Err(invalid!("there is no function {:?}", function.name))
+    }
 }
 
 /// One run of one node. Its attrs and its inputs' types have been checked against the op's definition, and the
@@ -26,6 +38,7 @@ pub struct Call<'a> {
     pub host: &'a Host,
     /// For whatever the op allocates or repeats as much as its inputs ask.
     pub budget: &'a Budget,
+    pub functions: &'a dyn Functions,
     inputs: &'a mut [Value],
     outputs: &'a mut [Option<Value>],
 }
@@ -40,7 +53,20 @@ impl<'a> Call<'a> {
         inputs: &'a mut [Value],
         outputs: &'a mut [Option<Value>],
     ) -> Result<()> {
-        let mut cx = Self { node, host, budget, inputs, outputs };
+        Self::run_with(host, function, node, host, budget, inputs, outputs)
+    }
+
+    /// As [`Self::run`], for a node of a graph that has functions.
+    pub fn run_with(
+        functions: &'a dyn Functions,
+        function: &HostFunction,
+        node: &'a Node,
+        host: &'a Host,
+        budget: &'a Budget,
+        inputs: &'a mut [Value],
+        outputs: &'a mut [Option<Value>],
+    ) -> Result<()> {
+        let mut cx = Self { node, host, budget, functions, inputs, outputs };
         let outcome = function(&mut cx).and_then(|()| cx.count_outputs());
         outcome.map_err(|error| tensorkiln_value::blame(error, node, cx.inputs.iter().map(Value::to_string)))
     }
@@ -133,5 +159,24 @@ impl<'a> Call<'a> {
         let [only] = self.outputs else { return Err(internal!("the op does not have exactly one output")) };
         *only = Some(value.into());
         Ok(())
+    }
+}
+
+/// A host op that does part of the work of another.
+pub(crate) struct Helper {
+    node: Node,
+    function: HostFunction,
+}
+
+impl Helper {
+    pub fn new(user: &Node, op: &str, attrs: Attrs) -> Result<Self> {
+        let node = Node::new(user.name.clone(), op, Vec::new(), attrs);
+        Ok(Self { function: Registry::standard().function(&node)?, node })
+    }
+
+    pub fn run(&self, host: &Host, budget: &Budget, mut inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let mut outputs = vec![None; self.node.output_count];
+        Call::run(&self.function, &self.node, host, budget, &mut inputs, &mut outputs)?;
+        Ok(outputs.into_iter().flatten().collect())
     }
 }

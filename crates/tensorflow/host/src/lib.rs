@@ -17,9 +17,10 @@ mod snapshot;
 mod text;
 mod variants;
 
-pub use call::{Call, Host};
+pub use call::{Call, Functions, Host};
 pub use registry::{HostFunction, Registry};
 pub use tensorkiln_graph::Files;
+pub use variants::Numbering;
 
 /// What the ops of other libraries, which have crates of their own, share with TensorFlow's.
 pub mod kit {

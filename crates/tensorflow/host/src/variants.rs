@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
-use tensorkiln_error::{Result, ensure};
-use tensorkiln_tensor::Dims;
+use tensorkiln_error::{Result, ensure, internal};
+use tensorkiln_graph::DataType;
+use tensorkiln_limits::Budget;
+use tensorkiln_tensor::{Dims, Tensor};
 use tensorkiln_value::Value;
 
 /// A tensor of `variant` elements, such as the rows of an encoded ragged tensor.
@@ -11,10 +13,15 @@ pub struct Variants {
 }
 
 impl Variants {
+    /// Nothing for a scalar.
+    pub fn with_axes(value: &Value) -> Option<Arc<Self>> {
+        if let Value::Variant(any) = value { any.clone().downcast().ok() } else { None }
+    }
+
     /// Any other variant is a scalar.
     pub fn of(value: &Value) -> Arc<Self> {
-        let array = if let Value::Variant(any) = value { any.clone().downcast().ok() } else { None };
-        array.unwrap_or_else(|| Arc::new(Self { dims: Dims::new(), items: vec![value.clone()] }))
+        Self::with_axes(value)
+            .unwrap_or_else(|| Arc::new(Self { dims: Dims::new(), items: vec![value.clone()] }))
     }
 
     /// The shape of any value.
@@ -47,5 +54,39 @@ impl Variants {
         } else {
             Value::Variant(Arc::new(Self { dims: dims.into(), items }))
         })
+    }
+}
+
+/// Gives the elements of some tensors of variants a number each, so that ops on plain tensors can move them.
+#[derive(Default)]
+pub struct Numbering(Vec<Value>);
+
+impl Numbering {
+    /// A value that is no variant stays as it is.
+    pub fn numbers_of(&mut self, value: Value, budget: &Budget) -> Result<Value> {
+        if value.data_type() != DataType::Variant {
+            return Ok(value);
+        }
+        let (variants, first) = (Variants::of(&value), self.0.len());
+        let end = i32::try_from(first + variants.items.len());
+        ensure!(end.is_ok(), "there are more than {} variants", i32::MAX);
+        budget.admit((first + variants.items.len()) * size_of::<Value>())?;
+        self.0.extend_from_slice(&variants.items);
+        // Zero is left for what an op fills in.
+        Tensor::from_vec(&variants.dims, (first..self.0.len()).map(|at| at as i32 + 1).collect())
+            .map(Value::from)
+    }
+
+    pub fn variants_at(&self, numbers: &Tensor, budget: &Budget) -> Result<Value> {
+        let mut items = budget.with_room(numbers.len())?;
+        for &number in numbers.as_slice::<i32>()? {
+            items.push(match (number as usize).checked_sub(1) {
+                Some(at) => {
+                    self.0.get(at).ok_or_else(|| internal!("no variant has the number {number}"))?.clone()
+                }
+                None => Value::Optional(None),
+            });
+        }
+        Variants::value(numbers.dims(), items)
     }
 }

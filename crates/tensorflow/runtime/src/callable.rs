@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tensorkiln_bridge::{Control, Routine};
 use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::{Result, ensure, invalid, unsupported};
-use tensorkiln_graph::{Effect, Node, Port};
+use tensorkiln_graph::{Effect, Node};
 use tensorkiln_hlo::Context;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::Tensor;
@@ -16,14 +16,16 @@ use crate::channels::call_with_ends;
 use crate::frame::{Cell, Frame};
 use crate::plan::overview::Unit;
 use crate::plan::{Plan, Run};
-use crate::session::{Request, Shared};
+use crate::request::Request;
+use crate::session::Shared;
 use crate::strict;
 
 /// One way of calling a graph. Any number of threads may call it at once.
 pub struct Callable {
     shared: Arc<Shared>,
-    feeds: Vec<Port>,
-    fetches: Vec<Port>,
+    /// The names of its arguments and its results, for errors.
+    feeds: Vec<String>,
+    fetches: Vec<String>,
     plan: Plan,
     is_strict: bool,
     has_channels: bool,
@@ -36,16 +38,14 @@ impl Callable {
         is_strict: bool,
         budget: &Budget,
     ) -> Result<Self> {
-        let routine = shared.routines.subgraph(&request.feeds, &request.fetches, &request.targets, budget)?;
-        Self::of_routine(shared, routine, &request.feeds, &request.fetches, is_strict)
+        let routine = request.routine(&shared.routines, budget)?;
+        Self::of_routine(shared, routine, request.names(&shared.routines.graph.body), is_strict)
     }
 
-    /// `feeds` and `fetches` name its arguments and results in errors.
     pub(crate) fn of_routine(
         shared: &Arc<Shared>,
         routine: Routine,
-        feeds: &[Port],
-        fetches: &[Port],
+        [feeds, fetches]: [Vec<String>; 2],
         is_strict: bool,
     ) -> Result<Self> {
         check_support(shared, &routine)?;
@@ -54,14 +54,7 @@ impl Callable {
         }
         let has_channels = !routine.reach().channels.is_empty();
         let plan = Plan::placed(shared, Arc::new(routine), false, shared.devices.default_device().name())?;
-        Ok(Self {
-            shared: shared.clone(),
-            feeds: feeds.to_vec(),
-            fetches: fetches.to_vec(),
-            plan,
-            is_strict,
-            has_channels,
-        })
+        Ok(Self { shared: shared.clone(), feeds, fetches, plan, is_strict, has_channels })
     }
 
     /// Takes a tensor for each feed, and returns one for each fetch.
@@ -141,34 +134,26 @@ impl Callable {
         for (position, value) in feeds.enumerate() {
             let (value, expected) = (value?, self.plan.routine.slots[position].0);
             if expected != value.data_type() {
-                return Err(invalid!(
-                    "{:?} takes {expected}, but was fed {value}",
-                    self.name(self.feeds[position])
-                ));
+                return Err(invalid!("{:?} takes {expected}, but was fed {value}", self.feeds[position]));
             }
             frame.push(Cell::from(value));
         }
         let (shared, is_strict) = (&*self.shared, self.is_strict);
-        self.plan
-            .run(&mut frame, Run { shared, context, device: shared.devices.default_device(), is_strict })?;
+        self.plan.run(
+            &mut frame,
+            Run { shared, context, device: shared.devices.default_device(), is_strict, depth: 0 },
+        )?;
         Ok(frame)
     }
 
     #[inline]
     fn fetched(&self, position: usize, value: Value) -> Result<Tensor> {
         let Value::Tensor(tensor) = value else {
-            let name = self
-                .fetches
-                .get(position)
-                .map_or("a result".into(), |&port| format!("{:?}", self.name(port)));
+            let name = self.fetches.get(position).map_or("a result".into(), |name| format!("{name:?}"));
             return Err(unsupported!("{name} is a {value}; only tensors can be fetched"));
         };
         tensor.load()?;
         tensor.detached()
-    }
-
-    fn name(&self, port: Port) -> String {
-        self.shared.routines.graph.body.name_of(port)
     }
 }
 

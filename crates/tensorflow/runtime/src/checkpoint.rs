@@ -1,12 +1,13 @@
-//! Saving a session's variables, and restoring those of a graph that has no saver.
+//! Saving a session's variables, and what restoring them needs beyond the graph's own saver.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
+use tensorkiln_bridge::Source;
 use tensorkiln_error::{Result, bad_model, ensure, invalid, unsupported};
-use tensorkiln_graph::{Checkpoint, Node, VariablePart, join_slices, write_checkpoint};
+use tensorkiln_graph::{Checkpoint, DataType, Node, VariablePart, join_slices, write_checkpoint};
 use tensorkiln_hlo::Context;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor};
@@ -32,7 +33,53 @@ impl Session {
         write_checkpoint(prefix, &tensors, context.budget)
     }
 
-    /// Does what TensorFlow's default saver would. A variable that the checkpoint lacks stays without a value.
+    /// Fails unless a checkpoint has all that the saver restores, in shapes that the variables can take. The saver
+    /// itself looks at no shape, and might fail half way.
+    pub fn check_restorable(&self, prefix: &Path, restore_op: &str, budget: &Budget) -> Result<()> {
+        let checkpoint = Checkpoint::open(prefix)?;
+        let targets = [self.graph().body.node_named(restore_op)?];
+        let routine = self.shared.routines.subgraph(&[], &[], &targets, budget)?;
+        let strings = |slot: usize| match &routine.slots[slot].1 {
+            Source::Literal(literal) => Some(literal.tensor().ok()?.as_slice::<ByteString>().ok()?.to_vec()),
+            _ => None,
+        };
+        // The name and the shape of each value that is a whole tensor of the checkpoint.
+        let mut stored = BTreeMap::new();
+        for step in routine.steps.iter().filter(|step| step.fault.is_none()) {
+            if step.node.op == "RestoreV2" {
+                let (names, slices) =
+                    strings(step.inputs[1]).zip(strings(step.inputs[2])).unwrap_or_default();
+                for (slot, name, slice) in izip!(step.outputs.clone(), names, slices) {
+                    let DataType::Tensor(dtype) = routine.slots[slot].0 else { continue };
+                    let name = String::from_utf8_lossy(&name).into_owned();
+                    let shape = checkpoint.shape(&name)?;
+                    ensure!(shape.dtype() == dtype, "the checkpoint's {name:?} is {shape}, not {dtype}");
+                    stored.extend(slice.is_empty().then_some((slot, (name, shape))));
+                }
+            } else if step.only_forwards() {
+                let passed = izip!(&step.inputs, step.outputs.clone());
+                stored.extend(
+                    passed.filter_map(|(from, to)| Some((to, stored.get(from)?.clone()))).collect_vec(),
+                );
+            } else if let [target, value] = step.inputs[..]
+                && let (Source::Variable(variable), Some((name, shape))) =
+                    (&routine.slots[target].1, stored.get(&value))
+            {
+                let declared = &variable.declared_shape;
+                let fits =
+                    declared.accepts(shape.dims()) || variable.lock_within(budget)?.shape() == Some(shape);
+                ensure!(
+                    fits,
+                    "the checkpoint's {name:?} is {shape}, but variable {:?} has shape {declared}",
+                    variable.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what TensorFlow's default saver would, or fails and changes nothing. The checkpoint may lack only variables
+    /// that have no value yet.
     pub fn restore_by_name(&self, prefix: &Path, parts: &[VariablePart], budget: &Budget) -> Result<()> {
         let checkpoint =
             Checkpoint::named(prefix.as_os_str().as_encoded_bytes(), &self.shared.host.files, budget)?;
@@ -46,10 +93,18 @@ impl Session {
         }
         let parts: BTreeMap<_, _> =
             parts.iter().map(|part| (&part.node, (&part.key, part.slice.as_str()))).collect();
+        let mut restored = Vec::new();
         for node in self.variable_nodes() {
             let mut places = [(&node.name, "")].into_iter().chain(parts.get(&node.name).copied());
-            let Some((key, slice)) = places.find(|(key, _)| checkpoint.contains(key)) else { continue };
             let variable = Variable::of(node, &self.shared.host.resources)?;
+            let Some((key, slice)) = places.find(|(key, _)| checkpoint.contains(key)) else {
+                ensure!(
+                    variable.lock_within(budget)?.value().is_none(),
+                    "the checkpoint lacks {:?}",
+                    node.name
+                );
+                continue;
+            };
             let value = checkpoint.read_slice(key, slice)?;
             // TensorFlow 1 also wrote an unknown shape as a scalar's.
             let is_open = variable.declared_shape.accepts(&[]) && node.op == "Variable";
@@ -59,8 +114,9 @@ impl Session {
                 return Err(bad_model!("the checkpoint's {key:?} is {}, which does not fit", value.shape())
                     .note("node", node));
             }
-            *variable.lock().value_mut() = Some(value.into());
+            restored.push((variable, value));
         }
+        restored.into_iter().for_each(|(variable, value)| *variable.lock().value_mut() = Some(value.into()));
         Ok(())
     }
 
@@ -83,7 +139,12 @@ impl Session {
         saves.iter().try_for_each(|step| step.fault.clone().map_or(Ok(()), Err))?;
         let counts = saves.iter().map(|step| step.inputs.len() - 1).collect_vec();
         let wanted = saves.iter().flat_map(|step| step.inputs[1..].iter().copied()).collect();
-        let callable = Callable::of_routine(&self.shared, routine.with_results(wanted), &feeds, &[], false)?;
+        let callable = Callable::of_routine(
+            &self.shared,
+            routine.with_results(wanted),
+            [vec![filename.to_owned()], Vec::new()],
+            false,
+        )?;
         let mut values = callable.call(vec![Tensor::scalar(ByteString::new())], context)?.into_iter();
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for count in counts {

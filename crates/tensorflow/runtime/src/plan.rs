@@ -2,6 +2,7 @@
 
 mod control;
 mod dataflow;
+pub(crate) mod functions;
 pub(crate) mod overview;
 mod partition;
 mod placement;
@@ -50,6 +51,8 @@ pub(crate) struct Run<'a> {
     pub device: &'a Arc<dyn Device>,
     /// Whether a cut is an error.
     pub is_strict: bool,
+    /// How many host ops are waiting for the function that this is.
+    pub depth: usize,
 }
 
 impl Plan {

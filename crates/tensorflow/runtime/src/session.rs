@@ -8,14 +8,16 @@ use parking_lot::Mutex;
 use tensorkiln_bridge::{Primitive, Routines, Site, Step};
 use tensorkiln_device::{Channels, Device, Interpreter};
 use tensorkiln_error::{ErrorKind, Result};
-use tensorkiln_graph::{Graph, NodeId, Port};
+use tensorkiln_graph::Graph;
 use tensorkiln_host::{Files, Host, Registry};
 use tensorkiln_limits::Budget;
 use tensorkiln_value::Resources;
 
 use crate::callable::check_support;
 use crate::channels::Declarations;
-use crate::{Callable, Devices};
+use crate::plan::functions::FunctionPlans;
+use crate::request::Request;
+use crate::{Callable, Devices, FunctionCall};
 
 const CALLABLES_KEPT: usize = 64;
 
@@ -62,6 +64,7 @@ pub struct Session {
 /// What a session's callables have in common.
 pub(crate) struct Shared {
     pub routines: Arc<Routines>,
+    pub function_plans: FunctionPlans,
     pub host: Host,
     pub options: SessionOptions,
     pub devices: Devices,
@@ -94,21 +97,29 @@ pub struct Statistics {
     pub compilations: usize,
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Request {
-    pub feeds: Vec<Port>,
-    pub fetches: Vec<Port>,
-    pub targets: Vec<NodeId>,
-}
-
 impl Session {
     pub fn new(graph: Arc<Graph>, options: SessionOptions) -> Self {
-        let resources = Arc::new(Resources::default());
+        Self::with_resources(graph, options, Arc::default())
+    }
+
+    /// A session that has the same variables and tables, and another way to files.
+    pub fn with_files(&self, files: Files) -> Self {
+        let options = SessionOptions { files, ..self.shared.options.clone() };
+        Self::with_resources(self.graph().clone(), options, self.shared.host.resources.clone())
+    }
+
+    fn with_resources(graph: Arc<Graph>, options: SessionOptions, resources: Arc<Resources>) -> Self {
         let devices = Devices::new(options.host.clone(), options.accelerator.clone());
         let device = devices.default_device().name().clone();
-        let site = Site { device, follows_graph: options.follows_graph, must_compile: options.is_strict };
+        let site = Site {
+            device,
+            follows_graph: options.follows_graph,
+            must_compile: options.is_strict,
+            is_jit_compiled: false,
+        };
         let shared = Shared {
             routines: Arc::new(Routines::new(graph, resources.clone(), site)),
+            function_plans: FunctionPlans::default(),
             host: Host { resources, files: options.files.clone() },
             devices,
             channels: Channels::new(options.channel_timeout),
@@ -151,7 +162,15 @@ impl Session {
         targets: &[&str],
         budget: &Budget,
     ) -> Result<Arc<Callable>> {
-        let request = self.request(feeds, fetches, targets, budget)?;
+        self.callable(self.request(feeds, fetches, targets, budget)?, budget)
+    }
+
+    /// As [`Self::prepare`], for one of the library's functions.
+    pub fn prepare_function(&self, call: FunctionCall, budget: &Budget) -> Result<Arc<Callable>> {
+        self.callable(Request::Function(call), budget)
+    }
+
+    fn callable(&self, request: Request, budget: &Budget) -> Result<Arc<Callable>> {
         if let Some(known) = self.remember(&request, None) {
             return Ok(known);
         }
@@ -194,7 +213,7 @@ impl Session {
         let targets: Vec<_> = targets.iter().map(|name| body.node_named(name)).try_collect()?;
         let feeds = ports(feeds)?;
         match ports(fetches) {
-            Ok(fetches) => Ok(Request { feeds, fetches, targets }),
+            Ok(fetches) => Ok(Request::Subgraph { feeds, fetches, targets }),
             // An op with no definition has no outputs to fetch. Its node still leads to any other missing ops.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 let nodes = fetches.iter().filter_map(|name| body.node_named(name).ok()).chain(targets);

@@ -11,7 +11,7 @@ use tensorkiln_graph::{Attr, DataType, Graph, Node};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::DType;
 
-use crate::{OpSet, TypeConstraints, Way, host_ops};
+use crate::{FunctionCall, OpSet, TypeConstraints, Way, host_ops};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -55,7 +55,14 @@ impl Survey {
                 Err(_) => targets.push(body.node_named(name)?),
             }
         }
-        let root = self.routines.subgraph(&feeds, &fetches, &targets, Budget::UNLIMITED)?;
+        self.add_routine(self.routines.subgraph(&feeds, &fetches, &targets, Budget::UNLIMITED)?)
+    }
+
+    pub fn add_function(&mut self, call: &FunctionCall) -> Result<()> {
+        self.add_routine(call.routine(&self.routines, Budget::UNLIMITED)?)
+    }
+
+    fn add_routine(&mut self, root: Routine) -> Result<()> {
         let (mut pending, mut seen): (Vec<Arc<Routine>>, _) = (vec![Arc::new(root)], FxHashSet::default());
         // Held so that no address in `seen` is used again.
         let mut visited = Vec::new();

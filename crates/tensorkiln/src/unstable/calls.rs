@@ -27,7 +27,9 @@ use tensorkiln_limits::Budget;
 pub use tensorkiln_limits::Supervisor;
 
 use super::stored::StoredModel;
-use crate::{Channel, DeviceTensor, Limits, Model, Options, Outputs, Signature, Tensor};
+use crate::{
+    Channel, DeviceTensor, Function, Limits, Model, Nest, Options, Outputs, Signature, Tensor, Variable,
+};
 
 /// Limits under which a supervisor may end a call, or hold it up.
 pub fn supervised_by(supervisor: Arc<dyn Supervisor>) -> Limits {
@@ -79,6 +81,26 @@ impl Scope {
         signature.call_on_device_within(inputs, self.0)
     }
 
+    /// As [`Function::call_with`].
+    pub fn call_function(
+        self,
+        function: &Function,
+        positional: impl IntoIterator<Item = Nest>,
+        named: impl IntoIterator<Item = (impl Into<String>, Nest)>,
+    ) -> Result<Nest> {
+        function.call_within(positional, named, self.0)
+    }
+
+    /// As [`Variable::read`].
+    pub fn read(self, variable: &Variable) -> Result<Tensor> {
+        variable.read_within(self.0)
+    }
+
+    /// As [`Variable::assign`].
+    pub fn assign(self, variable: &Variable, value: Tensor) -> Result<()> {
+        variable.assign_within(value, self.0)
+    }
+
     /// As [`Model::run`].
     pub fn run(
         self,
@@ -104,6 +126,11 @@ impl Scope {
     /// As [`Model::save_checkpoint`].
     pub fn save_checkpoint(self, model: &Model, prefix: &Path) -> Result<()> {
         model.session.save_checkpoint(prefix, self.0)
+    }
+
+    /// As [`Model::restore_checkpoint`].
+    pub fn restore_checkpoint(self, model: &Model, prefix: &Path) -> Result<()> {
+        model.session.restore_checkpoint(prefix, self.0)
     }
 
     /// As [`Model::snapshot`].

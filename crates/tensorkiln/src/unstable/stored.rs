@@ -10,9 +10,10 @@ use bytes::Bytes;
 pub use census::{Census, Variables};
 pub use support::{Asked, Support, Verdict};
 use tensorkiln_error::Result;
-use tensorkiln_graph::{MetaGraph, Port, TensorInfo};
+use tensorkiln_graph::{MetaGraph, Objects, Port, SavedFunction, TensorInfo};
 
 use crate::TensorSpec;
+use crate::object::{no_objects, not_callable};
 
 /// A graph that has been read, with none of its weights. [`Scope::load`](super::calls::Scope::load) makes a model of it.
 pub struct StoredModel(pub(super) MetaGraph);
@@ -48,6 +49,23 @@ impl StoredModel {
         all.map(move |(name, it)| {
             (name.as_str(), Interface { inputs: specs(&it.inputs), outputs: specs(&it.outputs) })
         })
+    }
+
+    /// The paths of the functions that can be called, the shortest first.
+    pub fn function_names(&self) -> Result<Vec<String>> {
+        let found = self.0.objects.as_deref().map(Objects::public_functions).transpose()?;
+        Ok(found.into_iter().flatten().map(|(path, _)| path).collect())
+    }
+
+    /// The arguments and the result of each trace of a function, in words.
+    pub fn traces(&self, path: &str) -> Result<Vec<String>> {
+        Ok(self.function(path)?.1.traces.iter().map(ToString::to_string).collect())
+    }
+
+    fn function(&self, path: &str) -> Result<(&Objects, SavedFunction)> {
+        let objects = self.0.objects.as_deref().ok_or_else(no_objects)?;
+        let id = objects.callee(objects.find(path)?)?.ok_or_else(|| not_callable(objects, path))?;
+        Ok((objects, objects.function(id)?))
     }
 
     /// Each `SignatureDef` as it is stored, that of the init op included.

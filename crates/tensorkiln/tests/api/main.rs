@@ -2,7 +2,9 @@ mod calls;
 mod changing_files;
 mod channels;
 mod conversion;
+mod datasets;
 mod devices;
+mod functions;
 mod host;
 mod layers;
 mod limits;
@@ -14,6 +16,7 @@ mod rounding;
 mod scale;
 mod training;
 mod unstable;
+mod writing;
 
 use std::path::{Path, PathBuf};
 
@@ -22,6 +25,11 @@ use tensorkiln::{Model, Result, Tensor};
 /// Written by `tools/make_fixtures.py`.
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
+}
+
+/// Written by `tools/recorded`. The Python tests compare these models' results with TensorFlow's.
+fn recorded(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/recorded").join(name)
 }
 
 /// The files of a fixture's folder, relative to it.

@@ -1,16 +1,17 @@
 //! Random ops. An op is a distribution over a source of bits, and every pair that TensorFlow has is a row here.
-//! With Philox, equal seeds give the numbers of TensorFlow's CPU kernels on one thread.
+//! With Philox, equal seeds give the numbers of TensorFlow's CPU kernels on one thread, or those of XLA
+//! under `jit_compile`.
 
 mod floats;
 mod sources;
 
 use itertools::Itertools;
 use tensorkiln_error::ensure;
-use tensorkiln_hlo::{Distribution, Fold, Piece, Reduction, Scan, Value};
+use tensorkiln_hlo::{Direction, Distribution, Fold, Piece, Reduction, Scan, Value};
 use tensorkiln_tensor::{DType, Shape, element_count};
 
 use crate::{Attempt, Lowering, Registry};
-pub(super) use floats::{normal, uniform};
+pub(super) use floats::{Style, normal, uniform};
 pub(super) use sources::Source;
 use sources::Source::{KeyCounter, Node, Resource, Seed};
 
@@ -111,7 +112,8 @@ fn float(cx: &mut Lowering, source: Source, make: floats::Make) -> Attempt<Value
     let shape = requested_shape(cx)?;
     ensure!(shape.dtype().is_float(), "`dtype` must be a float type, but is {}", shape.dtype());
     let stream = source.reserve(cx, shape.len())?;
-    Ok(make(cx.ir, stream, &shape)?)
+    let style = source.style(cx, stream);
+    Ok(make(cx.ir, stream, style, &shape)?)
 }
 
 fn full_int(cx: &mut Lowering, source: Source) -> Attempt<Value> {
@@ -219,7 +221,19 @@ fn normal_parameters(cx: &mut Lowering, names: [&str; 4]) -> Attempt<Vec<Value>>
 
 fn bounded_normal(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let parameters = normal_parameters(cx, ["means", "stddevs", "minvals", "maxvals"])?;
-    parameterized(cx, source, Distribution::BoundedNormal, &parameters)
+    if !source.is_under_xla(cx) {
+        return parameterized(cx, source, Distribution::BoundedNormal, &parameters);
+    }
+    let shape = requested_shape(cx)?;
+    let (stream, wide) = (source.reserve(cx, shape.len())?, shape.dtype().accumulator());
+    let draws = floats::positive_uniform(cx.ir, stream, &shape.with_dtype(wide))?;
+    let mut spread = [draws; 4];
+    for (spread, parameter) in spread.iter_mut().zip(parameters) {
+        let parameter = cx.ir.convert(parameter, wide)?;
+        *spread = cx.ir.broadcast_to(parameter, shape.dims())?;
+    }
+    let samples = floats::bounded_quantiles(cx.ir, draws, spread)?;
+    Ok(cx.ir.convert(samples, shape.dtype())?)
 }
 
 /// The parameters go with the first axis.
@@ -247,6 +261,9 @@ fn multinomial(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     cx.input_of_rank("num_samples", 0)?;
     let (count, dims) = (cx.constant_size("num_samples")?, cx.dims(logits));
     ensure!(dims[1] > 0, "`logits` must have a class, but is {}", cx.ir.shape(logits));
+    if source.is_under_xla(cx) {
+        return noisy_maximum(cx, source, logits, count);
+    }
     let draws = Shape::new(DType::F64, &[dims[0], count])?;
     let stream = source.reserve(cx, 2 * dims[0] * count.next_multiple_of(4))?;
 
@@ -259,10 +276,28 @@ fn multinomial(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let shifted = ir.sub(logits, largest)?;
     let weights = ir.exp(shifted)?;
     let cumulative = ir.scan(weights, Scan { fold: Fold::Sum, axis: 1, reverse: false, exclusive: false })?;
-    let (total, draws) =
-        (ir.slice_axis(cumulative, 1, dims[1] - 1..dims[1])?, floats::uniform(ir, stream, &draws)?);
+    let (total, draws) = (
+        ir.slice_axis(cumulative, 1, dims[1] - 1..dims[1])?,
+        floats::uniform(ir, stream, Style::Kernel, &draws)?,
+    );
     let targets = ir.mul(draws, total)?;
     let classes = ir.search_sorted(cumulative, targets, true)?;
+    Ok(cx.ir.convert(classes, cx.attr("output_dtype")?)?)
+}
+
+/// XLA's categorical samples: the largest of the logits, once each has Gumbel noise added.
+fn noisy_maximum(cx: &mut Lowering, source: Source, logits: Value, count: usize) -> Attempt<Value> {
+    let (dims, dtype) = (cx.dims(logits), cx.dtype(logits));
+    let shape = Shape::new(dtype.accumulator(), &[dims[0], count, dims[1]])?;
+    let stream = source.reserve(cx, shape.len())?;
+    let ir = &mut *cx.ir;
+    let draws = floats::positive_uniform(ir, stream, &shape)?;
+    let logarithms = ir.log(draws)?;
+    let waits = ir.neg(logarithms)?;
+    let noise = ir.log(waits)?;
+    let (logits, noise) = (ir.broadcast(logits, shape.dims(), &[0, 2])?, ir.convert(noise, dtype)?);
+    let scores = ir.sub(logits, noise)?;
+    let classes = ir.arg_reduce(scores, 2, Direction::Descending)?;
     Ok(cx.ir.convert(classes, cx.attr("output_dtype")?)?)
 }
 
@@ -283,8 +318,8 @@ fn stochastic_cast(cx: &mut Lowering, source: Source) -> Attempt<Value> {
     let x = cx.ir.convert(x, cx.dtype(x).accumulator())?;
     let shape = cx.ir.shape(x).clone();
     let stream = source.reserve(cx, shape.len())?;
-    let ir = &mut *cx.ir;
-    let (draws, size, sign) = (floats::uniform(ir, stream, &shape)?, ir.abs(x)?, ir.sign(x)?);
+    let (style, ir) = (source.style(cx, stream), &mut *cx.ir);
+    let (draws, size, sign) = (floats::uniform(ir, stream, style, &shape)?, ir.abs(x)?, ir.sign(x)?);
     let whole = ir.floor(size)?;
     let (fraction, next) = (ir.sub(size, whole)?, ir.add(whole, 1)?);
     let away = ir.lt(draws, fraction)?;

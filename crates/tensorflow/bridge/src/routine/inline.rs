@@ -6,7 +6,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tensorkiln_error::{Result, bad_model, ensure, invalid};
-use tensorkiln_graph::{Attrs, DataType, FuncRef, Function, Literal, Node, NodeId, Port, Size};
+use tensorkiln_graph::{
+    Attrs, DataType, FuncRef, Function, Invocation, Literal, Node, NodeId, Operand, Port, Size,
+};
 use tensorkiln_limits::Budget;
 use tensorkiln_value::{ResourceName, Variable};
 
@@ -55,6 +57,21 @@ pub(super) fn subgraph(
     let results = fetched.collect();
     let targets = targets.iter().map(|&target| &graph.body[target]).collect::<Vec<_>>();
     inliner.finish(results).map(|routine| prune_branches(routine, &targets))
+}
+
+pub(super) fn invocation(
+    routines: &Routines,
+    call: &Invocation,
+    fed: &[DataType],
+    wanted: &[usize],
+    budget: &Budget,
+) -> Result<Routine> {
+    let mut callers = Vec::new();
+    let mut inliner = Inliner::new(routines, fed, &routines.site, &mut callers, budget);
+    let outputs = inliner.add_invocation(call)?;
+    let missing = || bad_model!("function {:?} has fewer results than its description", call.function.name);
+    let results = wanted.iter().map(|&position| outputs.get(position).copied().ok_or_else(missing));
+    inliner.finish(results.collect::<Result<_>>()?)
 }
 
 pub(super) fn function(
@@ -130,6 +147,31 @@ impl<'a> Inliner<'a> {
         let is_structured =
             !self.has_primitives || routine.steps.iter().all(|step| Primitive::of(&step.node).is_none());
         Ok(if is_structured { routine } else { structure(routine) }.with_receives_last())
+    }
+
+    /// Adds a function, and the nodes of the graph that give what it captured.
+    fn add_invocation(&mut self, call: &Invocation) -> Result<Slots> {
+        let graph = &self.routines.graph;
+        let port = |operand: &Operand| if let Operand::Port(port) = operand { Some(*port) } else { None };
+        let mut instance = Instance::new(&graph.body, None);
+        let roots = instance.needed(&call.operands.iter().filter_map(port).collect::<Vec<_>>(), &[]);
+        self.add_body(&mut instance, roots, &|id| NodeRef::InGraph(graph.clone(), id))?;
+        let mut arguments = Slots::new();
+        for operand in &call.operands {
+            match operand {
+                Operand::Fed(slot) => arguments.push(*slot),
+                Operand::Port(port) => arguments.push(instance.slot(*port)),
+                Operand::Literal(literal) => {
+                    let ty = literal.shape()?.dtype().into();
+                    arguments.push(self.routine.add_slot(ty, Source::Literal(literal.clone())));
+                }
+                Operand::Result(inner) => arguments.extend(self.add_invocation(inner)?),
+            }
+        }
+        let function = graph.library.function(&call.function)?;
+        let types: Vec<_> = arguments.iter().map(|&slot| self.routine.slots[slot].0).collect();
+        check_signature(&function, &types, None)?;
+        Ok(self.add_function(&function, &arguments, None)?.0)
     }
 
     /// Returns the function's results, and the steps that make up its side effects.
@@ -275,7 +317,7 @@ impl<'a> Inliner<'a> {
         types.resize(node.output_count, UNKNOWN);
         let id = self.routine.push(node, inputs, after, &types);
         let step = &mut self.routine.steps[id];
-        (step.control, step.fault) = (control, fault);
+        (step.control, step.fault, step.is_jit_compiled) = (control, fault, self.site.is_jit_compiled);
         if step.node.def().is_ok_and(|def| def.outputs.iter().any(|arg| arg.is_ref)) {
             let is_reference = |index| step.node.output_arg(index).is_some_and(|arg| arg.is_ref);
             self.references
@@ -340,7 +382,12 @@ impl<'a> Inliner<'a> {
     }
 
     fn add_call(&mut self, node: &Node, inputs: &[Slot], mut after: Steps) -> Result<Added> {
-        let function = self.routines.graph.library.function(node.attr("f")?)?;
+        let library = &self.routines.graph.library;
+        let mut function = library.function(node.attr("f")?)?;
+        // TensorFlow's graph optimiser makes this choice, and it does not see what XLA compiles.
+        if !self.site.is_jit_compiled {
+            function = library.cpu_implementation_of(&function)?.unwrap_or(function);
+        }
         self.routine.inlines_custom_gradient |=
             self.routines.graph.library.gradient_of(&function.name).is_some();
         check_signature(&function, &node.input_types()?, Some(&node.output_types()?))?;

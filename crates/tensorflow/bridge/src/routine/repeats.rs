@@ -26,7 +26,7 @@ pub(super) fn merge_repeats(routine: &mut Routine) {
         let (mut first, mut outputs) = (id, &step.outputs);
         if is_pure(step, &routine.slots) {
             let node = &*step.node;
-            let key = (&node.op, &node.attrs, &step.inputs, &step.after, &step.device);
+            let key = (&node.op, &node.attrs, &step.inputs, &step.after, &step.device, step.is_jit_compiled);
             (first, outputs) = *seen.entry(key).or_insert((first, outputs));
         }
         steps.push(first);

@@ -15,11 +15,13 @@ pub struct Site {
     pub follows_graph: bool,
     /// Whether the node must be compiled, by the user's choice or by that of a function around it.
     pub must_compile: bool,
+    /// Whether a function around it has `jit_compile=True`, so that TensorFlow would run it with XLA.
+    pub is_jit_compiled: bool,
 }
 
 impl Default for Site {
     fn default() -> Self {
-        Self { device: DeviceName::cpu(), follows_graph: false, must_compile: false }
+        Self { device: DeviceName::cpu(), follows_graph: false, must_compile: false, is_jit_compiled: false }
     }
 }
 
@@ -36,7 +38,7 @@ impl Site {
     /// The site inside a function or a call with these attrs, if that is another.
     pub(super) fn under(&self, attrs: &Attrs) -> Option<Self> {
         let is_jit_compiled = attrs.optional("_XlaMustCompile") == Ok(Some(true));
-        is_jit_compiled.then(|| Self { must_compile: true, ..self.clone() })
+        is_jit_compiled.then(|| Self { must_compile: true, is_jit_compiled, ..self.clone() })
     }
 
     /// What a `DeviceIndex` node gives here.

@@ -1,7 +1,9 @@
 //! TensorFlow's checkpoints (TensorBundle): `PREFIX.index`, a sorted table of entries, and the data shards.
 
 mod checksum;
+mod merge;
 mod reader;
+mod single_file;
 mod slice;
 mod stored;
 mod table;
@@ -10,7 +12,9 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub use checksum::checksum;
+pub use merge::{Merging, merge_checkpoints};
 pub use reader::Checkpoint;
+pub use single_file::SingleFile;
 pub use slice::join_slices;
 pub(crate) use stored::Stored;
 pub use writer::write_checkpoint;

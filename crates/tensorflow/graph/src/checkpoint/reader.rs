@@ -2,15 +2,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use itertools::Itertools;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tensorkiln_error::{Error, ErrorKind, Result, bad_model, invalid, unsupported};
+use tensorkiln_error::{Error, Result, bad_model, invalid, unsupported};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use super::checksum::{checksum, summed_lengths};
-use super::slice::{Mosaic, Region, slice_key};
+use super::slice::{Region, assemble, slice_key};
 use super::{Stored, VERSION, index_path, shard_path, table};
 use crate::Files;
 use crate::files::OpenFile;
@@ -29,6 +28,8 @@ pub struct Checkpoint {
     shards: Mutex<FxHashMap<i32, Arc<OpenFile>>>,
     /// Present if a model named the prefix.
     files: Option<Files>,
+    /// Whether large tensors too are read at once.
+    copies: bool,
     /// Of the call that opened it.
     budget: Budget,
 }
@@ -36,15 +37,20 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `prefix` is the path of the files without `.index` or `.data-...`.
     pub fn open(prefix: &Path) -> Result<Self> {
-        Self::open_with(prefix.to_owned(), None, Budget::UNLIMITED)
+        Self::open_with(prefix.to_owned(), None, false, Budget::UNLIMITED)
     }
 
     /// Opens a checkpoint that a model names, if it may read there.
     pub fn named(prefix: &[u8], files: &Files, budget: &Budget) -> Result<Self> {
-        Self::open_with(files.resolve(prefix)?, Some(files.clone()), budget)
+        if let Some(prefix) = files.callers_checkpoint(prefix) {
+            return Self::open_with(prefix.to_owned(), None, true, budget);
+        }
+        let prefix = files.resolve(prefix)?;
+        let copies = files.must_copy(&prefix);
+        Self::open_with(prefix, Some(files.clone()), copies, budget)
     }
 
-    fn open_with(prefix: PathBuf, files: Option<Files>, budget: &Budget) -> Result<Self> {
+    fn open_with(prefix: PathBuf, files: Option<Files>, copies: bool, budget: &Budget) -> Result<Self> {
         let path = index_path(&prefix);
         if !path.exists() && prefix.is_file() {
             let prefix = prefix.display();
@@ -66,7 +72,15 @@ impl Checkpoint {
             if header.version.min_consumer > VERSION {
                 return Err(unsupported!("it needs version {} of the format", header.version.min_consumer));
             }
-            Ok(Self { prefix, header, entries, shards: Mutex::default(), files, budget: budget.clone() })
+            Ok(Self {
+                prefix,
+                header,
+                entries,
+                shards: Mutex::default(),
+                files,
+                copies,
+                budget: budget.clone(),
+            })
         };
         read().map_err(|error| error.context(format_args!("cannot read {}", path.display())))
     }
@@ -120,26 +134,10 @@ impl Checkpoint {
         for slice in &entry.slices {
             stored.push((Region::from_proto(slice, full.dims())?, slice_key(name, slice)));
         }
-        let load = |(region, key): &(Region, Vec<u8>)| {
+        assemble(full.dtype(), wanted, stored, |shape, key| {
             self.budget.poll()?;
-            self.load(&self.entry(key)?, Shape::new(full.dtype(), &region.dims())?)
-        };
-        if let Some(exact) = stored.iter().find(|(region, _)| *region == wanted) {
-            return load(exact);
-        }
-        stored.retain(|(region, _)| region.intersect(&wanted).len() > 0);
-        let covered =
-            stored.iter().map(|(region, _)| region.intersect(&wanted).len()).fold(0, usize::saturating_add);
-        if covered != wanted.len() {
-            return Err(bad_model!("its slices hold {covered} of the {} elements asked for", wanted.len()));
-        }
-        // Loading first shows that the shards do hold that much.
-        let pieces: Vec<_> = stored.iter().map(load).try_collect()?;
-        let mut whole = Mosaic::new(full.dtype(), wanted)?;
-        for ((region, _), piece) in stored.iter().zip(pieces) {
-            whole.add(&piece, region).map_err(|error| error.with_kind(ErrorKind::BadModel))?;
-        }
-        Ok(whole.tensor)
+            self.load(&self.entry(key)?, shape)
+        })
     }
 
     fn load(&self, entry: &BundleEntry, shape: Shape) -> Result<Tensor> {
@@ -165,8 +163,7 @@ impl Checkpoint {
             true => Ok(()),
             false => Err(bad_model!("it fails its checksum: {path} is damaged")),
         };
-        let preloads = self.files.as_ref().is_some_and(|files| files.preloads);
-        if Tensor::can_defer(&shape) && stays_open && !preloads && !self.header.big_endian {
+        if Tensor::can_defer(&shape) && stays_open && !self.copies && !self.header.big_endian {
             let (stored, found) = Stored::scan(file.clone(), range, &self.budget)?;
             verify(found)?;
             return Tensor::deferred(shape, stored);

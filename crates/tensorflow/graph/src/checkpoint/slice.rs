@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use tensorkiln_error::{Result, bad_model, ensure, invalid};
+use tensorkiln_error::{ErrorKind, Result, bad_model, ensure, invalid};
 use tensorkiln_tensor::{DType, Shape, Tensor, row_major_strides, unravel, with_element};
 
 use crate::proto::{Extent, TensorSlice};
@@ -77,8 +77,34 @@ impl Region {
     }
 }
 
+/// The `wanted` region of a tensor that is stored in slices, each with the key of its entry.
+pub(super) fn assemble(
+    dtype: DType,
+    wanted: Region,
+    mut stored: Vec<(Region, Vec<u8>)>,
+    load: impl Fn(Shape, &[u8]) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let load = |(region, key): &(Region, Vec<u8>)| load(Shape::new(dtype, &region.dims())?, key);
+    if let Some(exact) = stored.iter().find(|(region, _)| *region == wanted) {
+        return load(exact);
+    }
+    stored.retain(|(region, _)| region.intersect(&wanted).len() > 0);
+    let covered =
+        stored.iter().map(|(region, _)| region.intersect(&wanted).len()).fold(0, usize::saturating_add);
+    if covered != wanted.len() {
+        return Err(bad_model!("its slices hold {covered} of the {} elements asked for", wanted.len()));
+    }
+    // Loading first shows that the files do hold that much.
+    let pieces = stored.iter().map(load).collect::<Result<Vec<_>>>()?;
+    let mut whole = Mosaic::new(dtype, wanted)?;
+    for ((region, _), piece) in stored.iter().zip(pieces) {
+        whole.add(&piece, region).map_err(|error| error.with_kind(ErrorKind::BadModel))?;
+    }
+    Ok(whole.tensor)
+}
+
 /// A region's elements, put together from slices.
-pub(super) struct Mosaic {
+struct Mosaic {
     pub tensor: Tensor,
     region: Region,
     is_set: Tensor,

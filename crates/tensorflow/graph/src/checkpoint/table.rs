@@ -5,6 +5,7 @@ use prost::encoding::{decode_varint, encode_varint};
 use tensorkiln_error::{Error, Result, bad_model};
 
 use super::checksum::{checksum, has_checksum};
+use crate::files::OpenFile;
 
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_HANDLES_BYTES: usize = 40;
@@ -21,13 +22,9 @@ pub(super) type Entry = (Vec<u8>, Bytes);
 
 /// Every entry, in order of key.
 pub(super) fn read(file: &Bytes) -> Result<Vec<Entry>> {
-    let footer = file.len().checked_sub(FOOTER_BYTES).filter(|_| file.ends_with(&MAGIC.to_le_bytes()));
-    let mut footer =
-        file.slice(footer.ok_or_else(|| bad_model!("it is truncated, or is no checkpoint index"))?..);
-    let _meta_index = Handle::read(&mut footer)?;
     let mut entries = Vec::new();
     let mut next_free = 0;
-    for (_, mut handle) in read_block(file, Handle::read(&mut footer)?)? {
+    for (_, mut handle) in read_block(file, index_handle(file)?)? {
         let handle = Handle::read(&mut handle)?;
         // Blocks that overlap could make a small file take any time to read.
         if handle.offset < next_free {
@@ -39,13 +36,53 @@ pub(super) fn read(file: &Bytes) -> Result<Vec<Entry>> {
     if entries.is_sorted_by(|a, b| a.0 < b.0) { Ok(entries) } else { Err(damaged()) }
 }
 
+/// The value under one key, for which only the index and one block are read.
+pub(super) fn find(file: &OpenFile, key: &[u8]) -> Result<Option<Bytes>> {
+    let bytes_at = |offset: usize, len: usize| {
+        if offset.checked_add(len).is_none_or(|end| end > file.len) {
+            return Err(damaged());
+        }
+        let mut bytes = vec![0; len];
+        file.read_at(offset, &mut bytes).map(|()| Bytes::from(bytes))
+    };
+    let block = |handle: Handle| {
+        read_block(
+            &bytes_at(handle.offset, handle.size.saturating_add(TRAILER_BYTES))?,
+            Handle { offset: 0, ..handle },
+        )
+    };
+    let index = index_handle(&bytes_at(file.len.saturating_sub(FOOTER_BYTES), FOOTER_BYTES.min(file.len))?)?;
+    // A block's key in the index is not below any of its own.
+    let Some((_, mut handle)) = block(index)?.into_iter().find(|(last, _)| **last >= *key) else {
+        return Ok(None);
+    };
+    Ok(block(Handle::read(&mut handle)?)?.into_iter().find(|(known, _)| known == key).map(|(_, value)| value))
+}
+
+/// From a file, or just its footer.
+fn index_handle(file: &Bytes) -> Result<Handle> {
+    let footer = file.len().checked_sub(FOOTER_BYTES).filter(|_| file.ends_with(&MAGIC.to_le_bytes()));
+    let mut footer =
+        file.slice(footer.ok_or_else(|| bad_model!("it is truncated, or is no checkpoint index"))?..);
+    let _meta_index = Handle::read(&mut footer)?;
+    Handle::read(&mut footer)
+}
+
 /// A table of entries that are in order of key.
 pub(super) fn write(entries: &[Entry]) -> Vec<u8> {
+    write_blocks([entries])
+}
+
+/// As [`write`], with the entries in blocks that can be read alone.
+pub(super) fn write_blocks<'a>(blocks: impl IntoIterator<Item = &'a [Entry]>) -> Vec<u8> {
     let mut file = Vec::new();
-    let data = write_block(&mut file, entries);
+    let indexed = |entries: &[Entry]| {
+        let last_key = entries.last().map(|(key, _)| key.clone()).unwrap_or_default();
+        (last_key, write_block(&mut file, entries).encode().into())
+    };
+    let index: Vec<_> = blocks.into_iter().map(indexed).collect();
     let meta_index = write_block(&mut file, &[]);
-    let last_key = entries.last().map(|(key, _)| key.clone()).unwrap_or_default();
-    let index = write_block(&mut file, &[(last_key, data.encode().into())]);
+    let index = write_block(&mut file, &index);
     let mut handles = [meta_index.encode(), index.encode()].concat();
     handles.resize(FOOTER_HANDLES_BYTES, 0);
     file.extend(handles);

@@ -1,10 +1,11 @@
-//! Reading files and printing. No op writes a file.
+//! Reading and writing files, and printing.
 
 use std::io::{Write, stderr, stdout};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tensorkiln_error::{Result, invalid};
+use tensorkiln_graph::replace_whole;
 use tensorkiln_tensor::{ByteString, Tensor};
 
 use crate::text::{StringsBuilder, write_flat};
@@ -14,6 +15,11 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("ReadFile", |cx| {
         let contents = cx.host.files.read(&cx.scalar::<ByteString>("filename")?, cx.budget)?;
         cx.output(Tensor::scalar(ByteString::from(contents)))
+    });
+    ops.add("WriteFile", |cx| {
+        let contents = cx.scalar::<ByteString>("contents")?;
+        let path = cx.host.files.place_to_write(&cx.scalar::<ByteString>("filename")?)?;
+        replace_whole(&path, |file| file.write_all(&contents))
     });
     ops.add_prepared("Print", |_| Ok(AtomicI64::new(0)), print_tensors);
     ops.add("PrintV2", print_text);

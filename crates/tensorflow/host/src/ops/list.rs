@@ -30,6 +30,7 @@ pub(crate) fn register(ops: &mut Registry) {
     ops.add("TensorListGetItem", get_item);
     ops.add("TensorListSetItem", set_item);
     ops.add("TensorListPushBack", push_back);
+    ops.add("TensorListPushBackBatch", push_back_each);
     ops.add("TensorListPopBack", pop_back);
     ops.add("TensorListResize", resize);
     ops.add("TensorListStack", stack);
@@ -277,12 +278,29 @@ fn set_item(cx: &mut Call) -> Result<()> {
 }
 
 fn push_back(cx: &mut Call) -> Result<()> {
-    let (mut list, item) = (take_list(cx)?, cx.value("tensor")?.clone());
+    let list = take_list(cx)?;
+    cx.output(pushed(list, cx.value("tensor")?.clone(), cx.budget)?)
+}
+
+fn pushed(mut list: Arc<List>, item: Value, budget: &Budget) -> Result<Value> {
     check_item(&list, &item)?;
     let len = list.items.len();
     ensure!(list.max_len.is_none_or(|max_len| len < max_len), "the list is full, with {len} items");
-    store(Arc::make_mut(&mut list), len as i32, item, true, cx.budget)?;
-    cx.output(Value::List(list))
+    store(Arc::make_mut(&mut list), len as i32, item, true, budget)?;
+    Ok(Value::List(list))
+}
+
+/// Adds a row of a tensor to each of a vector of lists.
+fn push_back_each(cx: &mut Call) -> Result<()> {
+    let (lists, rows) = (Variants::of(cx.value("input_handles")?), rows(cx.value("tensor")?)?);
+    ensure!(*lists.dims == [rows.len()], "there are {} rows for lists of shape {:?}", rows.len(), lists.dims);
+    let dtype = cx.attr("element_dtype")?;
+    let longer = zip(&lists.items, rows).map(|(list, row)| {
+        let list = list.as_list()?;
+        ensure!(list.dtype == dtype, "a list holds {}, not {dtype}", list.dtype);
+        pushed(list.clone(), row?, cx.budget)
+    });
+    cx.output(Variants::value(&lists.dims, longer.collect::<Result<_>>()?)?)
 }
 
 fn pop_back(cx: &mut Call) -> Result<()> {
@@ -330,7 +348,13 @@ fn concat(cx: &mut Call) -> Result<()> {
 
 fn concat_lists(cx: &mut Call) -> Result<()> {
     let (a, b, dtype) =
-        (cx.value("input_a")?.as_list()?, cx.value("input_b")?.as_list()?, cx.attr("element_dtype")?);
+        (Variants::of(cx.value("input_a")?), Variants::of(cx.value("input_b")?), cx.attr("element_dtype")?);
+    ensure!(a.dims == b.dims, "the tensors of lists have the shapes {:?} and {:?}", a.dims, b.dims);
+    let joined = zip(&a.items, &b.items).map(|(a, b)| joined(a.as_list()?, b.as_list()?, dtype, cx.budget));
+    cx.output(Variants::value(&a.dims, joined.collect::<Result<_>>()?)?)
+}
+
+fn joined(a: &List, b: &List, dtype: DataType, budget: &Budget) -> Result<Value> {
     ensure!(a.dtype == dtype && b.dtype == dtype, "the lists hold {} and {}, not {dtype}", a.dtype, b.dtype);
     ensure!(
         a.element_shape == b.element_shape,
@@ -339,7 +363,7 @@ fn concat_lists(cx: &mut Call) -> Result<()> {
         b.element_shape
     );
     let mut joined = List::clone(a);
-    joined.resize(a.items.len() + b.items.len(), cx.budget)?;
+    joined.resize(a.items.len() + b.items.len(), budget)?;
     joined.items[a.items.len()..].clone_from_slice(&b.items);
-    cx.output(joined)
+    Ok(joined.into())
 }

@@ -1,7 +1,7 @@
 //! Ops on ragged tensors, which travel as nested row splits and a tensor of values.
 
 mod dense;
-mod variant;
+pub(super) mod variant;
 
 use std::ops::Range;
 

@@ -256,7 +256,7 @@ impl Table {
     }
 
     /// A second time does nothing, provided that it brings as many entries.
-    fn initialize(&self, given: &Tensor, values: &Tensor, budget: &Budget) -> Result<()> {
+    pub(super) fn initialize(&self, given: &Tensor, values: &Tensor, budget: &Budget) -> Result<()> {
         ensure!(self.kind == Kind::Fixed, "table {:?} is mutable, and has no initialiser", self.name);
         let (count, mut entries) = (self.pair_count(given, values, budget)?, self.entries.write());
         ensure!(count > 0, "a table cannot be initialised with no keys");

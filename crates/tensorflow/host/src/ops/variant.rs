@@ -8,6 +8,7 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{Tensor, match_dtype};
 use tensorkiln_value::{List, Value, merge_shapes};
 
+use super::ragged::variant as ragged;
 use crate::indices::index_vector;
 use crate::variants::Variants;
 use crate::{Call, Registry};
@@ -47,6 +48,15 @@ fn get_value(cx: &mut Call) -> Result<()> {
 }
 
 fn zeros_like(value: &Value, budget: &Budget) -> Result<Value> {
+    if let Some(array) = Variants::with_axes(value) {
+        return Variants::value(
+            &array.dims,
+            array.items.iter().map(|it| zeros_like(it, budget)).collect::<Result<_>>()?,
+        );
+    }
+    if let Some(values) = ragged::values_of(value) {
+        return ragged::with_values(value, Tensor::zeros_within(values.shape().clone(), budget)?, budget);
+    }
     Ok(match value {
         Value::Tensor(tensor) => Tensor::zeros_within(tensor.shape().clone(), budget)?.into(),
         Value::List(list) => {
@@ -68,6 +78,23 @@ fn zeros_like(value: &Value, budget: &Budget) -> Result<Value> {
 }
 
 pub(super) fn add(a: &Value, b: &Value, budget: &Budget) -> Result<Value> {
+    if let Some((a, b)) = Variants::with_axes(a).zip(Variants::with_axes(b)).filter(|(a, b)| a.dims == b.dims)
+    {
+        return Variants::value(
+            &a.dims,
+            zip(&a.items, &b.items).map(|(a, b)| add(a, b, budget)).collect::<Result<_>>()?,
+        );
+    }
+    match (ragged::values_of(a), ragged::values_of(b), a, b) {
+        (Some(x), Some(y), ..) if ragged::have_same_rows(a, b) && x.shape() == y.shape() => {
+            return ragged::with_values(a, add_tensors(x, y, budget)?, budget);
+        }
+        // An item that was never set is a zero.
+        (Some(_), _, only, Value::Optional(None)) | (_, Some(_), Value::Optional(None), only) => {
+            return Ok(only.clone());
+        }
+        _ => {}
+    }
     Ok(match (a, b) {
         (Value::Tensor(a), Value::Tensor(b)) if a.shape() == b.shape() => add_tensors(a, b, budget)?.into(),
         (Value::List(a), Value::List(b)) if a.dtype == b.dtype && a.items.len() == b.items.len() => {

@@ -25,7 +25,7 @@ pub(super) enum Nested {
 
 /// Planned when it first runs.
 pub(super) struct LazyPlan {
-    routine: Arc<Routine>,
+    pub routine: Arc<Routine>,
     is_in_loop: bool,
     plan: Memo<Plan>,
 }

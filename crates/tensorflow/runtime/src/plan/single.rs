@@ -7,12 +7,12 @@ use smallvec::{SmallVec, smallvec};
 use tensorkiln_bridge::{Slot, StepId, channel_end};
 use tensorkiln_device::ChannelEnd;
 use tensorkiln_error::Result;
-use tensorkiln_graph::Node;
+use tensorkiln_graph::{DataType, Node};
 use tensorkiln_hlo::report::{Launch, StepReport};
-use tensorkiln_host::{Call, HostFunction};
+use tensorkiln_host::{Call, HostFunction, Numbering};
 use tensorkiln_value::Value;
 
-use super::control::Nested;
+use super::control::{LazyPlan, Nested};
 use super::{Plan, Run};
 use crate::channels;
 use crate::frame::{Cell, Frame, Operand, Place};
@@ -32,6 +32,8 @@ pub(crate) struct Single {
 enum Work {
     Forward,
     Host(HostFunction),
+    /// An op that only moves elements, given tensors of variants. It runs on their numbers instead.
+    Move(Box<LazyPlan>),
     Control(Nested),
     Channel(ChannelEnd),
 }
@@ -44,6 +46,10 @@ impl Single {
             (Some(fault), _) => Err(fault.clone()),
             (None, Some(control)) => Ok(Work::Control(Nested::new(control, plan.is_in_loop))),
             (None, None) if step.only_forwards() => Ok(Work::Forward),
+            (None, None) if plan.routine.moves_variants(id) => Ok(Work::Move(Box::new(LazyPlan::new(
+                &Arc::new(plan.routine.on_numbers(id)),
+                plan.is_in_loop,
+            )))),
             (None, None) => match channel_end(&step.node) {
                 Some(end) => Ok(Work::Channel(end)),
                 None => shared.options.host_ops.function(&step.node).map(Work::Host),
@@ -75,12 +81,26 @@ impl Single {
                     inputs.map(|cell| Ok(cell?.value)).collect::<Result<_>>()?;
                 let mut outputs: SmallVec<[Option<Value>; 3]> = smallvec![None; self.outputs.len()];
                 let (host, budget) = (&run.shared.host, run.context.budget);
-                let mut call = || Call::run(kernel, node, host, budget, &mut inputs, &mut outputs);
+                let mut call = || Call::run_with(&run, kernel, node, host, budget, &mut inputs, &mut outputs);
                 match run.context.observer.filter(|observer| observer.times_steps()) {
                     Some(observer) => Launch::time(self.report.get_or_init(|| report(node)), observer, call)?,
                     None => call()?,
                 }
                 self.store(frame, outputs.into_iter().flatten().map(Cell::from));
+            }
+            Work::Move(moving) => {
+                let (mut numbering, budget) = (Numbering::default(), run.context.budget);
+                let numbered = inputs.map(|cell| numbering.numbers_of(cell?.value, budget).map(Cell::from));
+                let moved = moving.call(numbered.collect::<Result<Vec<_>>>()?.into_iter(), run)?;
+                let result = |(cell, slot): (Cell, Slot)| match plan.routine.slots[slot].0 {
+                    DataType::Variant => {
+                        numbering.variants_at(cell.value.as_tensor()?, budget).map(Cell::from)
+                    }
+                    _ => Ok(cell),
+                };
+                let results =
+                    moved.into_iter().zip(plan.routine.steps[self.step].outputs.clone()).map(result);
+                self.store(frame, results.collect::<Result<Vec<_>>>()?.into_iter());
             }
             Work::Channel(end) => {
                 let input = inputs.last().transpose()?.map(|cell| cell.value);

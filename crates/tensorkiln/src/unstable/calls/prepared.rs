@@ -69,7 +69,14 @@ impl Prepared {
 
     /// Runs it on a tensor for each of the signature's inputs.
     pub fn call(&self, inputs: Vec<Tensor>, scope: Scope) -> Result<Vec<Tensor>> {
-        let inputs = inputs.into_iter().map(|tensor| tensor.0).collect();
+        ensure!(
+            inputs.len() == self.signature.inputs().len(),
+            "{:?} cannot take {} inputs",
+            self.signature,
+            inputs.len()
+        );
+        let inputs =
+            self.signature.feeds(inputs.into_iter().map(|tensor| tensor.0).collect(), |it| Ok(it.clone()))?;
         let call = |context: &Context| self.callable(context)?.call(inputs, context);
         Ok(self.signature.session().call(scope.0, call)?.into_iter().map(Tensor).collect())
     }
@@ -84,7 +91,7 @@ impl Prepared {
     fn callable(&self, context: &Context) -> Result<Cow<'_, Arc<Callable>>> {
         match self.outputs.len() == self.signature.outputs().len() {
             true => self.signature.callable(context).map(Cow::Borrowed),
-            false => self.signature.prepare(self.outputs(), context).map(Cow::Owned),
+            false => self.signature.prepare(&self.outputs, context).map(Cow::Owned),
         }
     }
 }

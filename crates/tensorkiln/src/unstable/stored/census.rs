@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 use tensorkiln_error::Result;
-use tensorkiln_graph::{Attr, Body, Checkpoint, Graph, Literal, MetaGraph, NodeId};
+use tensorkiln_graph::{Attr, Body, Checkpoint, FuncRef, Graph, Literal, MetaGraph, NodeId};
 use tensorkiln_tensor::{DType, Shape};
 
 use super::StoredModel;
@@ -35,9 +35,17 @@ pub enum Variables {
 }
 
 impl StoredModel {
-    /// Leaves out saving and restoring, if the model has signatures.
+    /// Leaves out saving and restoring, if the model has signatures or functions. Its functions count only if it has no
+    /// signatures.
     pub fn census(&self) -> Result<Census> {
-        Census::take(&self.0.graph, roots(&self.0)?)
+        let paths = if self.0.signatures.is_empty() { self.function_names()? } else { Vec::new() };
+        let mut called = Vec::new();
+        for path in &paths {
+            called.extend(
+                self.function(path)?.1.traces.iter().map(|it| Attr::from(FuncRef::new(&it.function))),
+            );
+        }
+        Census::take(&self.0.graph, if called.is_empty() { roots(&self.0)? } else { Vec::new() }, called)
     }
 
     /// Reads the checkpoint's index. Nothing, if the graph has no saver.
@@ -74,9 +82,9 @@ fn roots(model: &MetaGraph) -> Result<Vec<NodeId>> {
 }
 
 impl Census {
-    fn take(graph: &Graph, roots: Vec<NodeId>) -> Result<Self> {
+    fn take(graph: &Graph, roots: Vec<NodeId>, mut called: Vec<Attr>) -> Result<Self> {
         let mut census = Self::default();
-        let mut called = census.count(&graph.body, roots);
+        called.extend(census.count(&graph.body, roots));
         let mut seen = HashSet::new();
         while let Some(attr) = called.pop() {
             match attr {

@@ -9,7 +9,7 @@ use tensorkiln_tensor::Shape;
 
 use super::morphology::lowest_finite;
 use crate::formula::{Sheet, Term, formula};
-use crate::ops::random::{Source, uniform};
+use crate::ops::random::{Source, Style, uniform};
 use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
@@ -129,7 +129,7 @@ fn shifted_bounds(
         (shortest + 2) as f64 / spacing - 1.0,
         (size + 1 - shortest) as f64 / spacing - (count - 1) as f64,
     );
-    let draw = uniform(ir, stream, &Shape::scalar(F64))?;
+    let draw = uniform(ir, stream, Style::Kernel, &Shape::scalar(F64))?;
     let bounds = formula(ir, [draw], |[draw]| {
         let number = draw.indices(F64, count + 1, 0);
         let inner = ((number + draw * most) * spacing).ceil().cast(I64) - 1;

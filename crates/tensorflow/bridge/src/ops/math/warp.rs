@@ -7,7 +7,7 @@ use tensorkiln_tensor::Shape;
 
 use super::resize::requested_size;
 use crate::formula::{Term, formula};
-use crate::ops::random::{Source, normal, uniform};
+use crate::ops::random::{Source, Style, normal, uniform};
 use crate::{Attempt, Lowering, Registry};
 
 pub(super) fn register(ops: &mut Registry) {
@@ -163,7 +163,7 @@ fn noise(cx: &mut Lowering, images: Value, shape: &Shape) -> Attempt<Value> {
         }
     };
     let stream = Source::Node.reserve(cx, shape.len())?;
-    let draws = if is_uniform { uniform(cx.ir, stream, shape) } else { normal(cx.ir, stream, shape) };
+    let draws = if is_uniform { uniform } else { normal }(cx.ir, stream, Style::Kernel, shape);
     let pixels = (cx.dims(images)[1] * cx.dims(images)[2]) as f64;
     Ok(formula(cx.ir, [images, draws?], |[images, draws]| {
         let axes: &[usize] = if is_uniform { &[1, 2, 3] } else { &[1, 2] };

@@ -6,6 +6,7 @@ use tensorkiln_error::{Result, ensure, invalid, unsupported};
 use tensorkiln_hlo::{Generator, Padding, RandomStream, Value};
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
+use super::floats::Style;
 use crate::{Attempt, Lowering, Registry};
 
 /// How far a generator's counter moves for each sample, which leaves room for rejections.
@@ -38,6 +39,19 @@ impl Source {
     /// The stream for `count` samples. A source with state moves past them.
     pub fn reserve(self, cx: &mut Lowering, count: usize) -> Attempt<RandomStream> {
         self.reserve_steps(cx, count.wrapping_mul(STEPS_PER_SAMPLE))
+    }
+
+    /// Only XLA has ThreeFry. It ignores a node's own seeds, so there its numbers cannot be matched.
+    pub fn style(self, cx: &Lowering, stream: RandomStream) -> Style {
+        if self.is_under_xla(cx) || stream.generator == Generator::ThreeFry {
+            Style::Xla
+        } else {
+            Style::Kernel
+        }
+    }
+
+    pub fn is_under_xla(self, cx: &Lowering) -> bool {
+        cx.step.is_jit_compiled && matches!(self, Self::Seed | Self::KeyCounter)
     }
 
     /// For the distributions that only Philox has, with the number of the counter's steps to set aside.
@@ -124,6 +138,8 @@ fn scrambled_seed(cx: &mut Lowering) -> Result<RandomStream> {
     let (seed, generator) = (cx.input("seed")?, Generator::Philox);
     let ir = &mut *cx.ir;
     ensure!(ir.shape(seed).dims() == [2], "`seed` must have shape [2], but is {}", ir.shape(seed));
+    // XLA takes the low half of each number, without its sign.
+    let seed = if cx.step.is_jit_compiled { ir.convert(seed, DType::U32)? } else { seed };
     let (key, counter) = (ir.constant(Tensor::vector(vec![MIXING_KEY])), ir.convert(seed, DType::U64)?);
     let (mixed, _) =
         ir.random_bits(RandomStream { generator, key, counter }, &Shape::new(DType::U64, &[2])?)?;

@@ -28,6 +28,22 @@ fn unpacked(value: &Value) -> Option<&Ragged> {
     if let Value::Variant(any) = value { any.downcast_ref() } else { None }
 }
 
+/// The flat values of a variant that is a ragged tensor.
+pub(crate) fn values_of(value: &Value) -> Option<&Tensor> {
+    unpacked(value).map(|ragged| &ragged.values)
+}
+
+/// A variant with the rows of another.
+pub(crate) fn with_values(like: &Value, values: Tensor, budget: &Budget) -> Result<Value> {
+    packed(Ragged { nested: unpacked(like).map(|it| it.nested.clone()).unwrap_or_default(), values }, budget)
+}
+
+pub(crate) fn have_same_rows(a: &Value, b: &Value) -> bool {
+    let lengths =
+        |it| unpacked(it).map(|it| it.nested.iter().map(|level| level.lengths().collect_vec()).collect_vec());
+    lengths(a) == lengths(b)
+}
+
 fn encode(cx: &mut Call) -> Result<()> {
     let ragged = Ragged::input(cx, "rt_nested_splits", "rt_dense_values")?;
     if !cx.attr("batched_input")? {
