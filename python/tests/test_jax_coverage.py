@@ -82,6 +82,13 @@ def test_numbers_without_a_key_are_fresh_in_each_trip_and_each_call():
     assert set(integers) == {-2, -1, 0, 1, 2}
 
 
+@pytest.mark.parametrize("count", [6, 11, 101])
+def test_linspace_from_zero_hits_whole_numbers(count):
+    for step in range(1, 8):
+        points = run(lambda stop: jax.numpy.linspace(0, stop, count, dtype=np.float32), np.float32(step * (count - 1)))
+        np.testing.assert_array_equal(points, step * np.arange(count))
+
+
 def test_collectives_of_one_member():
     def exchange(x):
         moved = [jax.lax.ppermute(x, "i", pairs) for pairs in ([(0, 0)], [])]

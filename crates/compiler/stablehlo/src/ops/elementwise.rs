@@ -1,5 +1,5 @@
 use tensorkiln_error::{Result, bad_model};
-use tensorkiln_hlo::{BinaryOp, Builder, Comparison, Special, UnaryOp, Value};
+use tensorkiln_hlo::{BinaryOp, Builder, Comparison, Op, Special, UnaryOp, Value};
 use tensorkiln_tensor::DType;
 
 use super::{Lowered, Table, one};
@@ -75,7 +75,28 @@ pub(super) fn unary(cx: &mut Cx, op: UnaryOp) -> Lowered {
 
 fn binary(cx: &mut Cx, op: BinaryOp) -> Lowered {
     let [x, y] = cx.operands()?;
+    if op == BinaryOp::Mul
+        && let Some((counts, steps, span)) = as_ramp(cx.ir, x, y).or_else(|| as_ramp(cx.ir, y, x))
+    {
+        let step = cx.ir.div(span, steps)?;
+        return one(cx.ir.mul(counts, step));
+    }
     one(combine(cx.ir, op, x, y))
+}
+
+/// Takes apart `(iota / steps) * span`, which is how `linspace` is written. XLA divides the span first, and programs
+/// count on the whole numbers that this gives, for instance as a histogram's edges.
+fn as_ramp(ir: &Builder, fractions: Value, span: Value) -> Option<(Value, Value, Value)> {
+    let quotient = ir.definition(fractions);
+    let (Op::Binary(BinaryOp::Div), &[counts, steps]) = (&quotient.op, &quotient.operands[..]) else {
+        return None;
+    };
+    let spread =
+        |x: Value| matches!(ir.definition(x).op, Op::Broadcast { .. }).then(|| ir.definition(x).operands[0]);
+    let is_ramp = matches!(ir.definition(counts).op, Op::Iota { .. }) && ir.dtype(counts).is_float();
+    let constant = ir.as_constant(spread(steps)?).filter(|constant| is_ramp && constant.len() == 1)?;
+    // With at least one step, the quotient cannot overflow.
+    (spread(span).is_some() && constant.to_f64s().ok()?[0] >= 1.0).then_some((counts, steps, span))
 }
 
 /// With the types for which XLA has the op and the IR does not.
