@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each folder in `crates/`, with those whose crates it may use, in its tests too. One that is not here may use none.
-const LAYERS: [(&str, &[&str]); 9] = [
+const LAYERS: [(&str, &[&str]); 10] = [
     ("base", &["base"]),
     ("compiler", &["base", "compiler"]),
     ("tensorflow", &["base", "compiler", "tensorflow"]),
