@@ -37,8 +37,10 @@ struct State {
     /// graph after they have started its session.
     model: Option<(Model, usize)>,
     /// By [`Request::key`], so that a warm call looks up no name.
-    calls: VecDeque<(Vec<(usize, c_int)>, Arc<Subgraph>)>,
+    calls: VecDeque<(Key, Arc<Subgraph>)>,
 }
+
+type Key = Vec<(usize, c_int)>;
 
 struct Request<'a> {
     feeds: &'a [Endpoint],

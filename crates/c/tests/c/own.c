@@ -132,10 +132,11 @@ static void allowed_folders(void) {
 
 int main(void) {
   status = TF_NewStatus();
+  /* First, while no other session has started a thread. */
+  thread_counts();
   allowed_folders();
   bad_calls();
   unimplemented();
-  thread_counts();
   TF_DeleteStatus(status);
   return 0;
 }

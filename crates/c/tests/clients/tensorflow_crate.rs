@@ -30,8 +30,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model =
         SavedModelBundle::load(&SessionOptions::new(), ["serve"], &mut graph, format!("{fixtures}/tf2"))?;
     assert_eq!(call(&model, &graph, "serving_default", row.clone())?[..], [22.5, 27.5]);
-    let texts = Tensor::new(&[2]).with_values(&["clay".to_owned(), "glaze ".repeat(20)])?;
-    assert_eq!(call(&model, &graph, "echo", texts.clone())?[..], texts[..]);
+    let texts = ["clay".to_owned(), "glaze ".repeat(20)];
+    assert_eq!(call(&model, &graph, "echo", Tensor::new(&[2]).with_values(&texts)?)?[..], texts);
     let error = call(&model, &graph, "serving_default", Tensor::<f32>::new(&[1, 2])).unwrap_err();
     assert_eq!(error.code(), Code::InvalidArgument);
 
@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     graph
         .import_graph_def(&std::fs::read(format!("{fixtures}/frozen.pb"))?, &ImportGraphDefOptions::new())?;
     let (x, y) = (graph.operation_by_name_required("x")?, graph.operation_by_name_required("y")?);
-    assert_eq!(graph.tensor_shape(y.clone())?, [-1, 2].into());
+    assert_eq!(graph.tensor_shape(y.clone())?, Some(vec![None, Some(2)]).into());
     let mut call = SessionRunArgs::new();
     call.add_feed(&x, 0, &row);
     let token = call.request_fetch(&y, 0);
