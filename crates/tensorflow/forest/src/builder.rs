@@ -19,9 +19,11 @@ const MAX_PARTS: usize = 1 << 29;
 /// The most memory that one of them takes here.
 const BYTES_PER_PART: usize = 48;
 
+/// The columns that the forest may read, by their number in the data's description.
+pub type Inputs<'a> = FxHashMap<u32, (Feature, &'a Column)>;
+
 pub struct Builder<'a> {
-    /// The columns that the forest may read, by their number in the data's description.
-    inputs: &'a FxHashMap<u32, (Feature, &'a Column)>,
+    inputs: &'a Inputs<'a>,
     budget: &'a Budget,
     trees: Trees,
     /// The nodes that are yet to be described, from the last, each with its depth.
@@ -37,7 +39,7 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(inputs: &'a FxHashMap<u32, (Feature, &'a Column)>, budget: &'a Budget) -> Self {
+    pub fn new(inputs: &'a Inputs<'a>, budget: &'a Budget) -> Self {
         Self {
             inputs,
             budget,

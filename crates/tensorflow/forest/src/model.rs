@@ -2,13 +2,12 @@
 
 use std::iter::zip;
 
-use rustc_hash::FxHashMap;
 use tensorkiln_error::{Result, bad_model, unsupported};
 use tensorkiln_host::kit::repeated;
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, Tensor};
 
-use crate::builder::Builder;
+use crate::builder::{Builder, Inputs};
 use crate::examples::{Bank, Examples, Feature, Widths};
 use crate::proto::{self, Column, DataSpec, Header, decode};
 use crate::records::for_each_record;
@@ -287,11 +286,8 @@ fn column(spec: &DataSpec, number: u32) -> Result<&Column> {
 }
 
 /// Each bank holds its features in the order that the header lists them.
-fn inputs<'a>(
-    header: &Header,
-    spec: &'a DataSpec,
-) -> Result<(FxHashMap<u32, (Feature, &'a Column)>, Widths)> {
-    let (mut inputs, mut widths) = (FxHashMap::default(), Widths::default());
+fn inputs<'a>(header: &Header, spec: &'a DataSpec) -> Result<(Inputs<'a>, Widths)> {
+    let (mut inputs, mut widths) = (Inputs::default(), Widths::default());
     for &number in &header.input_columns {
         let column = column(spec, number)?;
         // The types are numbered as in `data_spec.proto`.
