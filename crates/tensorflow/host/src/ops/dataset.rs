@@ -136,7 +136,9 @@ fn too_deep() -> Error {
 }
 
 /// One pass over a dataset. It holds nothing once it has ended.
-struct Cursor(Option<Box<dyn FnMut(Pull) -> Next + Send>>);
+struct Cursor(Option<Box<Pass>>);
+
+type Pass = dyn FnMut(Pull) -> Next + Send;
 
 impl Cursor {
     fn next(&mut self, pull: Pull) -> Next {
