@@ -1,6 +1,5 @@
 import contextlib
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -8,6 +7,8 @@ import sys
 import pytest
 
 COMMAND = [sys.executable, "-m", "tensorkiln"]
+
+needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="it uses Unix's signals or terminals")
 
 
 def run(*arguments):
@@ -23,6 +24,7 @@ def test_the_exit_status_and_streams_are_those_of_the_command(fixtures):
     assert (status, output) == (2, "") and "Usage: tensorkiln run" in errors
 
 
+@needs_unix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_an_endless_call_with_no_traceback(root, number):
     endless = ["run", root / "tests/graphs/greedy.pbtxt", "--fetch", "total", "--input", "step=0", "--timeout", "60"]
@@ -38,8 +40,9 @@ def test_a_signal_ends_an_endless_call_with_no_traceback(root, number):
     assert child.returncode == -number and "Traceback" not in rest and "timeout" not in rest
 
 
+@needs_unix
 def test_a_terminal_shows_progress_and_is_left_clean(fixtures):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     bench = [*COMMAND, "bench", fixtures / "tf2", "--seconds", "0.3"]
     with subprocess.Popen(bench, stdout=subprocess.PIPE, stderr=theirs, env={**os.environ, "TERM": "xterm"}) as child:
         os.close(theirs)

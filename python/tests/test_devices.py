@@ -123,6 +123,7 @@ print(numpy.asarray(model.run_on_device(["read"])[0])[-1])
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count peak memory otherwise")
 def test_updating_a_512_mib_variable_takes_no_more_memory(tmp_path):
     (tmp_path / "graph.pbtxt").write_text(LARGE_VARIABLE)
     before, _, after, value = map(float, python("-c", MEASURE_PEAK, tmp_path / "graph.pbtxt").split())

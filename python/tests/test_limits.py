@@ -16,6 +16,8 @@ def greedy(root):
 
 @contextmanager
 def signal_soon(handler):
+    if sys.platform == "win32":
+        pytest.skip("there is no SIGALRM here")
     previous = signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
     try:
@@ -63,13 +65,13 @@ def test_ctrl_c_ends_a_call_and_leaves_the_model_usable(greedy, endless):
 
 
 FIRST_CALL = """
-import os, signal, sys, tensorkiln
+import signal, sys, tensorkiln
 model = tensorkiln.load(sys.argv[1])
 assert "numpy" not in sys.modules
 
 def disturb(event, arguments):
     if event == "import" and arguments[0] == "numpy.linalg":
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if sys.argv[2] == "interrupted":

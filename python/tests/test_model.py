@@ -83,6 +83,7 @@ def test_threads_share_a_model(model):
     assert model.signatures["increment"](by=0)["count"] == 210
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no fork here")
 def test_a_forked_child_calls_a_model_whose_threads_it_lacks(root):
     digits = root / "examples" / "digits"
     classify = tensorkiln.load(digits / "model", threads=2).signatures["serving_default"]

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tensorkiln::unstable::errors::ensure;
 use tensorkiln::{Error, ErrorKind, Result};
 use tokio::net::TcpListener;
+#[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -90,8 +91,12 @@ fn start(
 }
 
 async fn run(server: Arc<Server>, models: Vec<ModelConfig>, metrics_path: Option<String>) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(cannot("handle SIGTERM"))?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot("handle SIGINT"))?;
+    #[cfg(unix)]
+    let (terminate, interrupt) = (signal(SignalKind::terminate()), signal(SignalKind::interrupt()));
+    #[cfg(windows)]
+    let (terminate, interrupt) = (tokio::signal::windows::ctrl_break(), tokio::signal::windows::ctrl_c());
+    let mut terminate = terminate.map_err(cannot("handle the signal to stop"))?;
+    let mut interrupt = interrupt.map_err(cannot("handle Ctrl-C"))?;
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
     // Scripts and probes take an open port to mean that the models are ready.

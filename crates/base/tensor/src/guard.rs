@@ -96,7 +96,13 @@ unsafe fn forbid(page: *mut u8) -> std::io::Result<()> {
     }
 }
 
-#[cfg(not(unix))]
-unsafe fn forbid(_: *mut u8) -> std::io::Result<()> {
-    Err(std::io::ErrorKind::Unsupported.into())
+#[cfg(windows)]
+unsafe fn forbid(page: *mut u8) -> std::io::Result<()> {
+    use windows_sys::Win32::System::Memory::{PAGE_NOACCESS, VirtualProtect};
+
+    // SAFETY: the caller owns the page, and will not touch it.
+    match unsafe { VirtualProtect(page.cast(), PAGE, PAGE_NOACCESS, &mut 0) } {
+        0 => Err(std::io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }

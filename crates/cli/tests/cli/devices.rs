@@ -12,7 +12,6 @@ fn devices_lists_the_cpu_and_says_why_there_is_no_gpu() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_environment_chooses_the_instruction_set() {
     let with_isa = |name: &str, arguments: &[&str]| {
@@ -23,16 +22,19 @@ fn the_environment_chooses_the_instruction_set() {
             .map(|it| (it.status.code(), String::from_utf8([it.stdout, it.stderr].concat()).unwrap()))
             .unwrap()
     };
-    let widest = ["avx512", "avx2", "sse4.2", "sse2"]
+    let lowest = if cfg!(target_arch = "x86_64") { "sse2" } else { "portable" };
+    let widest = ["avx512", "avx2", "sse4.2", "neon", lowest]
         .into_iter()
         .find(|name| with_isa(name, &["devices"]).1.contains(&format!(", {name}, ")))
         .unwrap();
     assert_eq!(with_isa("", &["devices"]), with_isa(widest, &["devices"]));
-    assert!(with_isa("SSE2", &["devices"]).1.contains("sse2, no generated code"));
+    assert!(
+        with_isa(&lowest.to_uppercase(), &["devices"]).1.contains(&format!("{lowest}, no generated code"))
+    );
     let run = ["run", "tf2", "--input", "x=[[1, 2, 3], [4, 5, 6]]"];
-    assert_eq!(with_isa("sse2", &run), (Some(0), crate::Y.to_owned()));
+    assert_eq!(with_isa(lowest, &run), (Some(0), crate::Y.to_owned()));
     let (status, message) = with_isa("avx3", &run);
-    assert!(status == Some(1) && message.contains("instruction sets are: sse2"), "{message}");
+    assert!(status == Some(1) && message.contains(&format!("instruction sets are: {lowest}")), "{message}");
 }
 
 #[test]

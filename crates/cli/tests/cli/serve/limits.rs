@@ -123,6 +123,7 @@ fn by_default_a_call_has_less_memory_than_the_machine() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "there is no SIGTERM")]
 fn sigterm_drains_and_exits_with_zero() {
     let mut server = Server::of("model", &[]);
     let _idle = TcpStream::connect(("127.0.0.1", server.grpc_port)).unwrap();

@@ -34,6 +34,7 @@ impl Server {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "there is no SIGTERM")]
 fn sigterm_waits_for_answers_that_are_being_read() {
     let mut server = Server::of("model", &["--send_timeout_in_ms=0"]);
     // The first fits in the system's buffers, and the second does not.
@@ -53,6 +54,7 @@ fn sigterm_waits_for_answers_that_are_being_read() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "there is no SIGTERM")]
 fn sigterm_does_not_wait_for_ever_on_clients_that_do_not_read() {
     let mut server = Server::of("model", &["--send_timeout_in_ms=1000"]);
     let _unread =

@@ -39,7 +39,7 @@ fn check(arguments: &[Tensor], tolerance: f32, build: impl Fn(&mut Builder, &[Va
             let arguments: Vec<_> = arguments.iter().map(|argument| argument.copied().unwrap()).collect();
             [(); 2].map(|()| run(&*executable, &arguments).unwrap().remove(0))
         };
-        let guarded = [Edge::Start, Edge::End].into_iter().filter(|_| cfg!(unix));
+        let guarded = [Edge::Start, Edge::End].into_iter();
         for actual in guarded.flat_map(|edge| with_guards(edge, run_twice)).chain(run_twice()) {
             for (position, (got, want)) in actual.as_slice::<f32>().unwrap().iter().zip(expected).enumerate()
             {

@@ -54,7 +54,6 @@ fn each_sum_is_as_accurate_as_its_own_terms_allow() {
     }
 }
 
-#[cfg(unix)]
 #[test]
 fn no_kernel_leaves_its_buffers() {
     let mut devices = generating_devices();
