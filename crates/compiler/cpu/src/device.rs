@@ -11,7 +11,6 @@ use tensorkiln_device::{Device, DeviceName, Executable, Interpreted, ShapedBuffe
 use tensorkiln_error::{Result, invalid};
 use tensorkiln_hlo::{Computation, Context, Program, optimize};
 use tensorkiln_jit::Generator;
-use tensorkiln_kernels::{Arithmetic, Quads};
 use tensorkiln_tensor::{DType, Tensor};
 
 use crate::executable::{CpuExecutable, Machine};
@@ -116,7 +115,7 @@ impl Target for CpuDevice {
             unshared_bytes: 0,
             product_types: &[DType::F32, DType::F64, DType::I32, DType::U32, DType::I64, DType::U64],
             reads_narrow_operands: true,
-            multiplies_bytes: lanes >= Quads::NATIVE_LANES,
+            multiplies_bytes: self.isa().multiplies_bytes(),
             generates_code: self.generates_code(),
         }
     }

@@ -276,7 +276,7 @@ impl Arithmetic for Quads {
     type Sum = i32;
     type Sums<S: Simd> = S::i32s;
     const ELEMENTS: usize = 4;
-    const NATIVE_LANES: usize = MAX_LANES;
+    const NATIVE_LANES: usize = if cfg!(target_arch = "aarch64") { 0 } else { MAX_LANES };
 
     #[inline(always)]
     fn weight(element: impl Fn(usize) -> i8) -> [i8; 4] {

@@ -8,7 +8,7 @@ use std::mem::transmute_copy;
 use fearless_simd::{Simd, prelude::*};
 
 use crate::depth::RUN;
-use crate::{Arithmetic, read};
+use crate::{Arithmetic, Depth, read};
 
 /// # Safety
 /// An `i8` can be read for each 16 bits of the vector, which has 128.
@@ -44,32 +44,51 @@ pub unsafe fn add_pair_products<S: Simd, V: SimdBase<S>>(simd: S, [sums, x, y]: 
     }
 }
 
-/// The terms of a tile that lie in runs, and the panels that they meet.
-pub struct Runs<'a, A: Arithmetic, const R: usize> {
+/// Whether the processor has the instruction that adds four products of bytes.
+pub fn has_dot_products() -> bool {
+    is_aarch64_feature_detected!("dotprod")
+}
+
+/// The terms of a tile, and the panels that they meet.
+pub struct Terms<'a, A: Arithmetic, const R: usize> {
     pub rows: [*const A::Term; R],
-    pub starts: &'a [isize],
+    pub depth: &'a Depth,
     pub panel: *const A::Weight,
     pub panel_len: usize,
 }
 
-impl<A: Arithmetic, const R: usize> Runs<'_, A, R> {
-    /// A load brings a vector of a row's terms, and each multiply-add picks its lane. `fetch` is called for each run.
+impl<A: Arithmetic, const R: usize> Terms<'_, A, R> {
+    /// All the terms, if they are quads of bytes and there are dot products. `fetch` is called for each run.
     ///
     /// # Safety
-    /// The runs can be read, and as many rows of the panels that `V` vectors take.
+    /// The terms can be read, and as many rows of the panels that `V` vectors take.
+    #[inline(always)]
+    pub unsafe fn sum_if_quads<S: Simd, const V: usize>(
+        &self,
+        fetch: impl FnMut(),
+    ) -> Option<[[A::Sums<S>; V]; R]> {
+        // SAFETY: the caller's promise. Those are `Quads`, whose sums are vectors of four `i32`.
+        (A::ELEMENTS == 4 && has_dot_products())
+            .then(|| unsafe { transmute_copy(&self.sum_quads::<V>(fetch)) })
+    }
+
+    /// The terms that lie in runs. A load brings a vector of a row's terms, and each multiply-add picks its lane.
+    ///
+    /// # Safety
+    /// As for [`Self::sum_if_quads`].
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-    pub unsafe fn sum<S: Simd, const V: usize>(
+    pub unsafe fn sum_runs<S: Simd, const V: usize>(
         &self,
         simd: S,
         mut fetch: impl FnMut(),
     ) -> [[A::Sums<S>; V]; R] {
-        if A::ELEMENTS == 2 && size_of::<A::Weight>() == 2 && is_aarch64_feature_detected!("dotprod") {
+        if A::ELEMENTS == 2 && size_of::<A::Weight>() == 2 && has_dot_products() {
             // SAFETY: the caller's promise. Those are `Pairs<i8>`, whose sums are vectors of four `i32`.
-            return unsafe { transmute_copy(&self.sum_bytes::<V>(fetch)) };
+            return unsafe { transmute_copy(&self.sum_pairs::<V>(fetch)) };
         }
         let (lanes, mut panel, mut sums) = (A::Sums::<S>::LEN, self.panel, [[A::zero(simd); V]; R]);
-        for &start in self.starts {
+        for &start in &self.depth.runs {
             fetch();
             for first in (0..RUN).step_by(lanes) {
                 // SAFETY: the caller's promise. A term is as large as a sum.
@@ -97,17 +116,53 @@ impl<A: Arithmetic, const R: usize> Runs<'_, A, R> {
         sums
     }
 
-    /// With the instruction that adds four products of bytes. An `i16` is `256 * high + 128 + (low ^ 0x80)`, where both
+    /// A dot product wants a sign on both sides, so a `u8` is taken as `128 + (byte ^ 0x80)`.
+    ///
+    /// # Safety
+    /// As for [`Self::sum_if_quads`], and the arithmetic is `Quads`.
+    #[target_feature(enable = "dotprod")]
+    unsafe fn sum_quads<const V: usize>(&self, mut fetch: impl FnMut()) -> [[int32x4_t; V]; R] {
+        let (mut sums, mut of_weights) = ([[vdupq_n_s32(0); V]; R], [[vdupq_n_s32(0); V]]);
+        let (mut panel, sign) = (self.panel, vdupq_n_s8(i8::MIN));
+        // SAFETY: the caller's promise. A row of a panel has eight weights.
+        unsafe {
+            macro_rules! steps {
+                ($terms:expr; $($lane:literal)*) => {
+                    let terms = $terms.map(|bytes| veorq_s8(bytes, sign));
+                    $(
+                        let weights = array::from_fn(|v| vld1q_s8(panel.add(v / 2 * self.panel_len + v % 2 * 4).cast()));
+                        add_quads::<R, V, $lane>(&mut sums, terms, weights);
+                        add_quads::<1, V, 0>(&mut of_weights, [sign], weights);
+                        panel = panel.add(8);
+                    )*
+                };
+            }
+            for &start in &self.depth.runs {
+                fetch();
+                for first in [start, start + 4] {
+                    steps!(self.rows.map(|row| vld1q_s8(row.offset(first).cast())); 0 1 2 3);
+                }
+            }
+            for &single in &self.depth.singles {
+                let term =
+                    |row: *const A::Term| vdupq_n_s32(row.offset(single).cast::<i32>().read_unaligned());
+                steps!(self.rows.map(|row| vreinterpretq_s8_s32(term(row))); 0);
+            }
+        }
+        sums.map(|row| array::from_fn(|v| vsubq_s32(row[v], of_weights[0][v])))
+    }
+
+    /// The runs of `i16`, with dot products. Each is `256 * high + 128 + (low ^ 0x80)`, where both
     /// bytes have a sign, so one pass takes the high bytes and the sums of the weights, and another the low bytes.
     ///
     /// # Safety
-    /// As for [`Self::sum`], and the arithmetic is `Pairs<i8>`.
+    /// As for [`Self::sum_if_quads`], and the arithmetic is `Pairs<i8>`.
     #[target_feature(enable = "dotprod")]
-    unsafe fn sum_bytes<const V: usize>(&self, mut fetch: impl FnMut()) -> [[int32x4_t; V]; R] {
+    unsafe fn sum_pairs<const V: usize>(&self, mut fetch: impl FnMut()) -> [[int32x4_t; V]; R] {
         let (mut sums, mut of_weights) = ([[vdupq_n_s32(0); V]; R], [[vdupq_n_s32(0); V]]);
         // SAFETY: the caller's promise.
         unsafe {
-            for run in 0..self.starts.len() {
+            for run in 0..self.depth.runs.len() {
                 fetch();
                 let high = self.rows.map(|row| self.bytes(row, run).1);
                 macro_rules! steps {
@@ -123,7 +178,7 @@ impl<A: Arithmetic, const R: usize> Runs<'_, A, R> {
                 array::from_fn(|v| vaddq_s32(vshlq_n_s32::<8>(row[v]), vshlq_n_s32::<7>(of_weights[0][v])))
             };
             sums = sums.map(raised);
-            for run in 0..self.starts.len() {
+            for run in 0..self.depth.runs.len() {
                 let low = self.rows.map(|row| veorq_s8(self.bytes(row, run).0, vdupq_n_s8(i8::MIN)));
                 macro_rules! steps {
                     ($($lane:literal)*) => {$(add_quads::<R, V, $lane>(&mut sums, low, self.quads(run, $lane));)*};
@@ -140,7 +195,7 @@ impl<A: Arithmetic, const R: usize> Runs<'_, A, R> {
         // SAFETY: the caller names one of the rows and one of the runs.
         unsafe {
             let [a, b] =
-                row.offset(*self.starts.get_unchecked(run)).cast::<[int8x16_t; 2]>().read_unaligned();
+                row.offset(*self.depth.runs.get_unchecked(run)).cast::<[int8x16_t; 2]>().read_unaligned();
             (vuzp1q_s8(a, b), vuzp2q_s8(a, b))
         }
     }

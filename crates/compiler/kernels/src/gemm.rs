@@ -234,11 +234,14 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
         }
     };
     #[cfg(target_arch = "aarch64")]
-    if !depth.runs.is_empty() {
-        // SAFETY: the runs are the block's, and `panel` is at its first row.
-        sums = unsafe {
-            crate::arm::Runs::<A, R> { rows, starts: &depth.runs, panel, panel_len }.sum(simd, &mut fetch)
-        };
+    // SAFETY: the terms are the block's, and `panel` is at its first row.
+    unsafe {
+        let terms = crate::arm::Terms::<A, R> { rows, depth, panel, panel_len };
+        match terms.sum_if_quads::<S, V>(&mut fetch) {
+            Some(all) => return all,
+            None if depth.runs.is_empty() => {}
+            None => sums = terms.sum_runs(simd, &mut fetch),
+        }
         panel = panel.wrapping_add(depth.runs.len() * RUN * 2 * lanes);
     }
     #[cfg(not(target_arch = "aarch64"))]

@@ -50,6 +50,14 @@ impl Isa {
         self.1
     }
 
+    /// Whether it has an instruction that adds four products of bytes.
+    pub fn multiplies_bytes(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        return crate::arm::has_dot_products();
+        #[cfg(not(target_arch = "aarch64"))]
+        return self.lanes() == crate::MAX_LANES;
+    }
+
     /// The number of `f32` in a vector.
     pub fn lanes(self) -> usize {
         fn lanes_of<S: Simd>(_: S) -> usize {
