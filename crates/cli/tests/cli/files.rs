@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Scratch, fails, fixtures, succeeds};
+use crate::{Scratch, fails, fixtures};
 
 const FLOAT: &str = "attr { key: 'T' value { type: DT_FLOAT } }";
 
@@ -91,7 +91,7 @@ fn a_process_that_dies_while_writing_leaves_the_old_file() {
         let path = scratch.path(name);
         let arguments = [&run[..], &[option, &path]].concat();
         let contents = || Vec::from_iter(files.iter().map(|file| fs::read(scratch.path(file)).unwrap()));
-        succeeds(&arguments);
+        crate::succeeds(&arguments);
         let before = contents();
         let mut limited = std::process::Command::new("sh");
         limited.args([

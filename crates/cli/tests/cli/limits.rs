@@ -1,7 +1,4 @@
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
-
-use crate::{fails, fixtures, succeeds};
+use crate::{fails, succeeds};
 
 const GREEDY: &str = "../graphs/greedy.pbtxt";
 
@@ -24,7 +21,11 @@ fn memory_is_limited_in_any_unit() {
 #[cfg(target_os = "linux")]
 #[test]
 fn ctrl_c_ends_a_call() {
+    use std::io::{BufRead, BufReader};
     use std::os::unix::process::ExitStatusExt;
+    use std::process::{Command, Stdio};
+
+    use crate::fixtures;
 
     // Tests that a shell runs in the background would pass on its order to ignore the signal.
     let mut child = Command::new("env")

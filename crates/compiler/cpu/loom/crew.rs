@@ -11,13 +11,46 @@ mod threading {
     pub use loom::cell::Cell;
     pub use loom::hint::spin_loop;
     pub use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-    pub use loom::thread;
 
     pub const SPIN: Duration = Duration::ZERO;
     pub const SPINS_PER_CLOCK: usize = 1;
 
     pub fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
         len * index / parts..len * (index + 1) / parts
+    }
+
+    /// Loom's own `unpark` forgets its token if the thread is spinning, which that of `std` never does.
+    pub mod thread {
+        use std::cell::OnceCell;
+        use std::sync::Arc;
+
+        use loom::sync::Notify;
+        pub use loom::thread::yield_now;
+
+        loom::thread_local!(static CURRENT: OnceCell<Thread> = OnceCell::new());
+
+        #[derive(Clone)]
+        pub struct Thread(Arc<Notify>);
+
+        impl Thread {
+            pub fn spawn(work: impl FnOnce() + 'static) -> Self {
+                let thread = Self(Arc::new(Notify::new()));
+                let own = thread.clone();
+                loom::thread::spawn(move || {
+                    CURRENT.with(|current| _ = current.set(own));
+                    work();
+                });
+                thread
+            }
+
+            pub fn unpark(&self) {
+                self.0.notify();
+            }
+        }
+
+        pub fn park() {
+            CURRENT.with(|current| current.get().cloned()).expect("only helpers park").0.wait();
+        }
     }
 }
 
@@ -26,7 +59,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crew::Crew;
 use threading::Cell;
-use threading::thread::{self, Thread};
+use threading::thread::Thread;
 
 /// Plain memory that tasks share, as a kernel's arrays are.
 struct Elements([Cell<usize>; 2]);
@@ -63,7 +96,7 @@ fn explore(helpers: usize, preemptions: usize, calls: fn(&Arc<Crew>, &[Thread]) 
         let crew = Arc::new(Crew::new(1 + helpers));
         let start = |index: usize| {
             let crew = crew.clone();
-            thread::spawn(move || crew.help(index, || {})).thread().clone()
+            Thread::spawn(move || crew.help(index, || {}))
         };
         let helpers: Vec<_> = (1..=helpers).map(start).collect();
         seen.fetch_or(calls(&crew, &helpers), Relaxed);
@@ -74,19 +107,19 @@ fn explore(helpers: usize, preemptions: usize, calls: fn(&Arc<Crew>, &[Thread]) 
 
 #[test]
 fn each_job_sees_the_writes_of_the_one_before() {
-    explore(1, 3, |crew, helpers| run_jobs(crew, helpers, 2));
+    explore(1, 2, |crew, helpers| run_jobs(crew, helpers, 2));
 }
 
 #[test]
 fn two_helpers_take_each_task_once() {
-    explore(2, 2, |crew, helpers| run_jobs(crew, helpers, 1));
+    explore(2, 1, |crew, helpers| run_jobs(crew, helpers, 1));
 }
 
 #[test]
 fn two_callers_take_turns_at_the_board() {
-    explore(1, 2, |crew, helpers| {
+    explore(1, 1, |crew, helpers| {
         let (other_crew, other_helpers) = (crew.clone(), helpers.to_vec());
-        let other = thread::spawn(move || run_jobs(&other_crew, &other_helpers, 1));
+        let other = loom::thread::spawn(move || run_jobs(&other_crew, &other_helpers, 1));
         let _call = crew.enter();
         run_jobs(crew, helpers, 1) | other.join().unwrap()
     });

@@ -10,6 +10,7 @@
 //!
 //! `x9` has the address that was needed last, and `x10` a strided stream's step. Sequences of instructions use `x11`
 //! and `x12` as they like.
+#![expect(clippy::useless_conversion, reason = "`dynasm` converts the number of each register")]
 
 use dynasmrt::aarch64::Aarch64Relocation;
 use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, VecAssembler};

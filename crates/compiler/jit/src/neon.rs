@@ -1,4 +1,5 @@
 //! AArch64's vectors of 128 bits. Sequences of instructions use the last two registers as they like.
+#![expect(clippy::useless_conversion, reason = "`dynasm` converts the number of each register")]
 
 mod memory;
 mod operations;
