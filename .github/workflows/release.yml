@@ -70,7 +70,7 @@ jobs:
         run: |
           cargo build --locked --release -p tensorkiln-cli -p tensorkiln-c
           mkdir "$ARCHIVE"
-          cp LICENSE README.md target/release/tensorkiln${{ runner.os == 'Windows' && '.exe' || '' }} "$ARCHIVE"
+          cp -R LICENSE README.md crates/c/include target/release/tensorkiln${{ runner.os == 'Windows' && '.exe' || '' }} "$ARCHIVE"
           for file in $LIBRARY; do cp "target/release/$file" "$ARCHIVE"; done
           tar -czf "dist/$ARCHIVE.tar.gz" "$ARCHIVE"
       - name: Run the example with the command and with the wheel

@@ -44,6 +44,36 @@ pub unsafe fn add_pair_products<S: Simd, V: SimdBase<S>>(simd: S, [sums, x, y]: 
     }
 }
 
+/// The same vector, whole and in a register before any later load. Otherwise the compiler splits a load into one for
+/// each lane, or makes loads so early that they do not fit the registers.
+///
+/// # Safety
+/// The vector has 128 bits.
+#[inline(always)]
+unsafe fn settled<V>(vector: V) -> V {
+    // SAFETY: the caller's promise. The assembly has no instruction.
+    unsafe {
+        let mut vector: float32x4_t = transmute_copy(&vector);
+        asm!("/* {:v} */", inout(vreg) vector, options(nostack, preserves_flags));
+        transmute_copy(&vector)
+    }
+}
+
+/// One lane in all: that of the first number if there are four, and of the second if there are two.
+///
+/// # Safety
+/// The vector has 128 bits.
+#[inline(always)]
+unsafe fn spread<S: Simd, V: SimdBase<S>, const OF_FOUR: i32, const OF_TWO: i32>(_: S, vector: V) -> V {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match V::LEN {
+            4 => transmute_copy(&vdupq_laneq_f32::<OF_FOUR>(transmute_copy(&vector))),
+            _ => transmute_copy(&vdupq_laneq_f64::<OF_TWO>(transmute_copy(&vector))),
+        }
+    }
+}
+
 /// Whether the processor has the instruction that adds four products of bytes.
 pub fn has_dot_products() -> bool {
     is_aarch64_feature_detected!("dotprod")
@@ -88,30 +118,34 @@ impl<A: Arithmetic, const R: usize> Terms<'_, A, R> {
             return unsafe { transmute_copy(&self.sum_pairs::<V>(fetch)) };
         }
         let (lanes, mut panel, mut sums) = (A::Sums::<S>::LEN, self.panel, [[A::zero(simd); V]; R]);
+        let mut terms = [A::zero(simd); R];
+        // The loops over a run are written out, so that each lane is a constant.
+        macro_rules! steps {
+            ($start:ident; $($term:literal)*) => {$(
+                // SAFETY: the caller's promise. A term is as large as a sum.
+                unsafe {
+                    if usize::is_multiple_of($term, lanes) {
+                        for r in 0..R {
+                            for v in 0..V {
+                                sums[r][v] = settled(sums[r][v]);
+                            }
+                            terms[r] = settled(read(simd, self.rows[r].offset($start + $term).cast()));
+                        }
+                    }
+                    for v in 0..V {
+                        let weights = A::weights(simd, panel.add(v / 2 * self.panel_len + v % 2 * lanes));
+                        for r in 0..R {
+                            let x = spread::<S, _, { $term % 4 }, { $term % 2 }>(simd, terms[r]);
+                            sums[r][v] = A::add_product(simd, sums[r][v], x, weights);
+                        }
+                    }
+                    panel = panel.add(2 * lanes);
+                }
+            )*};
+        }
         for &start in &self.depth.runs {
             fetch();
-            for first in (0..RUN).step_by(lanes) {
-                // SAFETY: the caller's promise. A term is as large as a sum.
-                let terms = self
-                    .rows
-                    .map(|row| unsafe { read::<S, A::Sums<S>>(simd, row.offset(start).add(first).cast()) });
-                macro_rules! steps {
-                    ($($lane:literal)*) => {$(
-                        if $lane < lanes {
-                            for v in 0..V {
-                                // SAFETY: the caller's promise.
-                                let weights = unsafe { A::weights(simd, panel.add(v / 2 * self.panel_len + v % 2 * lanes)) };
-                                for r in 0..R {
-                                    let x = A::Sums::<S>::splat(simd, terms[r].as_slice()[$lane]);
-                                    sums[r][v] = A::add_product(simd, sums[r][v], x, weights);
-                                }
-                            }
-                            panel = panel.wrapping_add(2 * lanes);
-                        }
-                    )*};
-                }
-                steps!(0 1 2 3);
-            }
+            steps!(start; 0 1 2 3 4 5 6 7);
         }
         sums
     }
