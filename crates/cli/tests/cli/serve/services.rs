@@ -24,8 +24,8 @@ fn only_known_services_are_healthy() {
     assert_eq!(server.begin_grpc(WATCH, &[], &field(1, b"other")).next(), SERVICE_UNKNOWN);
 }
 
-#[cfg(unix)]
 #[test]
+#[cfg_attr(windows, ignore = "there is no SIGTERM")]
 fn a_watch_follows_the_server_from_its_first_version_to_its_end() {
     let scratch = Scratch::new();
     // A watch with nothing to say is no answer that lies unread.
