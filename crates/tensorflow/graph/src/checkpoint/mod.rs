@@ -2,6 +2,7 @@
 
 mod checksum;
 mod merge;
+mod parallel;
 mod reader;
 mod single_file;
 mod slice;

@@ -9,6 +9,7 @@ use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{DType, Shape, Tensor};
 
 use super::checksum::{checksum, summed_lengths};
+use super::parallel::read_all;
 use super::slice::{Region, assemble, slice_key};
 use super::{Stored, VERSION, index_path, shard_path, table};
 use crate::Files;
@@ -111,7 +112,21 @@ impl Checkpoint {
 
     /// The part of a tensor that an entry of `RestoreV2`'s `shape_and_slices` names; all of it if that is empty.
     pub fn read_slice(&self, name: &str, spec: &str) -> Result<Tensor> {
-        self.assemble(name.as_bytes(), spec).map_err(|error| self.locate(error, name))
+        self.read_within(name, spec, &self.budget)
+    }
+
+    /// As [`Self::read_slice`], for several names and specifications at once.
+    pub fn read_slices(&self, wanted: &[(&str, &str)]) -> Result<Vec<Tensor>> {
+        let sizes =
+            wanted.iter().flat_map(|(name, _)| self.entry(name.as_bytes())).map(|entry| entry.size as usize);
+        let read = |position: usize, budget: &Budget| {
+            self.read_within(wanted[position].0, wanted[position].1, budget)
+        };
+        read_all(wanted.len(), sizes.fold(0, usize::saturating_add), &self.budget, read)
+    }
+
+    fn read_within(&self, name: &str, spec: &str, budget: &Budget) -> Result<Tensor> {
+        self.assemble(name.as_bytes(), spec, budget).map_err(|error| self.locate(error, name))
     }
 
     fn locate(&self, error: Error, name: &str) -> Error {
@@ -123,7 +138,7 @@ impl Checkpoint {
         decode(&self.entries[found.map_err(|_| invalid!("it is not there"))?].1, "its entry")
     }
 
-    fn assemble(&self, name: &[u8], spec: &str) -> Result<Tensor> {
+    fn assemble(&self, name: &[u8], spec: &str, budget: &Budget) -> Result<Tensor> {
         let entry = self.entry(name)?;
         let full = stored_shape(entry.dtype, entry.shape.as_ref())?;
         let wanted = Region::parse(spec, full.dims())?;
@@ -135,12 +150,12 @@ impl Checkpoint {
             stored.push((Region::from_proto(slice, full.dims())?, slice_key(name, slice)));
         }
         assemble(full.dtype(), wanted, stored, |shape, key| {
-            self.budget.poll()?;
-            self.load(&self.entry(key)?, shape)
+            budget.poll()?;
+            self.load(&self.entry(key)?, shape, budget)
         })
     }
 
-    fn load(&self, entry: &BundleEntry, shape: Shape) -> Result<Tensor> {
+    fn load(&self, entry: &BundleEntry, shape: Shape, budget: &Budget) -> Result<Tensor> {
         let (file, stays_open) = self.shard(entry.shard_id)?;
         let range = entry.offset as usize..entry.offset.saturating_add(entry.size) as usize;
         let (path, dtype) = (file.path.display(), shape.dtype());
@@ -164,7 +179,7 @@ impl Checkpoint {
             false => Err(bad_model!("it fails its checksum: {path} is damaged")),
         };
         if Tensor::can_defer(&shape) && stays_open && !self.copies && !self.header.big_endian {
-            let (stored, found) = Stored::scan(file.clone(), range, &self.budget)?;
+            let (stored, found) = Stored::scan(file.clone(), range, budget)?;
             verify(found)?;
             return Tensor::deferred(shape, stored);
         }

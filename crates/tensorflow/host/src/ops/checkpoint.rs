@@ -53,11 +53,16 @@ fn restore(cx: &mut Call) -> Result<()> {
         dtypes.len()
     );
     let checkpoint = Checkpoint::named(&one(cx, "prefix")?, &cx.host.files, cx.budget)?;
-    let read = |(name, slice, dtype)| match dtype {
+    let (names, slices) = (names.as_slice()?, slices.as_slice()?);
+    let readable = izip!(names, slices, &dtypes).filter(|(.., dtype)| **dtype != DataType::Variant);
+    let wanted: Vec<_> =
+        readable.map(|(name, slice, _)| Ok((text(name)?, text(slice)?))).collect::<Result<_>>()?;
+    let mut read = checkpoint.read_slices(&wanted)?.into_iter();
+    let value = |(name, dtype)| match dtype {
         DataType::Variant => Ok(Value::Variant(Arc::new(Unread))),
-        _ => with_type(checkpoint.read_slice(text(name)?, text(slice)?)?, name, dtype),
+        _ => with_type(read.next().expect("each was read"), name, dtype),
     };
-    let tensors: Vec<_> = izip!(names.as_slice()?, slices.as_slice()?, dtypes).map(read).try_collect()?;
+    let tensors: Vec<_> = izip!(names, dtypes).map(value).try_collect()?;
     cx.set_outputs("tensors", tensors)
 }
 
