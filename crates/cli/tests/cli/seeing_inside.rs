@@ -113,7 +113,7 @@ fn each_dump_is_the_ir_after_a_pass() {
     succeeds(&[&["run", "--dump-hlo", &folder], &cuts("text")[..]].concat());
     let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).sorted().collect_vec();
     let names = files.iter().map(|file| file.file_name().unwrap().to_str().unwrap()).collect_vec();
-    assert_eq!(names[..3], ["001-00-lowered.hlo", "001-01-dead-code.hlo", "001-02-simplify.hlo"]);
+    assert_eq!(names[..3], ["001-00-lowered.hlo", "001-01-dead-code.hlo", "001-02-flip-products.hlo"]);
     assert_eq!(names.iter().filter(|name| name.ends_with("-legalize.hlo")).count(), 2);
     assert!(names.contains(&"002-00-lowered.hlo"));
     for file in &files {

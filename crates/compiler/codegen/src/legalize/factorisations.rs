@@ -1,6 +1,8 @@
 //! Linear algebra on matrices so small that a call of the library would cost more than the work. Written out, it
 //! fuses like any arithmetic: into a small program, or into loops along a batch.
 
+use std::iter::zip;
+
 use tensorkiln_error::Result;
 use tensorkiln_hlo::{Algorithm, Builder, MatrixOp, Op, Value};
 
@@ -67,8 +69,8 @@ fn cholesky(ir: &mut Builder, a: Value, order: usize) -> Result<Value> {
     for i in 0..order {
         for j in 0..=i {
             let mut rest = element(ir, a, i, j)?;
-            for k in 0..j {
-                rest = less_product(ir, rest, factor[i][k], factor[j][k])?;
+            for (&own, &other) in zip(&factor[i], &factor[j]) {
+                rest = less_product(ir, rest, own, other)?;
             }
             if j == i {
                 let fails = ir.le(rest, 0.0)?;
