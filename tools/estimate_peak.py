@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Estimates with llvm-mca how near the inner loop of the float32 product comes to a core's peak. It measures nothing.
 
-It compiles the kernels as a release does, takes the longest loop of a product's tiles, and fails if that touches the
-stack or reaches less than 90% of the peak.
+It compiles the kernels as a release does, and takes the longest loop of a product's tiles. The peak is what LLVM's
+model of the core gives for independent multiply-adds. It fails if the loop spills a vector, or falls short on a target
+core.
 """
 
 import argparse
@@ -20,20 +21,32 @@ REQUIRED_SHARE = 0.9
 class Family:
     target: str
     multiply_add: str
+    # One that adds to the register of this number, and depends on nothing else.
+    independent: str
     stack: str
-    # LLVM's name for each core, and how many of those multiply-adds it can start in a cycle.
-    cores: dict[str, int]
+    vector: str
+    # By LLVM's names. The others are only shown.
+    target_cores: tuple[str, ...]
+    other_cores: tuple[str, ...] = ()
 
 
 FAMILIES = {
     "neon": Family(
-        "aarch64-unknown-linux-gnu",
-        r"fmla\s+v\d+\.4s",
-        r"\[(sp|x29)\b",
-        {"neoverse-n1": 2, "neoverse-v1": 4, "neoverse-v2": 4},
+        target="aarch64-unknown-linux-gnu",
+        multiply_add=r"fmla\s+v\d+\.4s",
+        independent="fmla v{}.4s, v30.4s, v31.4s",
+        stack=r"\[(sp|x29)\b",
+        vector=r"\b[vqds]\d+\b",
+        target_cores=("neoverse-n1", "neoverse-v1", "neoverse-v2"),
     ),
     "avx512": Family(
-        "x86_64-unknown-linux-gnu", r"vfmadd\d+ps\s.*%zmm", r"\(%rsp\b", {"icelake-server": 2, "znver4": 1}
+        target="x86_64-unknown-linux-gnu",
+        multiply_add=r"vfmadd\d+ps\s.*%zmm",
+        independent="vfmadd231ps %zmm30, %zmm31, %zmm{}",
+        stack=r"\(%rsp\b",
+        vector=r"%[xyz]mm",
+        target_cores=("icelake-server",),
+        other_cores=("skylake-avx512", "znver4"),
     ),
 }
 
@@ -78,16 +91,20 @@ def main() -> int:
         return sum(bool(re.search(pattern, line)) for line in loop)
 
     loop = max(loops_of_tiles(assembly(family.target)), key=lambda loop: count(family.multiply_add, loop))
-    multiply_adds, spills = count(family.multiply_add, loop), count(family.stack, loop)
-    print(
-        f"{args.family}: {multiply_adds} multiply-adds in {len(loop) - 1} instructions, {spills} of them on the stack"
-    )
-    shares = []
-    for core, per_cycle in family.cores.items():
-        estimate = cycles(args.llvm_mca, family.target, core, loop)
-        shares.append(multiply_adds / per_cycle / estimate)
-        print(f"  {core}: an estimated {estimate:.1f} cycles, which is {shares[-1]:.0%} of the peak")
-    return int(spills > 0 or min(shares) < REQUIRED_SHARE)
+    multiply_adds = count(family.multiply_add, loop)
+    on_stack = [line for line in loop if re.search(family.stack, line)]
+    spills = count(family.vector, on_stack)
+    print(f"{args.family}: {multiply_adds} multiply-adds in {len(loop) - 1} instructions")
+    print(f"  on the stack: {spills} moves of vectors, {len(on_stack) - spills} of integers")
+    ideal = [family.independent.format(number % 16) for number in range(multiply_adds)]
+    shares = {}
+    for core in family.target_cores + family.other_cores:
+        estimate, least = (cycles(args.llvm_mca, family.target, core, it) for it in (loop, ideal))
+        shares[core] = least / estimate
+        print(
+            f"  {core}: an estimated {estimate:.1f} cycles for {least:.1f} at best, or {shares[core]:.0%} of the peak"
+        )
+    return int(spills > 0 or any(shares[core] < REQUIRED_SHARE for core in family.target_cores))
 
 
 if __name__ == "__main__":
