@@ -25,7 +25,7 @@ const MIN_WEIGHTS: usize = 32 << 10;
 /// A block of weights, the next one and the sums should all stay in the second-level cache.
 const MAX_COLUMNS: usize = 1024;
 
-const MAX_SUMS: usize = 64 << 10;
+const MAX_SUMS: usize = 128 << 10;
 
 pub(super) struct Unpacked {
     isa: Isa,
