@@ -28,6 +28,14 @@ impl Functions for Host {
     }
 }
 
+/// What an op may know of the graph around its node.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub functions: &'a dyn Functions,
+    /// Whether anything reads the output at a position.
+    pub is_read: &'a dyn Fn(usize) -> bool,
+}
+
 /// One run of one node. Its attrs and its inputs' types have been checked against the op's definition, and the
 /// caller adds the node's name and input shapes to any error.
 ///
@@ -39,6 +47,7 @@ pub struct Call<'a> {
     /// For whatever the op allocates or repeats as much as its inputs ask.
     pub budget: &'a Budget,
     pub functions: &'a dyn Functions,
+    is_read: &'a dyn Fn(usize) -> bool,
     inputs: &'a mut [Value],
     outputs: &'a mut [Option<Value>],
 }
@@ -53,12 +62,13 @@ impl<'a> Call<'a> {
         inputs: &'a mut [Value],
         outputs: &'a mut [Option<Value>],
     ) -> Result<()> {
-        Self::run_with(host, function, node, host, budget, inputs, outputs)
+        let alone = Surroundings { functions: host, is_read: &|_| true };
+        Self::run_with(alone, function, node, host, budget, inputs, outputs)
     }
 
-    /// As [`Self::run`], for a node of a graph that has functions.
+    /// As [`Self::run`], for a node of a graph.
     pub fn run_with(
-        functions: &'a dyn Functions,
+        Surroundings { functions, is_read }: Surroundings<'a>,
         function: &HostFunction,
         node: &'a Node,
         host: &'a Host,
@@ -66,7 +76,7 @@ impl<'a> Call<'a> {
         inputs: &'a mut [Value],
         outputs: &'a mut [Option<Value>],
     ) -> Result<()> {
-        let mut cx = Self { node, host, budget, functions, inputs, outputs };
+        let mut cx = Self { node, host, budget, functions, is_read, inputs, outputs };
         let outcome = function(&mut cx).and_then(|()| cx.count_outputs());
         outcome.map_err(|error| tensorkiln_value::blame(error, node, cx.inputs.iter().map(Value::to_string)))
     }
@@ -131,6 +141,12 @@ impl<'a> Call<'a> {
     /// The object behind a handle; `kind` names its type in the error.
     pub fn resource<T: Any + Send + Sync>(&self, name: &str, kind: &str) -> Result<Arc<T>> {
         self.value(name)?.as_resource().ok_or_else(|| invalid!("`{name}` is not a handle to a {kind}"))
+    }
+
+    /// Makes a costly output only if something reads it. Otherwise it gives an empty stand-in.
+    pub fn if_read(&self, name: &str, make: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        let is_read = self.node.output_range(name)?.any(self.is_read);
+        if is_read { make() } else { Ok(Tensor::vector(Vec::<bool>::new())) }
     }
 
     pub fn set_output(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {

@@ -17,7 +17,7 @@ mod snapshot;
 mod text;
 mod variants;
 
-pub use call::{Call, Functions, Host};
+pub use call::{Call, Functions, Host, Surroundings};
 pub use registry::{HostFunction, Registry};
 pub use tensorkiln_graph::Files;
 pub use variants::Numbering;

@@ -9,6 +9,7 @@ use std::ops::Range;
 use tensorkiln_error::{Result, ensure};
 use tensorkiln_host::kit::{Splits, StringsBuilder};
 use tensorkiln_host::{Call, Registry};
+use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::chars::{self, CharSet};
@@ -86,31 +87,31 @@ impl Model for FastWordpiece {
 impl FastWordpiece {
     fn tokenize(&self, cx: &mut Call) -> Result<()> {
         let input = cx.input_of_rank("input_values", 1)?;
+        let texts = input.as_slice::<ByteString>()?;
         let mut output = Output { ids: Vec::new(), continues: Vec::new(), spans: Spans::new(cx.budget) };
-        let mut tokens = StringsBuilder::new(cx.budget);
-        for text in input.as_slice::<ByteString>()? {
-            let (text, first) = (&text[..], output.ids.len());
-            if self.finds_words {
-                self.read_text(text, &mut output)
-            } else {
-                self.read_word(text, &mut output)
-            }?;
-            for (token, span) in output.spans.all.iter().enumerate().skip(first) {
-                if output.continues[token] {
-                    tokens.append(&self.mark)?;
-                }
-                tokens.append(if output.ids[token] == self.unknown_id {
-                    &self.unknown
-                } else {
-                    &text[span.clone()]
-                })?;
-                tokens.end();
-            }
+        let read = if self.finds_words { Self::read_text } else { Self::read_word };
+        for text in texts {
+            read(self, text, &mut output)?;
             output.spans.end_row()?;
         }
-        let ([starts, ends], rows) =
-            (output.spans.offsets(DType::I64)?, output.spans.rows.tensor(DType::I64)?);
-        cx.set_all([tokens.finish_vector()?, Tensor::vector(output.ids), rows, starts, ends])
+        // Most models use only the ids.
+        let tokens = cx.if_read("output_subwords", || self.spell(texts, &output, cx.budget))?;
+        let [starts, ends] = output.spans.offsets(cx, ["start_values", "end_values"], DType::I64)?;
+        let rows = output.spans.rows.tensor(DType::I64)?;
+        cx.set_all([tokens, Tensor::vector(output.ids), rows, starts, ends])
+    }
+
+    fn spell(&self, texts: &[ByteString], output: &Output, budget: &Budget) -> Result<Tensor> {
+        let mut tokens = StringsBuilder::with_count(output.ids.len(), budget)?;
+        for (text, row) in zip(texts, output.spans.rows.rows()) {
+            for token in row {
+                let mark = if output.continues[token] { &self.mark[..] } else { b"" };
+                let is_known = output.ids[token] != self.unknown_id;
+                let piece = if is_known { &text[output.spans.all[token].clone()] } else { &self.unknown };
+                tokens.join([mark, piece], b"")?;
+            }
+        }
+        tokens.finish_vector()
     }
 
     fn read_word(&self, text: &[u8], output: &mut Output) -> Result<()> {

@@ -75,8 +75,10 @@ impl Fragment {
 }
 
 fn finish(cx: &mut Call, spans: Spans, properties: Vec<i64>, terminals: Vec<i64>) -> Result<()> {
-    let ([starts, ends], lengths) =
-        (spans.offsets(DType::I64)?, index_vector(DType::I64, spans.rows.lengths())?);
+    let ([starts, ends], lengths) = (
+        spans.offsets(cx, ["fragment_start", "fragment_end"], DType::I64)?,
+        index_vector(DType::I64, spans.rows.lengths())?,
+    );
     cx.set_all([starts, ends, Tensor::vector(properties), Tensor::vector(terminals), lengths])
 }
 

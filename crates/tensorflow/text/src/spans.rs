@@ -4,6 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 
 use tensorkiln_error::{Result, invalid};
+use tensorkiln_host::Call;
 use tensorkiln_host::kit::{Splits, index_vector};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
@@ -36,10 +37,12 @@ impl<'a> Spans<'a> {
         self.budget.poll()
     }
 
-    /// The tokens' starts and their ends.
-    pub fn offsets(&self, dtype: DType) -> Result<[Tensor; 2]> {
-        let side = |of: fn(&Range<usize>) -> usize| index_vector(dtype, self.all.iter().map(of));
-        Ok([side(|span| span.start)?, side(|span| span.end)?])
+    /// The tokens' starts and their ends, for the outputs with these names. Few models read them.
+    pub fn offsets(&self, cx: &Call, [starts, ends]: [&str; 2], dtype: DType) -> Result<[Tensor; 2]> {
+        let side = |name, of: fn(&Range<usize>) -> usize| {
+            cx.if_read(name, || index_vector(dtype, self.all.iter().map(of)))
+        };
+        Ok([side(starts, |span| span.start)?, side(ends, |span| span.end)?])
     }
 
     /// The tokens themselves, out of a text for each row.

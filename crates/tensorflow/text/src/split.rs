@@ -50,7 +50,7 @@ fn at_spaces(cx: &mut Call) -> Result<()> {
         words(text, &spaces, |word| spans.push(word));
         spans.end_row()?;
     }
-    let [starts, ends] = spans.offsets(DType::I32)?;
+    let [starts, ends] = spans.offsets(cx, ["output_start_offsets", "output_end_offsets"], DType::I32)?;
     cx.set_all([spans.cut(texts), spans.rows.tensor(DType::I64)?, starts, ends])
 }
 
@@ -63,7 +63,7 @@ fn into_bytes(cx: &mut Call) -> Result<()> {
         spans.all.extend((0..text.len()).map(|start| start..start + 1));
         spans.end_row()?;
     }
-    let [starts, ends] = spans.offsets(DType::I32)?;
+    let [starts, ends] = spans.offsets(cx, ["output_start_offsets", "output_end_offsets"], DType::I32)?;
     cx.set_all([Tensor::vector(bytes), spans.rows.tensor(DType::I64)?, starts, ends])
 }
 

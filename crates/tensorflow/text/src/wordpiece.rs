@@ -76,7 +76,7 @@ impl Wordpiece {
             "row_splits" => spans.rows.tensor(DType::I64)?,
             _ => index_vector(DType::I64, spans.rows.lengths())?,
         };
-        let [starts, ends] = spans.offsets(DType::I64)?;
+        let [starts, ends] = spans.offsets(cx, ["start_values", "limit_values"], DType::I64)?;
         cx.set_all([tokens.finish_vector()?, rows, starts, ends])
     }
 

@@ -9,7 +9,7 @@ use tensorkiln_device::ChannelEnd;
 use tensorkiln_error::Result;
 use tensorkiln_graph::{DataType, Node};
 use tensorkiln_hlo::report::{Launch, StepReport};
-use tensorkiln_host::{Call, HostFunction, Numbering};
+use tensorkiln_host::{Call, HostFunction, Numbering, Surroundings};
 use tensorkiln_value::Value;
 
 use super::control::{LazyPlan, Nested};
@@ -81,7 +81,10 @@ impl Single {
                     inputs.map(|cell| Ok(cell?.value)).collect::<Result<_>>()?;
                 let mut outputs: SmallVec<[Option<Value>; 3]> = smallvec![None; self.outputs.len()];
                 let (host, budget) = (&run.shared.host, run.context.budget);
-                let mut call = || Call::run_with(&run, kernel, node, host, budget, &mut inputs, &mut outputs);
+                let around =
+                    Surroundings { functions: &run, is_read: &|output| self.outputs[output].is_some() };
+                let mut call =
+                    || Call::run_with(around, kernel, node, host, budget, &mut inputs, &mut outputs);
                 match run.context.observer.filter(|observer| observer.times_steps()) {
                     Some(observer) => Launch::time(self.report.get_or_init(|| report(node)), observer, call)?,
                     None => call()?,

@@ -61,7 +61,9 @@ pub fn tokenize(cx: &mut Call, wants_offsets: bool) -> Result<()> {
     }
     let values = rows.pieces.map_or(Tensor::vector(rows.ids), Tensor::vector);
     let splits = rows.spans.rows.tensor(cx.attr("Tsplits")?)?;
-    let offsets = wants_offsets.then(|| rows.spans.offsets(DType::I64)).transpose()?;
+    let offsets = wants_offsets
+        .then(|| rows.spans.offsets(cx, ["output_offset_starts", "output_offset_limits"], DType::I64))
+        .transpose()?;
     cx.set_all([values, splits].into_iter().chain(offsets.into_iter().flatten()))
 }
 

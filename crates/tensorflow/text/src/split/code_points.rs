@@ -42,7 +42,7 @@ fn divide(cx: &mut Call, keeps_spaces: bool, are_alike: impl Fn(i32, i32) -> boo
         }
         spans.end_row()?;
     }
-    let [starts, ends] = spans.offsets(DType::I64)?;
+    let [starts, ends] = spans.offsets(cx, ["output_offset_starts", "output_offset_limits"], DType::I64)?;
     cx.set_all([
         Tensor::vector(kept),
         tokens.tensor(splits_type)?,

@@ -74,6 +74,6 @@ fn divide<Labels: Iterator<Item = bool>>(
         }
         spans.end_row()?;
     }
-    let [starts, ends] = spans.offsets(DType::I64)?;
+    let [starts, ends] = spans.offsets(cx, ["start_values", "limit_values"], DType::I64)?;
     cx.set_all([tokens.finish_vector()?, spans.rows.tensor(DType::I64)?, starts, ends])
 }

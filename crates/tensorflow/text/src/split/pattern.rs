@@ -79,6 +79,6 @@ fn split(patterns: &Patterns, cx: &mut Call) -> Result<()> {
         }
         spans.end_row()?;
     }
-    let [starts, ends] = spans.offsets(DType::I64)?;
+    let [starts, ends] = spans.offsets(cx, ["begin_offsets", "end_offsets"], DType::I64)?;
     cx.set_all([spans.cut(texts), starts, ends, spans.rows.tensor(DType::I64)?])
 }
