@@ -9,7 +9,7 @@ use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_graph::Node;
 use tensorkiln_host::kit::{Splits, Variants, map_strings};
 use tensorkiln_host::{Call, Registry};
-use tensorkiln_tensor::Tensor;
+use tensorkiln_tensor::{ByteString, Tensor};
 use tensorkiln_value::Value;
 
 use self::edits::Edits;
@@ -34,13 +34,16 @@ fn form_of(node: &Node) -> Result<Form> {
 }
 
 fn normalize(form: &Form, cx: &mut Call) -> Result<()> {
-    let mut normal = Vec::new();
-    cx.output(map_strings(&cx.input("input")?, cx.budget, |text, output| {
+    let (input, mut normal) = (cx.input("input")?, Vec::new());
+    let normalized = |text: &ByteString| {
         cx.budget.poll()?;
         normal.clear();
         form.rewrite(text, &mut normal, |_, stretch, normal| form.write(stretch, normal));
-        output.append(&normal)
-    })?)
+        // Most words are in their normal form already.
+        if text[..] == normal { Ok(text.clone()) } else { ByteString::counted(normal.clone(), cx.budget) }
+    };
+    let texts = input.as_slice()?.iter().map(normalized).collect::<Result<_>>()?;
+    cx.output(Tensor::from_vec(input.dims(), texts)?)
 }
 
 fn normalize_with_edits(form: &Form, cx: &mut Call) -> Result<()> {

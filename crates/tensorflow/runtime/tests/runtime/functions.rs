@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use tensorkiln_error::ErrorKind;
+use tensorkiln_error::{ErrorKind, invalid};
 use tensorkiln_graph::{DataType, FuncRef, PartialShape, Port};
+use tensorkiln_host::Registry;
 use tensorkiln_limits::Limits;
+use tensorkiln_runtime::SessionOptions;
 use tensorkiln_tensor::Tensor;
 
 use crate::attrs;
@@ -34,6 +36,20 @@ fn a_call_s_unused_output_is_not_computed() {
     let model = g.load();
     assert_eq!(model.fetch(&[], call), int(-4));
     assert!(model.error(&[], second(call)).contains("FloorDiv"));
+}
+
+#[test]
+fn a_host_op_makes_only_the_outputs_that_are_read() {
+    let mut registry = Registry::default();
+    registry.add("Unique", |cx| {
+        cx.set_all([cx.if_read("y", || cx.input("x"))?, cx.if_read("idx", || Err(invalid!("it was made")))?])
+    });
+    let mut g = Nodes::default();
+    let x = g.input(I32);
+    let unique = g.op("Unique", &[x]);
+    let model = g.load_with(SessionOptions { host_ops: Arc::new(registry), ..SessionOptions::default() });
+    assert_eq!(model.fetch(&[(x, ints([4, 5]))], unique), ints([4, 5]));
+    assert!(model.error(&[(x, ints([4, 5]))], second(unique)).contains("it was made"));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub fn register(ops: &mut Registry) {
 #[derive(Default)]
 struct Patterns {
     delimiter: LastUsed<Delimiter>,
-    kept: LastUsed<Option<Regex>>,
+    kept: LastUsed<Kept>,
 }
 
 /// The pattern's first group is the delimiter, and what else it matches after that is dropped.
@@ -50,12 +50,32 @@ impl Delimiter {
     }
 }
 
+/// Which delimiters are tokens too.
+struct Kept {
+    regex: Option<Regex>,
+    /// The answer for each delimiter of one byte, as most are.
+    bytes: [bool; 256],
+}
+
+impl Kept {
+    fn new(pattern: &Tensor) -> Result<Self> {
+        let regex = compile_pattern(pattern, true)?;
+        let regex = (!pattern.to_scalar::<ByteString>()?.is_empty()).then_some(regex);
+        let bytes = std::array::from_fn(|byte| regex.iter().any(|it| it.is_match(&[byte as u8])));
+        Ok(Self { regex, bytes })
+    }
+
+    fn contains(&self, delimiter: &[u8]) -> bool {
+        match *delimiter {
+            [byte] => self.bytes[usize::from(byte)],
+            _ => self.regex.iter().any(|it| it.is_match(delimiter)),
+        }
+    }
+}
+
 fn split(patterns: &Patterns, cx: &mut Call) -> Result<()> {
     let delimiter = patterns.delimiter.get(cx.input("delim_regex_pattern")?, Delimiter::new)?;
-    let kept = patterns.kept.get(cx.input("keep_delim_regex_pattern")?, |pattern| {
-        let regex = compile_pattern(pattern, true)?;
-        Ok((!pattern.to_scalar::<ByteString>()?.is_empty()).then_some(regex))
-    })?;
+    let kept = patterns.kept.get(cx.input("keep_delim_regex_pattern")?, Kept::new)?;
     let input = cx.input("input")?;
     let (texts, mut spans) = (input.as_slice::<ByteString>()?, Spans::new(cx.budget));
     let mut groups = delimiter.regex.capture_locations();
@@ -69,7 +89,7 @@ fn split(patterns: &Patterns, cx: &mut Call) -> Result<()> {
             if found.start > done {
                 spans.push(done..found.start);
             }
-            if kept.iter().any(|kept| kept.is_match(&text[found.clone()])) {
+            if kept.contains(&text[found.clone()]) {
                 spans.push(found);
             }
             done += end;
