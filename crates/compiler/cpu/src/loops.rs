@@ -85,7 +85,10 @@ impl Banded {
             .map(|kernel| kernel.iterations().saturating_mul(kernel.cost()))
             .fold(0, usize::saturating_add);
         let tasks = setup.tasks_for(work).min(slabs);
-        let nests = kernels.iter().map(|kernel| Ok((Nest::new(setup, kernel)?, kernel.extents[0] / slabs)));
+        let nests = kernels.iter().map(|kernel| {
+            let per_slab = kernel.extents[0] / slabs;
+            Ok((Nest::in_bands(setup, kernel, band * per_slab)?, per_slab))
+        });
         Ok(Self { nests: nests.collect::<Result<_>>()?, slabs, band, tasks })
     }
 }

@@ -44,7 +44,17 @@ pub(crate) struct Nest {
 
 impl Nest {
     pub fn new(setup: &mut Setup, kernel: &LoopKernel) -> Result<Self> {
-        let columns = kernel.vector_level(setup.isa.lanes());
+        Self::along(setup, kernel, kernel.vector_level(setup.isa.lanes()))
+    }
+
+    /// For runs that each take only so many iterations of the outermost loop.
+    pub fn in_bands(setup: &mut Setup, kernel: &LoopKernel, iterations: usize) -> Result<Self> {
+        let mut band = kernel.clone();
+        band.extents[0] = iterations;
+        Self::along(setup, kernel, band.vector_level(setup.isa.lanes()))
+    }
+
+    fn along(setup: &mut Setup, kernel: &LoopKernel, columns: usize) -> Result<Self> {
         let row_reduction = kernel.reduction.filter(|_| kernel.is_reduced(columns));
         let (mut body, mut accesses) = (kernel.body.clone(), kernel.loads.clone());
         if let (Some(reduction), None) = (kernel.reduction, row_reduction) {
