@@ -10,7 +10,7 @@ use crate::{Access, Action, Bands, Buffer, LoopKernel, Step, Tuning};
 /// Smaller kernels stay in cache without help.
 const MIN_ITERATIONS: usize = 1 << 12;
 const MIN_SLABS: usize = 4;
-const MAX_KERNELS: usize = 32;
+const MAX_KERNELS: usize = 64;
 
 /// Returns the scratch memory that one thread needs.
 pub(crate) fn form_bands(steps: &mut Vec<Step>, buffers: &mut Buffers, tuning: Tuning) -> usize {

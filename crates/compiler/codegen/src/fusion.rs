@@ -5,7 +5,6 @@ use tensorkiln_hlo::{Computation, Instruction, Op, Value};
 
 use crate::Tuning;
 use crate::kernel::op_cost;
-use crate::kernel_builder::MAX_VALUES;
 use crate::legalize::paired_operands;
 use crate::narrow_weights::narrow_weights;
 use crate::view::{Footprint, layout};
@@ -16,6 +15,12 @@ const UNROLLED_WINDOW: usize = 9;
 
 /// The most simple operations that are repeated in several kernels to save storing their result.
 const RECOMPUTED_COST: usize = 3;
+
+/// The most elementwise ops that are fused into one kernel.
+pub(crate) const MAX_OPS: usize = 160;
+
+/// A kernel has no room for several copies of a longer chain of ops, one for each slice that it reads.
+const COPIED_DEPTH: usize = MAX_OPS / 6;
 
 /// How an instruction takes part in fusion.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,12 +74,12 @@ pub(crate) fn role(computation: &Computation, instruction: &Instruction) -> Role
     }
 }
 
-/// The kernels that compute a value, each named by the value that it stores.
+/// The kernels that compute a value, each named by the value that it stores and, in a concatenation, by its part.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Users {
     #[default]
     None,
-    One(Value),
+    One(Value, usize),
     Several,
 }
 
@@ -86,6 +91,8 @@ struct Demand {
     kernels: Users,
     /// A kernel would compute each element more than once.
     repeated: bool,
+    /// Through how many slices it is read.
+    slices: usize,
 }
 
 impl Demand {
@@ -93,6 +100,7 @@ impl Demand {
         self.dense |= other.dense;
         self.strided |= other.strided;
         self.repeated |= other.repeated;
+        self.slices += other.slices;
         self.kernels = match (self.kernels, other.kernels) {
             (Users::None, users) | (users, Users::None) => users,
             (a, b) if a == b => a,
@@ -101,14 +109,20 @@ impl Demand {
     }
 
     fn by_kernel(root: Value) -> Self {
-        Self { kernels: Users::One(root), ..Self::default() }
+        Self { kernels: Users::One(root, 0), ..Self::default() }
+    }
+
+    fn for_part(self, part: usize) -> Self {
+        let Users::One(root, _) = self.kernels else { return self };
+        Self { kernels: Users::One(root, part), ..self }
     }
 }
 
 /// For each value, whether kernels load it rather than compute it. Building the kernels may store more.
 pub(crate) fn stored_values(computation: &Computation, tuning: Tuning) -> Vec<bool> {
-    const DENSE: Demand = Demand { dense: true, strided: false, kernels: Users::None, repeated: false };
-    let recomputable = recomputable_values(computation);
+    const DENSE: Demand =
+        Demand { dense: true, strided: false, kernels: Users::None, repeated: false, slices: 0 };
+    let (recomputable, depths) = (recomputable_values(computation), chain_depths(computation));
     let mut stored = vec![true; computation.values().len()];
     let mut demands = vec![Demand::default(); stored.len()];
     let mut kernel_sizes = vec![0; stored.len()];
@@ -133,6 +147,10 @@ pub(crate) fn stored_values(computation: &Computation, tuning: Tuning) -> Vec<bo
                 if stored[value.index()] {
                     demand = Demand::by_kernel(value);
                 }
+                if matches!(instruction.op, Op::Slice { .. }) {
+                    // Parts that take a slice each seldom share an element.
+                    demand = Demand { slices: demand.slices.max(1), ..demand.for_part(0) };
+                }
                 Demand {
                     repeated: demand.repeated || shape.len() > computation.shape(operand).len(),
                     ..demand
@@ -143,19 +161,22 @@ pub(crate) fn stored_values(computation: &Computation, tuning: Tuning) -> Vec<bo
                 let demand = demands[value.index()];
                 let shared = demand.kernels == Users::Several && !recomputable[value.index()];
                 // Left to the kernel's builder, each piece of a long chain would compute again what they share.
-                let is_full = matches!(demand.kernels, Users::One(root) if {
+                let is_full = matches!(demand.kernels, Users::One(root, _) if {
                     kernel_sizes[root.index()] += 1;
-                    kernel_sizes[root.index()] > MAX_VALUES
+                    kernel_sizes[root.index()] > MAX_OPS
                 });
+                let is_copied = demand.slices > 1 && depths[value.index()] > COPIED_DEPTH;
                 stored[value.index()] =
-                    demand.dense || demand.strided || demand.repeated || shared || is_full;
+                    demand.dense || demand.strided || demand.repeated || shared || is_full || is_copied;
                 let demand = if stored[value.index()] { Demand::by_kernel(value) } else { demand };
-                Demand { repeated: overlaps(instruction), ..demand }
+                let slices = Footprint::of(computation, instruction).map_or(0, |unrolled| unrolled.len());
+                Demand { repeated: overlaps(instruction), slices, ..demand }
             }
         };
-        operands_read(computation, instruction, tuning)
-            .iter()
-            .for_each(|operand| demands[operand.index()].add(passed_on));
+        let has_parts = matches!(instruction.op, Op::Concat { .. });
+        for (part, operand) in operands_read(computation, instruction, tuning).iter().enumerate() {
+            demands[operand.index()].add(if has_parts { passed_on.for_part(part) } else { passed_on });
+        }
     }
     stored
 }
@@ -199,4 +220,19 @@ fn recomputable_values(computation: &Computation) -> Vec<bool> {
         costs[instruction.result().index()] = cost;
     }
     costs.into_iter().map(|(operations, loads)| operations <= RECOMPUTED_COST && loads <= 1).collect()
+}
+
+/// For each value, the length of the longest chain of elementwise ops of its size that leads to it.
+fn chain_depths(computation: &Computation) -> Vec<usize> {
+    let mut depths = vec![0; computation.values().len()];
+    for instruction in computation.instructions() {
+        let deepest = instruction.operands.iter().map(|operand| depths[operand.index()]).max().unwrap_or(0);
+        let depth = match (role(computation, instruction), &instruction.op) {
+            (Role::Pointwise, _) => deepest + 1,
+            (Role::View, op) if !matches!(op, Op::Broadcast { .. }) => deepest,
+            _ => continue,
+        };
+        depths[instruction.result().index()] = depth;
+    }
+    depths
 }

@@ -4,6 +4,8 @@
 //! Each round of Threefry feeds both of its words, so each is a stored value with a loop of its own. Joined, they are
 //! one loop that stores only the last two.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashMap;
 
 use crate::buffers::{Buffers, Home, Uses};
@@ -29,6 +31,8 @@ struct Joiner<'a> {
 
 /// The elements that an access visits, whatever the name of its buffer: a storage, a byte there, a view and a size.
 type Elements = (Buffer, isize, View, usize);
+
+type Member<'a> = Cow<'a, LoopKernel>;
 
 impl Joiner<'_> {
     fn block(&self, steps: &mut Vec<Step>) {
@@ -68,24 +72,24 @@ impl Joiner<'_> {
 
     /// Joins as many of the first kernels as it can, and says how many that were.
     fn longest_joint(&self, kernels: &mut dyn Iterator<Item = &LoopKernel>) -> (usize, LoopKernel) {
-        let mut members = vec![kernels.next().expect("there is a kernel")];
+        let mut members = vec![Cow::Borrowed(kernels.next().expect("there is a kernel"))];
         let mut joint = None;
         for next in kernels.take(MAX_MEMBERS - 1) {
-            if !self.may_join(&members, next) {
+            let Some(next) = self.aligned(&members, next).filter(|next| self.may_join(&members, next)) else {
                 break;
-            }
-            let joint = joint.get_or_insert_with(|| Joint::default().with(self, members[0]));
+            };
+            let joint = joint.get_or_insert_with(|| Joint::default().with(self, &members[0]));
             if joint.body.len() + next.body.len() > MAX_NODES || joint.loads.len() > MAX_LOADS {
                 break;
             }
-            *joint = std::mem::take(joint).with(self, next);
+            *joint = std::mem::take(joint).with(self, &next);
             members.push(next);
         }
         (
             members.len(),
             joint
                 .filter(|_| members.len() > 1)
-                .map_or_else(|| members[0].clone(), |it| it.finish(self, &members)),
+                .map_or_else(|| LoopKernel::clone(&members[0]), |it| it.finish(self, &members)),
         )
     }
 
@@ -99,12 +103,30 @@ impl Joiner<'_> {
         )
     }
 
-    fn may_join(&self, members: &[&LoopKernel], next: &LoopKernel) -> bool {
-        let (first, mut shares) = (members[0], false);
-        let is_alike = first.extents == next.extents
-            && first.reduction.or(next.reduction).is_none()
-            && first.has_wide_type() == next.has_wide_type()
-            && first.vector_level(self.lanes) == next.vector_level(self.lanes);
+    /// The kernel with the members' loops, if it would run as fast in them.
+    fn aligned<'k>(&self, members: &[Member], next: &'k LoopKernel) -> Option<Member<'k>> {
+        let first = &members[0];
+        if first.reduction.or(next.reduction).is_some() || first.has_wide_type() != next.has_wide_type() {
+            return None;
+        }
+        if first.extents == next.extents {
+            return (first.vector_level(self.lanes) == next.vector_level(self.lanes))
+                .then_some(Cow::Borrowed(next));
+        }
+        // A kernel that broadcasts nothing has had its loops merged into one. What members have is not loaded again.
+        let is_at_hand = |load: &Access| {
+            let mut accesses = members.iter().flat_map(|member| member.accesses());
+            accesses.any(|access| self.buffers.storage(access.buffer) == self.buffers.storage(load.buffer))
+        };
+        (next.extents[..] == [first.iterations()] && next.loads.iter().all(is_at_hand)).then(|| {
+            let mut nested = next.clone();
+            first.extents[1..].iter().rev().for_each(|&inner| nested.split(0, inner));
+            Cow::Owned(nested)
+        })
+    }
+
+    fn may_join(&self, members: &[Member], next: &LoopKernel) -> bool {
+        let (first, mut shares) = (&members[0], false);
         let mut is_safe = |earlier: &Access, stored_earlier: bool, later: &Access, stores: bool| {
             if self.buffers.storage(earlier.buffer) != self.buffers.storage(later.buffer) {
                 return true;
@@ -119,11 +141,10 @@ impl Joiner<'_> {
         fn marked(kernel: &LoopKernel) -> impl Iterator<Item = (&Access, bool)> {
             kernel.loads.iter().map(|load| (load, false)).chain([(&kernel.store, true)])
         }
-        is_alike
-            && members
-                .iter()
-                .flat_map(|member| marked(member))
-                .all(|a| marked(next).all(|b| is_safe(a.0, a.1, b.0, b.1)))
+        members
+            .iter()
+            .flat_map(|member| marked(member))
+            .all(|a| marked(next).all(|b| is_safe(a.0, a.1, b.0, b.1)))
             && shares
     }
 }
@@ -180,7 +201,7 @@ impl Joint {
     }
 
     /// A temporary that only the members use, and that none of them loads any more, is not stored.
-    fn finish(mut self, joiner: &Joiner, members: &[&LoopKernel]) -> LoopKernel {
+    fn finish(mut self, joiner: &Joiner, members: &[Member]) -> LoopKernel {
         let storage_of = |access: &Access| joiner.buffers.storage(access.buffer);
         let is_needed = |store: &Access| {
             let is_there = |access: &&Access| storage_of(access) == storage_of(store);

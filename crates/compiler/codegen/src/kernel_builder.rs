@@ -8,11 +8,12 @@ use smallvec::{SmallVec, smallvec};
 use tensorkiln_hlo::{Computation, Op, Reduction, Value};
 use tensorkiln_tensor::{DType, Dims};
 
+use crate::fusion::MAX_OPS;
 use crate::view::{Footprint, Obstacle, View, layout};
 use crate::{Access, Body, Buffer, Expr, LoopKernel, Node};
 
-/// Past this many values a kernel loads the rest, which bounds its code and the depth of the walk.
-pub(crate) const MAX_VALUES: usize = 160;
+/// Past this many values a kernel loads the rest, which bounds its code and the depth of the walk. Views count too.
+const MAX_VALUES: usize = 2 * MAX_OPS;
 
 /// What a kernel is to do: visit `source` through `view`, and write each element to `store`.
 pub(crate) struct Request {

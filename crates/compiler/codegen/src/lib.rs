@@ -24,6 +24,7 @@ mod bounds;
 mod buffers;
 mod describe;
 mod fusion;
+mod hoisting;
 mod integer_range;
 mod joints;
 mod kernel;
@@ -90,6 +91,7 @@ pub fn schedule(program: &Program, target: &dyn Target, context: &Context) -> Re
     let mut placer = Placer { buffers: &mut buffers, target, unassigned: FxHashSet::default() };
     let mut steps = placer.block(&computation, &arguments, &destinations)?;
     let unassigned = placer.unassigned;
+    hoisting::hoist_small_loops(&mut steps, &buffers);
     let scratch_bytes = bands::form_bands(&mut steps, &mut buffers, tuning);
     if tuning.window_bytes > 0 {
         pipelines::form_pipelines(&mut steps, &mut buffers, target);

@@ -153,18 +153,51 @@ fn a_check_fails_in_every_band_alike() {
     check_as("while in", looping(&[("x", "i32[70001, 2]".into())], body, "y"), &[3, 9]);
 }
 
-#[test]
-fn rounds_that_feed_two_words_are_one_loop() {
-    let rounds = (0..20).map(|n| format!("a{0} = add a{n} b{n}; l{n} = shl b{n} left; r{n} = shr b{n} right; o{n} = or l{n} r{n}; b{0} = xor o{n} a{0}; ", n + 1));
-    let source = format!(
-        "fn(a0: u32[999], b0: u32[999]) {{ left = constant u32[999] 13; right = constant u32[999] 19; {} return a20 b20 }}",
-        String::from_iter(rounds)
-    );
-    let computation = text::parse(&source, &[]).unwrap();
-    assert!(steps_of(computation.clone()).len() == 1 || !device(1).generates_code());
-    let arguments = [7, 11].map(|factor| Tensor::vector((0..999u32).map(|at| at * factor).collect()));
+/// Twenty rounds that turn `a0` and `b0` into `a20` and `b20`. Each begins with `before`, which makes `c` from `a`.
+fn rounds(dims: &str, before: impl Fn(usize) -> String) -> String {
+    let round = |n| {
+        let (before, next) = (before(n), n + 1);
+        format!(
+            "{before}; a{next} = add c{n} b{n}; l{n} = shl b{n} left; r{n} = shr b{n} right; o{n} = or l{n} r{n}; b{next} = xor o{n} a{next}; "
+        )
+    };
+    format!(
+        "left = constant u32{dims} 13; right = constant u32{dims} 19; {}",
+        String::from_iter((0..20).map(round))
+    )
+}
+
+/// The steps that shift, of a function whose results are checked.
+fn shifting_steps(source: &str) -> Vec<String> {
+    let computation = text::parse(source, &[]).unwrap();
+    let shapes = computation.shapes(computation.parameters());
+    let arguments: Vec<_> = shapes.iter().map(|shape| sample_tensor(shape, 7, false).unwrap()).collect();
     let actual = run(&*compile(&device(2), computation.clone()), &arguments);
     assert_eq!(actual, interpret(&computation, &arguments, Context::ISOLATED));
+    steps_of(computation).into_iter().filter(|step| step.contains("shl")).collect()
+}
+
+#[test]
+fn rounds_that_feed_two_words_are_one_loop() {
+    let plain = rounds("[999]", |n| format!("c{n} = not a{n}"));
+    // A small loop computes each round's key, and only the loops that add one have two levels.
+    let keyed = rounds("[333, 3]", |n| {
+        let (next, key) = (n + 1, n / 5 * 5);
+        format!("k{next} = mul k{n} k0; w{n} = broadcast k{key} [333, 3] axes=[0]; c{n} = add a{n} w{n}")
+    });
+    let stacked = "x = reshape a20 [999, 1]; y = reshape b20 [999, 1]; both = concat x y axis=1; return both";
+    let halves = "x = slice b20 [333, 1] starts=[0, 0] strides=[1, 1]; y = slice b20 [333, 1] starts=[0, 1] strides=[1, 1]
+        z = slice b20 [333, 1] starts=[0, 2] strides=[1, 1]; s = mul x y; t = sub s z; return t";
+    for source in [
+        format!("fn(a0: u32[999], b0: u32[999]) {{ {plain} return a20 b20 }}"),
+        format!("fn(a0: u32[999], b0: u32[999]) {{ {plain} {stacked} }}"),
+        format!("fn(a0: u32[333, 3], b0: u32[333, 3], k0: u32[333]) {{ {keyed} return a20 b20 }}"),
+        format!("fn(a0: u32[333, 3], b0: u32[333, 3], k0: u32[333]) {{ {keyed} {halves} }}"),
+    ] {
+        let steps = shifting_steps(&source);
+        assert_eq!(steps.iter().map(|step| step.matches("shl").count()).sum::<usize>(), 20, "{steps:#?}");
+        assert!(steps.len() == 1 || !device(1).generates_code(), "{steps:#?}");
+    }
 }
 
 #[test]
