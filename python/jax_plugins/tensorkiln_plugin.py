@@ -56,11 +56,13 @@ def _make_client() -> Any:
 def _teach_lowering() -> None:
     from jax._src import callback
     from jax._src.interpreters import mlir
+    from jax.extend.random import threefry2x32_p
 
     mlir._platforms_with_donation.append(PLATFORM)
     rules = mlir._platform_specific_lowerings
     rules[PLATFORM] = _Rules(rules[PLATFORM], rules["cpu"], mlir._lowerings)
     mlir.register_lowering(jax.lax.rng_uniform_p, mlir.lower_fun(_rng_uniform, False), platform=PLATFORM)
+    mlir.register_lowering(threefry2x32_p, mlir.lower_fun(_threefry), platform=PLATFORM)
     # The general rule asks for a multiply-add that is rounded once, which is slow here. The TPU's leaves that open.
     if hasattr(jax.lax, "fmuladd_p"):
         rules[PLATFORM][jax.lax.fmuladd_p] = rules["tpu"][jax.lax.fmuladd_p]
@@ -72,6 +74,13 @@ def _teach_lowering() -> None:
         return emit(context, *arguments, **options)
 
     callback.emit_python_callback = jax.interpreters.mlir.emit_python_callback = emit_python_callback
+
+
+def _threefry(*words: Any) -> Any:
+    """One op in place of 222, which JAX is slow to trace and serialise. `jax.export` allows it under its GPU name."""
+    spread = jax.numpy.broadcast_arrays(*words)
+    result = jax.ShapeDtypeStruct(spread[0].shape, np.uint32)
+    return jax.ffi.ffi_call("cu_threefry2x32_ffi", [result, result])(*spread)
 
 
 def _rng_uniform(low: Any, high: Any, *, shape: Sequence[int]) -> Any:

@@ -118,6 +118,20 @@ def test_random_keys_give_the_bits_of_xla(implementation):
         np.testing.assert_array_equal(ours, xla, strict=True)
 
 
+@pytest.mark.parametrize("partitionable", [True, False])
+def test_threefry_is_one_op_that_can_be_batched_and_exported(partitionable):
+    def draw(seed):
+        keys = jax.random.split(jax.random.key(seed), 5)
+        return [jax.vmap(lambda key, dims=dims: jax.random.bits(key, dims))(keys) for dims in [(), (0,), (3, 7)]]
+
+    with jax.threefry_partitionable(partitionable):
+        exported = jax.export.export(jax.jit(draw), platforms=["tensorkiln"])(5)
+        for (ours, xla), again in zip(on_both(draw, 5), exported.call(5), strict=True):
+            np.testing.assert_array_equal(ours, xla, strict=True)
+            np.testing.assert_array_equal(again, xla, strict=True)
+    assert "cu_threefry2x32_ffi" in exported.mlir_module()
+
+
 def test_x64():
     with jax.enable_x64():
         assert float(jnp.float64(1) + 2.0**-50) == 1 + 2.0**-50

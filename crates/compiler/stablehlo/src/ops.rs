@@ -8,6 +8,7 @@ mod elementwise;
 mod lapack;
 mod reductions;
 mod structure;
+mod threefry;
 
 use std::sync::LazyLock;
 

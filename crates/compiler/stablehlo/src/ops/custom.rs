@@ -66,6 +66,7 @@ fn custom_call(cx: &mut Cx) -> Lowered {
             one(cx.ir.zeros(shape.dtype(), shape.dims()))
         }
         "tensorkiln.callback" => super::callback::call(cx),
+        "cu_threefry2x32_ffi" => super::threefry::call(cx),
         "cpu_csr_sparse_dense_ffi" => one(sparse_product(cx)),
         "shape_assertion" => shape_assertion(cx),
         "tf.call_tf_function" => {
