@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln._errors import InvalidArgumentError, NotCallableError, UnknownAttributeError, UnsupportedError
 from tensorkiln._native import Model, _Node
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 # A saved list leaves out its plain values, so its length is only as a file says.
@@ -95,7 +96,7 @@ class Asset(Object):
     """A `tf.saved_model.Asset`."""
 
     @property
-    def asset_path(self) -> Path:
+    def asset_path(self) -> "Path":
         return self.__node__.asset_path()
 
     def __fspath__(self) -> str:
