@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import signal
 import subprocess
 import sys
 
@@ -42,6 +43,16 @@ def check_on_the_device(fixtures):
     for value in [np.bool_([[True], [False]]), np.uint16(7), np.complex64([1j]), np.zeros((0, 2))]:
         copy = model.to_device(Foreign(model.to_device(value))).numpy()
         assert (copy.dtype, copy.shape, copy.tolist()) == (value.dtype, value.shape, value.tolist())
+
+    if not (child := os.fork()):
+        signal.alarm(10)
+        try:
+            call(x=[[1, 2, 3]])
+        except tensorkiln.UnsupportedError as error:
+            os._exit("forked process cannot use the GPU" not in str(error))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the emulator needs x86-64 Linux")

@@ -93,6 +93,12 @@ pub fn address_of(tensor: &DeviceTensor) -> Result<u64> {
     tensor.buffer().map_or(Ok(0), |buffer| Ok(buffer.memory::<DeviceBlock>()?.address))
 }
 
+/// As [`address_of`], for another library, whose streams may go on using the memory after the tensor is dropped.
+pub fn lend(tensor: &DeviceTensor) -> Result<u64> {
+    tensor.buffer().map(Buffer::memory).transpose()?.into_iter().for_each(DeviceBlock::lend);
+    address_of(tensor)
+}
+
 impl Device for CudaDevice {
     fn name(&self) -> &DeviceName {
         &self.name

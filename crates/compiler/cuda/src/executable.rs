@@ -102,6 +102,7 @@ impl Call<'_> {
         for step in steps {
             match step {
                 Step::Launches(number, launches) => self.launch_all(*number, launches)?,
+                Step::Wait => self.settle()?,
                 Step::OnHost(op) => self.run_on_host(op)?,
                 Step::While { condition, verdict, body } => loop {
                     self.run(condition)?;

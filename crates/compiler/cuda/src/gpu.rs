@@ -13,7 +13,7 @@ pub(crate) mod weights;
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,9 @@ use crate::{Nvrtc, Search};
 
 /// How often one who waits asks whether the call should end. For the first of these it spins.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The process that started the driver, or zero.
+static OWNER: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Debug)]
 pub struct Card {
@@ -113,12 +116,14 @@ impl Drop for Queue {
 impl Gpu {
     /// The first visible card, through the libraries that the environment leads to.
     pub fn get() -> Result<&'static Self> {
+        refuse_forked_child()?;
         static FIRST: OnceLock<Result<&'static Gpu>> = OnceLock::new();
         FIRST.get_or_init(|| Self::open(Search::from_environment())).clone()
     }
 
     pub fn open(search: Search) -> Result<&'static Self> {
         search.load_driver()?;
+        OWNER.store(std::process::id(), SeqCst);
         let found = find_card().map_err(|error| error.with_kind(ErrorKind::Unsupported));
         let (device, card) =
             found.map_err(|error| error.context("device cuda found no GPU that it can use"))?;
@@ -156,11 +161,12 @@ impl Gpu {
     }
 
     fn enter(&self) -> Result<Current> {
+        refuse_forked_child()?;
         Current::new(self.context)
     }
 
     pub(crate) fn queue(&'static self) -> Result<Queue> {
-        Ok(Queue { gpu: self, _turn: self.queue.lock(), _current: self.enter()? })
+        Ok(Queue { gpu: self, _current: self.enter()?, _turn: self.queue.lock() })
     }
 
     /// Nothing if cuBLASLt will not do it.
@@ -177,8 +183,6 @@ impl Gpu {
             return Ok(None);
         }
         let _queue = self.queue()?;
-        // cuDNN asks the loader for cuBLASLt by name, and may end the process if it is not found.
-        self.cublas()?;
         let loaded = self.cudnn.get_or_init(|| Cudnn::load(&self.search, self.card.cuda_version));
         let Some(cudnn) = loaded.as_ref().map_err(Clone::clone)? else { return Ok(None) };
         // SAFETY: this thread has the queue.
@@ -239,6 +243,17 @@ impl Gpu {
         outcome
             .map(|()| _ = self.finished.fetch_max(submitted, SeqCst))
             .map_err(failed("waiting for the card"))
+    }
+}
+
+/// NVIDIA's driver does not survive a fork, and says only that it is not initialised.
+fn refuse_forked_child() -> Result<()> {
+    match OWNER.load(SeqCst) {
+        owner if owner == 0 || owner == std::process::id() => Ok(()),
+        _ => Err(unsupported!(
+            "a forked process cannot use the GPU once its parent has used it or listed the devices; \
+             start the process with `spawn` or `forkserver`, or fork earlier"
+        )),
     }
 }
 

@@ -23,7 +23,7 @@ mod gpu;
 mod phases;
 mod plan;
 
-pub use device::{CudaDevice, Libraries, Settings, address_of, import};
+pub use device::{CudaDevice, Libraries, Settings, address_of, import, lend};
 pub use ffi::nvrtc::Nvrtc;
 pub use ffi::search::Search;
 pub use gpu::{Card, Gpu};

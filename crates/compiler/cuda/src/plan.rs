@@ -43,6 +43,9 @@ pub struct Plan {
 pub(crate) enum Step {
     /// The host has no part in them, so they replay as a graph. They are numbered through the plan.
     Launches(usize, Vec<Launch>),
+    /// The host waits for a loop on the card, where it can cancel it. A library that loads a kernel may wait for the
+    /// whole card, and that wait could not be ended.
+    Wait,
     OnHost(Box<HostOp>),
     While {
         condition: Vec<Step>,
@@ -135,6 +138,7 @@ fn write_steps(f: &mut fmt::Formatter, steps: &[Step], indent: &str) -> fmt::Res
                 Callee::Library(..) => writeln!(f, "{indent}{label}"),
             })
         }
+        Step::Wait => writeln!(f, "{indent}wait"),
         Step::OnHost(it) => writeln!(f, "{indent}on the host: {}", it.op.name()),
         Step::While { condition, body, .. } => {
             nested(f, "while", condition).and_then(|()| nested(f, "do", body))

@@ -73,5 +73,5 @@ pub fn export_on_card(tensor: &DeviceTensor) -> Result<(DeviceTensor, u64)> {
     ensure!(is_on_card(tensor), "{tensor:?} is not on the GPU");
     let copy = tensor.0.copy_to(tensor.0.device().expect("only a device has memory of its own"))?;
     copy.wait()?;
-    tensorkiln_cuda::address_of(&copy).map(|address| (DeviceTensor(copy), address))
+    tensorkiln_cuda::lend(&copy).map(|address| (DeviceTensor(copy), address))
 }

@@ -1,6 +1,7 @@
 //! cuBLASLt's product. Its matrices are column-major.
 
 use std::iter::zip;
+use std::ops::RangeInclusive;
 
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
 use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
@@ -10,7 +11,7 @@ use libloading::Library;
 use tensorkiln_error::{Result, ensure, unsupported};
 use tensorkiln_tensor::DType;
 
-use super::search::{Search, Wanted};
+use super::search::{OLDEST_CUDA, Search, Wanted};
 use super::{DevicePointer, Handle, Owned, Stream, call, checked, on_card, output, owned, scale};
 
 /// What NVIDIA recommends for Hopper.
@@ -67,6 +68,10 @@ pub(crate) struct Cublas {
     handle: Handle<sys::cublasLtHandle_t>,
 }
 
+pub(super) fn wanted(versions: RangeInclusive<u32>) -> Wanted {
+    Wanted::of_toolkit("cuBLASLt", "libcublasLt", "nvidia-cublas", versions)
+}
+
 fn data_type(dtype: DType) -> Result<cudaDataType> {
     match dtype {
         DType::F16 => Ok(cudaDataType::CUDA_R_16F),
@@ -80,7 +85,7 @@ fn data_type(dtype: DType) -> Result<cudaDataType> {
 impl Cublas {
     /// Nothing if the library is there but does not start. The card's context must be current.
     pub fn load(search: &Search, newest: u32) -> Result<Option<Self>> {
-        let library = search.load(&Wanted::of_toolkit("cuBLASLt", "libcublasLt", "nvidia-cublas", newest))?;
+        let library = search.load(&wanted(OLDEST_CUDA..=newest))?;
         // SAFETY: it only writes the handle.
         let started = unsafe { output(|handle| call!(library, cublasLtCreate(handle))) };
         let started = started.inspect_err(|error| tracing::warn!("doing without cuBLASLt: {error}"));

@@ -10,7 +10,7 @@ use tensorkiln_error::{Result, ensure, unsupported};
 use tensorkiln_tensor::DType;
 
 use super::search::{Search, Wanted};
-use super::{DevicePointer, Handle, Owned, Stream, call, on_card, output, owned, scale};
+use super::{DevicePointer, Handle, Owned, Stream, call, cublas, on_card, output, owned, scale};
 
 /// cuDNN 9.11 dropped the cards before this one.
 pub(crate) const LEAST_CAPABILITY: u32 = 75;
@@ -66,8 +66,18 @@ impl Cudnn {
     pub fn load(search: &Search, newest: u32) -> Result<Option<Self>> {
         let wheel = Some(format!("nvidia-cudnn-cu{newest}"));
         let library = search.load(&Wanted { name: "cuDNN", files: vec!["libcudnn.so.9".into()], wheel })?;
-        // SAFETY: it only writes the handle.
-        let started = unsafe { output(|handle| call!(library, cudnnCreate(handle))) };
+        // SAFETY: that is the function's type.
+        let version = unsafe { library.get::<extern "C" fn() -> usize>(b"cudnnGetCudartVersion") };
+        let made_for = version.map_err(|error| unsupported!("this is no cuDNN 9: {error}"))?() as u32 / 1000;
+        // Its builds for all versions of CUDA have one name. Each asks the loader for its own cuBLASLt, and may end the
+        // process if that is not found.
+        let started = match made_for <= newest {
+            true => search.load(&cublas::wanted(made_for..=made_for)).and_then(|_| {
+                // SAFETY: it only writes the handle.
+                unsafe { output(|handle| call!(library, cudnnCreate(handle))) }
+            }),
+            false => Err(unsupported!("it is for CUDA {made_for}, but this driver and card need {newest}")),
+        };
         let started = started.inspect_err(|error| tracing::warn!("doing without cuDNN: {error}"));
         Ok(started.ok().map(|handle| Self { library, handle: Handle(handle) }))
     }

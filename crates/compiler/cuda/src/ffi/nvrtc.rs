@@ -8,7 +8,7 @@ use itertools::Itertools;
 use libloading::Library;
 use tensorkiln_error::{Result, unsupported};
 
-use super::search::{Search, Wanted};
+use super::search::{OLDEST_CUDA, Search, Wanted};
 use super::{Signature, call, checked, output};
 
 /// Subnormals are flushed, as on the CPU. Only products fuse their multiply-adds, so that what a lowering rounds
@@ -23,7 +23,7 @@ pub struct Nvrtc {
 impl Nvrtc {
     /// That of CUDA `newest`, or else an older one.
     pub fn load(search: &Search, newest: u32) -> Result<Self> {
-        let wanted = Wanted::of_toolkit("NVRTC", "libnvrtc", "nvidia-cuda-nvrtc", newest);
+        let wanted = Wanted::of_toolkit("NVRTC", "libnvrtc", "nvidia-cuda-nvrtc", OLDEST_CUDA..=newest);
         search.load(&wanted).map(|library| Self { library })
     }
 

@@ -2,11 +2,14 @@
 
 use std::env;
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use libloading::Library;
 use tensorkiln_error::{Result, unsupported};
+
+pub(super) const OLDEST_CUDA: u32 = 12;
 
 /// Folders in which to look for NVIDIA's libraries.
 #[derive(Clone, Debug)]
@@ -25,9 +28,10 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    /// One that comes with CUDA, of which versions from 12 to `newest` will do.
-    pub fn of_toolkit(name: &'static str, file: &str, wheel: &str, newest: u32) -> Self {
-        let files = (12..=newest).rev().map(|major| format!("{file}.so.{major}")).collect();
+    /// One that comes with CUDA, in any of these major versions.
+    pub fn of_toolkit(name: &'static str, file: &str, wheel: &str, versions: RangeInclusive<u32>) -> Self {
+        let newest = *versions.end();
+        let files = versions.rev().map(|major| format!("{file}.so.{major}")).collect();
         Self { name, files, wheel: Some(if newest == 12 { format!("{wheel}-cu12") } else { wheel.into() }) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::{result as driver, sys};
 use tensorkiln_error::{Error, ErrorKind, Result, internal};
@@ -18,6 +19,9 @@ const IDLE_SHARE: usize = 8;
 pub(super) struct Pool {
     /// By size and address. Taking the lowest makes a call's addresses recur, which lets it replay its graphs.
     idle: BTreeSet<(usize, DevicePointer)>,
+    /// Blocks that another library has let go of, though its streams may still be working on them.
+    returned: BTreeSet<(usize, DevicePointer)>,
+    /// Of both kinds.
     idle_bytes: usize,
     /// Counts the times that blocks were given back to the driver.
     generation: u64,
@@ -28,9 +32,15 @@ pub(crate) struct DeviceBlock {
     gpu: &'static Gpu,
     pub address: DevicePointer,
     bytes: usize,
+    is_lent: AtomicBool,
 }
 
 impl DeviceBlock {
+    /// From now on another library may use it, on streams that do not take turns with ours.
+    pub fn lend(&self) {
+        self.is_lent.store(true, Relaxed);
+    }
+
     /// Its address, if it is large enough for an array of this shape.
     pub fn holding(&self, shape: &Shape) -> Result<DevicePointer> {
         let fits = shape.byte_size() <= self.bytes;
@@ -42,7 +52,8 @@ impl DeviceBlock {
 impl Drop for DeviceBlock {
     fn drop(&mut self) {
         let mut pool = self.gpu.pool.lock();
-        pool.idle.insert((self.bytes, self.address));
+        let blocks = if *self.is_lent.get_mut() { &mut pool.returned } else { &mut pool.idle };
+        blocks.insert((self.bytes, self.address));
         pool.idle_bytes += self.bytes;
     }
 }
@@ -63,10 +74,19 @@ impl Gpu {
             return Err(exhausted());
         }
         let (bytes, mut pool) = (size_class(wanted), self.pool.lock());
-        if let Some(&(_, address)) = pool.idle.range((bytes, 0)..(bytes + 1, 0)).next() {
+        let block = |address| DeviceBlock { gpu: self, address, bytes, is_lent: false.into() };
+        let fitting = (bytes, 0)..(bytes + 1, 0);
+        if pool.idle.range(fitting.clone()).next().is_none()
+            && pool.returned.range(fitting.clone()).next().is_some()
+        {
+            drop(pool);
+            self.take_back()?;
+            pool = self.pool.lock();
+        }
+        if let Some(&(_, address)) = pool.idle.range(fitting).next() {
             pool.idle.remove(&(bytes, address));
             pool.idle_bytes -= bytes;
-            return Ok(DeviceBlock { gpu: self, address, bytes });
+            return Ok(block(address));
         }
         let is_hoarding = pool.idle_bytes > self.card.memory_bytes / IDLE_SHARE;
         drop(pool);
@@ -76,8 +96,7 @@ impl Gpu {
         let from_driver = || {
             let _queue = self.queue()?;
             // SAFETY: no step reads a block before another has written it.
-            let address = unsafe { driver::malloc_sync(bytes) }.map_err(failed("allocating"))?;
-            Ok(DeviceBlock { gpu: self, address, bytes })
+            unsafe { driver::malloc_sync(bytes) }.map(block).map_err(failed("allocating"))
         };
         let is_exhaustion = |error: &Error| error.kind() == ErrorKind::ResourceExhausted;
         match from_driver() {
@@ -87,11 +106,27 @@ impl Gpu {
         .map_err(|error| if is_exhaustion(&error) { exhausted() } else { error })
     }
 
+    /// Makes the returned blocks idle, once the work of every stream is done.
+    fn take_back(&'static self) -> Result<()> {
+        let mut returned = std::mem::take(&mut self.pool.lock().returned);
+        if !returned.is_empty() {
+            // Our own work may be long, and is waited for without holding up other threads.
+            self.wait()?;
+            let _queue = self.queue()?;
+            driver::ctx::synchronize().map_err(failed("waiting for other libraries"))?;
+            self.pool.lock().idle.append(&mut returned);
+        }
+        Ok(())
+    }
+
     fn release_idle(&'static self) -> Result<()> {
+        self.take_back()?;
         let idle = {
             let mut pool = self.pool.lock();
-            (pool.idle_bytes, pool.generation) = (0, pool.generation + 1);
-            std::mem::take(&mut pool.idle)
+            let idle = std::mem::take(&mut pool.idle);
+            pool.idle_bytes -= idle.iter().map(|(bytes, _)| bytes).sum::<usize>();
+            pool.generation += 1;
+            idle
         };
         self.wait()?;
         let _queue = self.queue()?;

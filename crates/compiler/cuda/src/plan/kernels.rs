@@ -5,6 +5,7 @@
 //! - a loop or a branch runs whole in a cooperative kernel, with a barrier across the grid between its stages.
 
 use std::fmt::Write;
+use std::mem::take;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -67,7 +68,12 @@ impl Writer {
     pub fn steps(&mut self, stages: Vec<Stage>) -> Result<Vec<Step>> {
         let (mut steps, mut stages) = (Vec::new(), stages.into_iter().peekable());
         let is_light = |stage: &Stage| matches!(stage, Stage::Together(it) if it.is_light());
+        let mut may_be_looping = false;
         while let Some(stage) = stages.next() {
+            if matches!(&stage, Stage::Together(it) if !it.calls.is_empty()) && take(&mut may_be_looping) {
+                steps.push(Step::Wait);
+            }
+            may_be_looping |= stage.has_loop();
             let mut launches = Vec::new();
             match stage {
                 first if is_light(&first) && stages.peek().is_some_and(is_light) => {
@@ -318,7 +324,7 @@ impl Text {
 
     /// Lets every block see what has been written, and overwrite what has been read.
     fn show_all_blocks(&mut self) {
-        if std::mem::take(&mut self.writers) != Writers::None {
+        if take(&mut self.writers) != Writers::None {
             self.body += "grid_barrier(control);\n";
         }
     }

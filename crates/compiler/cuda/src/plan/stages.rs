@@ -22,6 +22,16 @@ pub(super) enum Stage {
     Case { index: Dense, branches: Vec<Vec<Stage>> },
 }
 
+impl Stage {
+    pub fn has_loop(&self) -> bool {
+        match self {
+            Self::While { .. } => true,
+            Self::Case { branches, .. } => branches.iter().flatten().any(Self::has_loop),
+            Self::Together(_) | Self::OnHost(_) => false,
+        }
+    }
+}
+
 /// Pieces that may run in any order.
 #[derive(Default)]
 pub(super) struct Together {

@@ -85,6 +85,25 @@ fn a_loop_on_the_card_ends_at_a_failed_check_or_a_timeout() {
     assert_eq!(count(2, Budget::UNLIMITED).unwrap(), [Tensor::scalar(10)]);
 }
 
+/// On a card this shows something only in a process that has not yet used the library.
+#[test]
+fn a_timeout_ends_a_loop_that_comes_before_a_library_s_first_call() {
+    let endless = program(
+        "fn(x: f32[24, 24], goes_on: bool[]) {
+        y, c = while x goes_on fn(x: f32[24, 24], c: bool[]) { return c } fn(x: f32[24, 24], c: bool[]) { y = neg x; return y c }
+        z = dot y y; return z
+    }",
+    );
+    let (device, x) = (device(Libraries::Always), Tensor::from_vec(&[24, 24], vec![1f32; 576]).unwrap());
+    let plan = device.plan(endless.clone(), Context::ISOLATED).unwrap().to_string();
+    assert!(plan.contains("\nwait\ncuBLASLt"), "{plan}");
+    let limits = Limits { timeout: Some(Duration::from_millis(50)), ..Limits::default() };
+    let loaded = Loaded::new(device, endless);
+    let outcome =
+        loaded.run_in(&[x, Tensor::scalar(true)], &Context::new(&Budget::default().within(&limits)));
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Timeout);
+}
+
 #[test]
 fn running_out_of_memory_is_an_error_after_which_all_works() {
     let loaded = Loaded::of("fn(x: i32[3]) { y = add x x; return y }");

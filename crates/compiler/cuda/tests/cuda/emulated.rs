@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_long};
 use std::os::unix::fs::symlink;
 
 use tensorkiln_cuda::{Gpu, Libraries, Search, Settings};
+use tensorkiln_device::DeviceTensor;
 use tensorkiln_error::ErrorKind;
 use tensorkiln_hlo::{Alias, Context, Program};
 use tensorkiln_tensor::Tensor;
@@ -173,4 +174,24 @@ fn cudnn_is_not_even_loaded_for_a_card_that_it_has_dropped() {
     assert_eq!(library_calls(own_gpu(&[ALL[0], "libnvrtc.so.12", "libcublasLt.so.12"]).unwrap()), [4, 0]);
     set(c"capability", 75);
     assert_eq!(library_calls(own_gpu(&ALL).unwrap()), [4, 2]);
+}
+
+#[test]
+fn cudnn_is_used_only_with_the_cublas_that_it_was_built_for() {
+    set(c"cuDNN's CUDA", 12090);
+    assert_eq!(library_calls(own_gpu(&ALL).unwrap()), [4, 0]);
+    assert_eq!(library_calls(own_gpu(&[&ALL[..], &["libcublasLt.so.12"]].concat()).unwrap()), [4, 2]);
+    set(c"cuDNN's CUDA", 14000);
+    assert_eq!(library_calls(own_gpu(&[&ALL[..], &["libcublasLt.so.14"]].concat()).unwrap()), [4, 0]);
+}
+
+#[test]
+fn memory_that_was_lent_is_used_again_only_after_all_streams_are_done() {
+    let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), Settings::default()), program(PRODUCT));
+    let upload = || DeviceTensor::upload(&loaded.device, &Tensor::scalar(1)).unwrap();
+    let address = tensorkiln_cuda::lend(&upload()).unwrap();
+    for waits in [1, 0] {
+        let again = || assert_eq!(tensorkiln_cuda::address_of(&upload()).unwrap(), address);
+        assert_eq!(counted([c"synchronisation"], again), [waits]);
+    }
 }

@@ -33,6 +33,8 @@ void require_array(const void* start, const cudnnTensorStruct& tensor) {
 extern "C" {
 using namespace cudnn;
 
+size_t cudnnGetCudartVersion() { return setting("cuDNN's CUDA"); }
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* library) {
   if (is_to_fail(__func__)) return CUDNN_STATUS_NOT_INITIALIZED;
   return REQUIRE(has_context()), *library = new cudnnContext{}, CUDNN_STATUS_SUCCESS;

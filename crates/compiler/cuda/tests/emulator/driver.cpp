@@ -33,7 +33,7 @@ struct State {
 }& state = *new State;
 
 thread_local int contexts;
-thread_local std::map<std::string, long> counts, settings = {{"capability", 90}};
+thread_local std::map<std::string, long> counts, settings = {{"capability", 90}, {"cuDNN's CUDA", 13000}};
 
 void work() {
   for (std::unique_lock held(state.lock);; ++state.done, state.changed.notify_all()) {
@@ -82,6 +82,7 @@ size_t mapped_bytes(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE + PA
 bool has_context() { return driver::contexts > 0; }
 bool is_device_memory(const void* start, size_t bytes) { return driver::lies_in(driver::state.blocks, start, bytes); }
 void count(const char* what) { ++driver::counts[what]; }
+long setting(const char* what) { return driver::settings[what]; }
 bool is_to_fail(const char* function) { return driver::settings[function] > 0 && driver::settings[function]--; }
 
 void enqueue(CUstream stream, std::function<void()> work) {
@@ -97,7 +98,7 @@ using namespace driver;
 // How often this thread has done something.
 long emulator_count(const char* what) { return counts[what]; }
 
-// For this thread: the card's "capability", or how many of the next calls of a function fail.
+// For this thread: the card's "capability", "cuDNN's CUDA", or how many of the next calls of a function fail.
 void emulator_set(const char* what, long value) { settings[what] = value; }
 
 CUresult cuInit(unsigned) {
@@ -138,6 +139,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventSynchronize(CUevent event) { return reach(event, true), CUDA_SUCCESS; }
+
+CUresult cuCtxSynchronize() {
+  CUevent_st all{(std::lock_guard(state.lock), state.queued)};
+  return count("synchronisation"), cuEventSynchronize(&all);
+}
+
 CUresult cuEventQuery(CUevent event) { return reach(event, false) ? CUDA_SUCCESS : (std::this_thread::yield(), CUDA_ERROR_NOT_READY); }
 
 // A block ends at a page that cannot be touched, and starts out as NaN.

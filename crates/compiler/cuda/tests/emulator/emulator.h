@@ -38,6 +38,9 @@ void count(const char* function);
 // Whether a test has asked, with `emulator_set`, that this call fail.
 bool is_to_fail(const char* function);
 
+// What a test has given to `emulator_set`.
+long setting(const char* what);
+
 enum class Element { f16, bf16, f32, f64 };
 
 inline size_t size_of(Element type) { return type == Element::f64 ? 8 : type == Element::f32 ? 4 : 2; }
