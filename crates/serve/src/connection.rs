@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::response::Response;
 use http_body_util::Either;
 use hyper::server::conn::{http1, http2};
@@ -25,10 +26,11 @@ use tokio_rustls::TlsAcceptor;
 use tracing::debug;
 
 use crate::flags::ChannelArguments;
+use crate::rest;
 use crate::server::Server;
 pub use socket::Listener;
 use socket::{Io, Socket};
-use traffic::Traffic;
+use traffic::{Answer, Exchange, Traffic};
 
 /// How long a REST connection may go without a request's headers, or TLS take to start. Load balancers keep theirs for a minute.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -42,10 +44,10 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// How often a closing connection looks whether it is done.
 const TICK: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Protocol {
-    Grpc,
-    Rest,
+    Grpc(Router),
+    Rest(Arc<rest::Api>),
 }
 
 /// Marks an answer that goes on for as long as its client likes. It may lie still, and nothing waits for its end.
@@ -63,7 +65,6 @@ impl Endless {
 pub struct Connection {
     pub protocol: Protocol,
     pub tls: Option<TlsAcceptor>,
-    pub router: Router,
     pub server: Arc<Server>,
     /// Changes when the server stops, which then waits until all of these are dropped.
     pub stopping: watch::Receiver<()>,
@@ -95,25 +96,23 @@ impl Connection {
 
     /// Returns whether the client left an answer unread.
     async fn converse(&mut self, io: &mut dyn Io, traffic: &Arc<Traffic>) -> bool {
-        let (router, watched) = (TowerToHyperService::new(self.router.clone()), traffic.clone());
-        let service = service_fn(move |request| {
-            let (exchange, response) = (watched.begin(), router.call(request));
-            async move {
-                let response = response.await?;
-                Ok::<_, Infallible>(match response.extensions().get() {
-                    Some(Endless) => response.map(Either::Left),
-                    None => response.map(|body| Either::Right(exchange.send(body))),
-                })
-            }
-        });
         let (io, server) = (TokioIo::new(io), self.server.clone());
-        match self.protocol {
-            Protocol::Grpc => {
+        match &self.protocol.clone() {
+            Protocol::Grpc(router) => {
+                let router = TowerToHyperService::new(router.clone());
+                let service = service_fn(|request| {
+                    let (exchange, response) = (traffic.begin(), router.call(request));
+                    async move { response.await.map(|response| watched(response, exchange)) }
+                });
                 let channel = &server.flags.grpc_channel_arguments;
                 let connection = grpc_settings(channel).serve_connection(io, service);
                 self.supervise(connection, http2::Connection::graceful_shutdown, traffic, channel).await
             }
-            Protocol::Rest => {
+            Protocol::Rest(api) => {
+                let service = service_fn(|request| {
+                    let exchange = traffic.begin();
+                    async move { Ok::<_, Infallible>(watched(api.respond(request).await, exchange)) }
+                });
                 let connection = rest_settings().serve_connection(io, service);
                 self.supervise(connection, http1::Connection::graceful_shutdown, traffic, &<_>::default())
                     .await
@@ -150,6 +149,13 @@ impl Connection {
             () = wind_down => traffic.is_stalled(),
             () = wait(grace) => false,
         }
+    }
+}
+
+fn watched(response: Response, exchange: Arc<Exchange>) -> Response<Either<Body, Answer>> {
+    match response.extensions().get() {
+        Some(Endless) => response.map(Either::Left),
+        None => response.map(|body| Either::Right(exchange.send(body))),
     }
 }
 

@@ -105,15 +105,14 @@ async fn run(server: Arc<Server>, models: Vec<ModelConfig>, metrics_path: Option
         () = stop() => return Ok(()),
     }
     let connections = watch::Sender::new(());
-    let connection = |protocol, tls, router| Connection {
+    let connection = |protocol, tls| Connection {
         protocol,
         tls,
-        router,
         server: server.clone(),
         stopping: connections.subscribe(),
     };
-    let grpc = connection(Protocol::Grpc, server.tls.clone(), grpc::router(server.clone()));
-    let rest = connection(Protocol::Rest, None, rest::router(server.clone(), metrics_path));
+    let grpc = connection(Protocol::Grpc(grpc::router(server.clone())), server.tls.clone());
+    let rest = connection(Protocol::Rest(Arc::new(rest::Api { server: server.clone(), metrics_path })), None);
     let doors = open(&server.flags, grpc, rest).await?;
     tokio::select! {
         _ = join_all(doors.into_iter().map(|(listener, connection)| accept(listener, connection))) => {}
@@ -134,10 +133,10 @@ async fn run(server: Arc<Server>, models: Vec<ModelConfig>, metrics_path: Option
 async fn open(flags: &Flags, grpc: Connection, rest: Connection) -> Result<Vec<(Listener, Connection)>> {
     let mut doors = Vec::new();
     let mut add = |place: String, listener: io::Result<_>, connection: &Connection| {
-        let name = match (connection.protocol, &connection.tls) {
-            (Protocol::Grpc, None) => "gRPC",
-            (Protocol::Grpc, Some(_)) => "gRPC with TLS",
-            (Protocol::Rest, _) => "REST",
+        let name = match (&connection.protocol, &connection.tls) {
+            (Protocol::Grpc(_), None) => "gRPC",
+            (Protocol::Grpc(_), Some(_)) => "gRPC with TLS",
+            (Protocol::Rest(_), _) => "REST",
         };
         doors.push((listener.map_err(cannot(&format!("listen for {name} on {place}")))?, connection.clone()));
         info!("serving {name} on {place}");

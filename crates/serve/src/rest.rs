@@ -6,62 +6,69 @@ mod predict;
 mod route;
 
 use std::io::Read;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::{Body, HttpBody};
-use axum::extract::{self, State};
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use tensorkiln::unstable::errors::invalid;
 
 use crate::backlog::Share;
 use crate::json::{Reader, Scalar};
 use crate::metrics::METRICS;
 use crate::proto::ModelSpec;
-use crate::server::{Request, Server, offload};
+use crate::server::{self, Server, offload};
 use crate::status::{Result, Status, status};
 use route::Verb;
 
 /// How long the rest of a refused body is read. A client that is still sending would not see the refusal.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub fn router(server: Arc<Server>, metrics_path: Option<String>) -> Router {
-    let other = move |State(server): State<Arc<Server>>, request: extract::Request| {
-        let is_metrics = metrics_path.as_deref() == Some(request.uri().path());
-        async move { if is_metrics { metrics(State(server)).await } else { models(server, request).await } }
-    };
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics))
-        .route("/monitoring/prometheus/metrics", get(metrics))
-        // These routes ignore case and end in `:verb`, which the router cannot express.
-        .fallback(other)
-        .with_state(server)
+/// It has no router, which could not express the routes of models: they ignore case, and end in `:verb`.
+pub struct Api {
+    pub server: Arc<Server>,
+    /// Beside the usual ones.
+    pub metrics_path: Option<String>,
 }
 
-async fn readiness(State(server): State<Arc<Server>>) -> Response {
+impl Api {
+    pub async fn respond(&self, request: Request<Incoming>) -> Response {
+        let page: fn(&Server) -> Response = match request.uri().path() {
+            "/healthz" => |_| "ok\n".into_response(),
+            "/readyz" => readiness,
+            "/metrics" | "/monitoring/prometheus/metrics" => metrics,
+            path if self.metrics_path.as_deref() == Some(path) => return metrics(&self.server),
+            _ => return models(&self.server, request).await,
+        };
+        match *request.method() {
+            Method::GET | Method::HEAD => page(&self.server),
+            _ => (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET,HEAD")]).into_response(),
+        }
+    }
+}
+
+fn readiness(server: &Server) -> Response {
     match server.catalog.check_ready() {
         Ok(()) => "ok\n".into_response(),
         Err(error) => json_response(Err(error)),
     }
 }
 
-async fn metrics(State(server): State<Arc<Server>>) -> Response {
+fn metrics(server: &Server) -> Response {
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], METRICS.page(server.scheduler.waiting()))
         .into_response()
 }
 
-async fn models(server: Arc<Server>, request: extract::Request) -> Response {
+async fn models(server: &Arc<Server>, request: Request<Incoming>) -> Response {
     let allows_cors = server.flags.rest_api_enable_cors_support;
     let mut response = match allows_cors && request.method() == Method::OPTIONS {
         true => StatusCode::OK.into_response(),
-        false => json_response(answer(&server, request).await),
+        false => json_response(answer(server, request).await),
     };
     if allows_cors {
         let allowed = [
@@ -83,10 +90,10 @@ fn json_response(outcome: Result<Vec<u8>>) -> Response {
         .into_response()
 }
 
-async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u8>> {
+async fn answer(server: &Arc<Server>, request: Request<Incoming>) -> Result<Vec<u8>> {
     let (head, body) = request.into_parts();
     let (spec, verb) = route::parse(&head.method, head.uri.path())?;
-    let request = Request::begin(server, Some(verb.name()), "REST");
+    let request = server::Request::begin(server, Some(verb.name()), "REST");
     request.is_for(&spec.name);
     let (encoding, share) = (head.headers.get(header::CONTENT_ENCODING), &request.share);
     let body = read_body(body, encoding, server.flags.max_request_bytes, share);
@@ -98,11 +105,12 @@ async fn answer(server: &Arc<Server>, request: extract::Request) -> Result<Vec<u
             Verb::Infer(method) => examples::answer(server, method, spec, body.await?, share).await,
         }
     };
-    request.answer(server.flags.rest_timeout(), work).await
+    // Pinned here, it is not held twice more by the futures around it.
+    request.answer(server.flags.rest_timeout(), pin!(work)).await
 }
 
 async fn read_body(
-    mut body: Body,
+    mut body: Incoming,
     encoding: Option<&HeaderValue>,
     limit: usize,
     share: &Arc<Share>,
@@ -121,7 +129,7 @@ async fn read_body(
     offload(usize::MAX, move || gunzip(&whole, limit, &share)).await
 }
 
-async fn collect(body: &mut Body, limit: usize, share: &Share) -> Result<Vec<u8>> {
+async fn collect(body: &mut Incoming, limit: usize, share: &Share) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
     while whole.len() as u64 + body.size_hint().lower() <= limit as u64 {
         let Some(frame) = body.frame().await else { return Ok(whole) };
@@ -148,7 +156,7 @@ fn gunzip(packed: &[u8], limit: usize, share: &Share) -> Result<Bytes> {
 
 /// How often a byte occurs in a body. Commas and braces bound the number of values and objects, before any is read.
 fn count(body: &[u8], wanted: u8) -> usize {
-    body.iter().filter(|&&byte| byte == wanted).count()
+    memchr::memchr_iter(wanted, body).count()
 }
 
 /// Completes a spec from the route with the body's `signature_name`.

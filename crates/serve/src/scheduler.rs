@@ -95,7 +95,11 @@ impl Scheduler {
             reply,
         })?;
         let mut ticket = Ticket { scheduler: self, client: Some(client) };
-        self.has_work.notify_one();
+        // Waking a worker costs more than a small call. The requests that are ready are read first, and share it.
+        tokio::task::yield_now().await;
+        if !self.queues.lock().is_empty() {
+            self.has_work.notify_one();
+        }
         let outputs = outputs.await;
         ticket.client = None;
         outputs.map_err(|_| internal!("the call panicked"))?

@@ -97,6 +97,7 @@ impl<'a> Reader<'a> {
         match self.peek() {
             Some(b'[') => self.array(Self::skip).map(drop),
             Some(b'{') => self.object(|json, _| json.skip()).map(drop),
+            Some(b'-' | b'0'..=b'9') => self.pass_number().map(drop),
             _ => self.scalar().map(drop),
         }
     }
@@ -124,8 +125,15 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self) -> Result<Scalar<'a>> {
-        let start = self.at;
-        self.eat(b"-");
+        let (start, is_integer) = (self.at, self.pass_number()?);
+        let text = str::from_utf8(&self.text[start..self.at]).map_err(|_| self.expected("a number"))?;
+        Ok(if is_integer { Scalar::Integer(text) } else { Scalar::Decimal(text) })
+    }
+
+    /// Returns whether it was an integer.
+    fn pass_number(&mut self) -> Result<bool> {
+        // Signs come at random, so a branch here would often be mispredicted.
+        self.at += usize::from(self.text.get(self.at) == Some(&b'-'));
         let mut is_integer = self.eat(b"0") || self.digits();
         let mut is_valid = is_integer || self.eat(b"NaN") || self.eat(b"Infinity") || self.eat(b"Inf");
         if is_integer {
@@ -137,17 +145,25 @@ impl<'a> Reader<'a> {
                 (is_integer, is_valid) = (false, self.digits());
             }
         }
-        match str::from_utf8(&self.text[start..self.at]) {
-            Ok(text) if is_integer => Ok(Scalar::Integer(text)),
-            Ok(text) if is_valid => Ok(Scalar::Decimal(text)),
-            _ => Err(self.expected("a number")),
-        }
+        if is_valid { Ok(is_integer) } else { Err(self.expected("a number")) }
     }
 
+    /// Takes eight bytes at a time. Most of a request is digits.
     fn digits(&mut self) -> bool {
-        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        count > 0
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        let start = self.at;
+        while let Some(&bytes) = self.text[self.at..].first_chunk() {
+            // The top bit is set in the first byte that is no digit, and in none before it.
+            let values = u64::from_le_bytes(bytes) ^ (ONES * u64::from(b'0'));
+            let others = (values | values.wrapping_add(ONES * (0x80 - 10))) & (ONES * 0x80);
+            if others != 0 {
+                self.at += others.trailing_zeros() as usize / 8;
+                return self.at > start;
+            }
+            self.at += 8;
+        }
+        self.at += self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at > start
     }
 
     fn string(&mut self) -> Result<Cow<'a, [u8]>> {
@@ -264,6 +280,16 @@ mod tests {
             if !reference.as_ref().is_err_and(|error| error.to_string().contains("out of range")) {
                 assert_eq!(Reader::members(text.as_bytes(), []).is_ok(), reference.is_ok(), "{text}");
             }
+        }
+    }
+
+    #[test]
+    fn digits_end_at_any_other_byte() {
+        for (count, end, rest) in itertools::iproduct!(0..20, 0..=u8::MAX, [0, 9]) {
+            let text = [&b"09182736455463728190"[..count], &[end], &vec![b' '; rest]].concat();
+            let mut json = Reader { text: &text, at: 0, depth: 0 };
+            let expected = count + usize::from(end.is_ascii_digit());
+            assert_eq!((json.digits(), json.at), (expected > 0, expected));
         }
     }
 
