@@ -43,12 +43,12 @@ impl Settings {
         Ok(Self { options, timeout_in_ms: config.operation_timeout_in_ms })
     }
 
-    /// Starts the clock on a call.
-    pub fn scope(&self, run_options: Option<&Buffer>) -> Result<Scope> {
+    /// Starts the clock on a call, which has these limits besides its time.
+    pub fn scope(&self, run_options: Option<&Buffer>, limits: Limits) -> Result<Scope> {
         let run: RunOptions = decode(run_options.map_or(&[][..], Buffer::bytes), "RunOptions")?;
         let timeout = [run.timeout_in_ms, self.timeout_in_ms].into_iter().find(|&ms| ms > 0);
         let timeout = timeout.map(|ms| Duration::from_millis(ms as u64));
-        Ok(Scope::new(&timeout.into_iter().fold(Limits::new(), Limits::timeout)))
+        Ok(Scope::new(&timeout.into_iter().fold(limits, Limits::timeout)))
     }
 }
 

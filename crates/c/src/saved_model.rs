@@ -6,10 +6,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use tensorkiln::ErrorKind;
 use tensorkiln::unstable::errors::ensure;
 use tensorkiln::unstable::protos::{message_type, text_to_binary};
 use tensorkiln::unstable::stored::StoredModel;
+use tensorkiln::{ErrorKind, Limits};
 
 use crate::abi::{Text, array};
 use crate::buffer::Buffer;
@@ -43,9 +43,11 @@ unsafe extern "C" fn TF_LoadSessionFromSavedModel(
         );
         meta_graph_def.as_deref().map_or(Ok(()), Buffer::check_empty)?;
         let tags = tags.iter().map(|tag| tag.get().into_owned()).collect_vec();
-        let (stored, encoded, graph_def) = read(Path::new(&*folder.get()), &tags)?;
+        let folder = folder.get();
+        let (stored, encoded, graph_def) =
+            read(Path::new(folder.strip_prefix("file://").unwrap_or(&folder)), &tags)?;
         let nodes = stored.nodes().to_vec();
-        let model = settings.scope(run_options)?.load(stored, &settings.options)?;
+        let model = settings.scope(run_options, Limits::new())?.load(stored, &settings.options)?;
         contents.grow(graph, graph_def, &nodes)?;
         meta_graph_def.map_or(Ok(()), |buffer| buffer.set(&encoded))?;
         Ok(Box::new(Session::new(graph, settings, Some((model, nodes.len())))))

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::iter::{repeat_with, zip};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use itertools::Itertools;
 use parking_lot::RwLock;
-use tensorkiln::Model;
 use tensorkiln::unstable::calls::Scope;
 use tensorkiln::unstable::errors::ensure;
 use tensorkiln::unstable::graphs::Subgraph;
 use tensorkiln::unstable::stored::StoredModel;
+use tensorkiln::{Limits, Model};
 
 use crate::abi::{array, fill};
 use crate::buffer::Buffer;
@@ -28,11 +29,12 @@ pub struct Session {
     graph: Handle,
     settings: Settings,
     state: RwLock<State>,
+    is_closed: Arc<AtomicBool>,
+    until_closed: Limits,
 }
 
 #[derive(Default)]
 struct State {
-    is_closed: bool,
     /// With the number of operations that the graph had then. The first call makes it, since programs may import a
     /// graph after they have started its session.
     model: Option<(Model, usize)>,
@@ -58,7 +60,11 @@ impl Request<'_> {
 
 impl Session {
     pub fn new(graph: &Handle, settings: Settings, model: Option<(Model, usize)>) -> Self {
-        Self { graph: graph.clone(), settings, state: RwLock::new(State { model, ..State::default() }) }
+        let (state, is_closed) =
+            (RwLock::new(State { model, ..State::default() }), Arc::<AtomicBool>::default());
+        let watched = is_closed.clone();
+        let until_closed = Limits::new().interrupt_when(move || watched.load(SeqCst));
+        Self { graph: graph.clone(), settings, state, is_closed, until_closed }
     }
 
     fn subgraph(&self, request: &Request, scope: &Scope) -> Result<Arc<Subgraph>> {
@@ -75,7 +81,7 @@ impl Session {
         }
         let made = Arc::new(self.plan(request, scope)?);
         let mut state = self.state.write();
-        if !state.is_closed {
+        if !self.is_closed.load(SeqCst) {
             state.calls.truncate(CALLS_KEPT - 1);
             state.calls.push_front((request.key().collect(), made.clone()));
         }
@@ -108,7 +114,7 @@ impl Session {
     /// A model that has the operations up to the one with this id.
     fn model(&self, contents: &Contents, newest: usize, scope: &Scope) -> Result<Model> {
         let mut state = self.state.write();
-        if state.is_closed {
+        if self.is_closed.load(SeqCst) {
             return Err(failure!(Cancelled, "Session has been closed."));
         }
         match &state.model {
@@ -144,11 +150,12 @@ extern "C" fn TF_ExtendSession(_: &Session, status: Outcome) {
     report(status, || Ok(()));
 }
 
-/// Calls that are running keep the model until they end.
+/// Calls that are running are interrupted, and keep the model until they end.
 #[unsafe(no_mangle)]
 extern "C" fn TF_CloseSession(session: &Session, status: Outcome) {
     report(status, || {
-        *session.state.write() = State { is_closed: true, ..State::default() };
+        session.is_closed.store(true, SeqCst);
+        *session.state.write() = State::default();
         Ok(())
     });
 }
@@ -184,7 +191,7 @@ unsafe extern "C" fn TF_SessionRun(
         };
         let session = session.ok_or_else(|| failure!(InvalidArgument, "the session is null"))?;
         run_metadata.map_or(Ok(()), Buffer::check_empty)?;
-        let scope = session.settings.scope(run_options)?;
+        let scope = session.settings.scope(run_options, session.until_closed.clone())?;
         let subgraph = session.subgraph(&request, &scope)?;
         let values = zip(0.., values).map(|(position, value)| {
             value.ok_or_else(|| failure!(InvalidArgument, "the tensor for feed {position} is null"))?.value()

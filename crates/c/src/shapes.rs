@@ -71,6 +71,7 @@ impl Rules<'_> {
             "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" | "VariableV2" => {
                 tensor_shape(node.attr("shape").ok()?).known().map(Vec::from)
             }
+            "VarHandleOp" => Some(Vec::new()),
             "Const" => Some(TensorHeader::decode(tensor_of(self.operation)?.clone()).ok()?.shape.dims),
             "MatMul" => {
                 let size = |input, axis: bool| self.size(input, axis.into());

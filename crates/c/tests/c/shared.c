@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "support.h"
 
@@ -115,6 +116,25 @@ static void* call_often(void* argument) {
   return NULL;
 }
 
+static void* call_until_cancelled(void* argument) {
+  struct Caller* caller = argument;
+  TF_Status* own = TF_NewStatus();
+  TF_Tensor* result;
+  TF_SessionRun(caller->session, NULL, NULL, NULL, 0, &caller->fetch, &result, 1, NULL, 0, NULL, own);
+  caller->wrong = TF_GetCode(own) != TF_CANCELLED;
+  TF_DeleteStatus(own);
+  return NULL;
+}
+
+static void close_during(TF_Session* session, TF_Output endless) {
+  pthread_t thread;
+  struct Caller caller = {session, NOTHING, endless, 0};
+  CHECK(!pthread_create(&thread, NULL, call_until_cancelled, &caller));
+  usleep(200000);
+  OK(TF_CloseSession(session, status));
+  CHECK(!pthread_join(thread, NULL) && !caller.wrong);
+}
+
 static void many_threads(TF_Session* session, TF_Output feed, TF_Output fetch) {
   enum { COUNT = 8 };
   pthread_t threads[COUNT];
@@ -132,8 +152,10 @@ static void saved_model(void) {
   GIVES(TF_NOT_FOUND, load(graph, "", "absent", "serve", NULL));
   GIVES(TF_NOT_FOUND, load(graph, "", "fixtures/tf2", "train", NULL));
   GIVES(TF_DATA_LOSS, load(graph, "", "damaged", "serve", NULL));
+  char url[4096] = "file://";
+  CHECK(getcwd(url + strlen(url), 4000));
   TF_Session* session;
-  OK(session = load(graph, "", "fixtures/tf2", "serve", meta_graph_def));
+  OK(session = load(graph, "", strcat(url, "/fixtures/tf2"), "serve", meta_graph_def));
   CHECK(memmem(meta_graph_def->data, meta_graph_def->length, "serving_default_x:0", 19));
   TF_DeleteBuffer(meta_graph_def);
   GIVES(TF_INVALID_ARGUMENT, load(graph, "", "fixtures/tf2", "serve", NULL));
@@ -219,6 +241,7 @@ static void imported_graph(void) {
   OK(TF_GraphImportGraphDef(copy, graph_def, options, status));
   CHECK(TF_GraphOperationByName(copy, "more/loop/exit") && TF_GraphOperationByName(copy, "y"));
   TF_DeleteImportGraphDefOptions(options), TF_DeleteBuffer(graph_def), TF_DeleteGraph(copy);
+  close_during(session, endless);
   TF_DeleteSession(hasty, status), TF_DeleteSession(session, status), TF_DeleteGraph(graph);
 }
 
