@@ -1,6 +1,7 @@
 //! The life of one connection. It is closed when the server stops, its client stops reading or it grows too old.
 //! Only a grace period that was asked for ends an answer that is being read.
 
+mod authority;
 mod hang_up;
 mod socket;
 mod traffic;
@@ -23,11 +24,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tracing::debug;
 
 use crate::flags::ChannelArguments;
-use crate::rest;
 use crate::server::Server;
+use crate::{rest, tls};
+use authority::PlainAuthority;
 pub use socket::Listener;
 use socket::{Io, Socket};
 use traffic::{Answer, Exchange, Traffic};
@@ -74,28 +75,36 @@ impl Connection {
     pub async fn serve(mut self, mut socket: Socket) {
         let patience = self.server.flags.send_timeout();
         let traffic = Arc::new(Traffic::new(self.server.backlog.clone(), patience));
+        let has_path = !matches!(socket, Socket::Tcp(_));
         let is_abandoned = match self.tls.take() {
-            None => self.converse(socket.io(), &traffic).await,
-            Some(tls) => Box::pin(self.converse_over(tls, socket.io(), &traffic)).await,
+            None => self.converse(socket.io(), has_path, &traffic).await,
+            Some(tls) => Box::pin(self.converse_over(tls, socket.io(), has_path, &traffic)).await,
         };
         socket.close(is_abandoned, traffic.last_ended(), patience).await;
     }
 
-    async fn converse_over(&mut self, tls: TlsAcceptor, io: &mut dyn Io, traffic: &Arc<Traffic>) -> bool {
+    async fn converse_over(
+        &mut self,
+        tls: TlsAcceptor,
+        io: &mut dyn Io,
+        has_path: bool,
+        traffic: &Arc<Traffic>,
+    ) -> bool {
         let handshake = tokio::select! {
             handshake = timeout(IDLE_LIMIT, tls.accept(io)) => handshake.unwrap_or_else(|late| Err(late.into())),
             _ = self.stopping.changed() => return false,
         };
-        let Ok(mut io) = handshake.inspect_err(|error| debug!("TLS did not start: {error}")) else {
+        let Ok(mut io) = handshake.inspect_err(tls::log_failed_handshake) else {
             return false;
         };
         // TLS has a buffer of its own, which may hold the end of an answer.
-        self.converse(&mut io, traffic).await
+        self.converse(&mut io, has_path, traffic).await
             || timeout(self.server.flags.send_timeout(), io.shutdown()).await.is_err()
     }
 
     /// Returns whether the client left an answer unread.
-    async fn converse(&mut self, io: &mut dyn Io, traffic: &Arc<Traffic>) -> bool {
+    async fn converse(&mut self, io: &mut dyn Io, has_path: bool, traffic: &Arc<Traffic>) -> bool {
+        let io: &mut dyn Io = if has_path { &mut PlainAuthority::new(io) } else { io };
         let (io, server) = (TokioIo::new(io), self.server.clone());
         match &self.protocol.clone() {
             Protocol::Grpc(router) => {

@@ -1,16 +1,19 @@
 //! TLS for gRPC, from `--ssl_config_file`.
 
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
 use tensorkiln::unstable::errors::{ensure, invalid};
 use tensorkiln::{Error, Result};
 use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
 
 use crate::config::SslConfig;
 
@@ -40,11 +43,27 @@ pub fn acceptor(config: SslConfig) -> Result<TlsAcceptor> {
     // The parser's own message may quote the key.
     let key = PrivateKeyDer::from_pem_slice(config.server_key.as_bytes())
         .map_err(|_| invalid!("server_key holds no private key in PEM form"))?;
+    let key = provider.key_provider.load_private_key(key).map_err(bad("server_key"))?;
+    let identity = CertifiedKey::new(chain, key);
+    // A certificate that rustls cannot read, such as one of X.509's first version, may still be good to a client.
+    let are_apart = identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into());
+    ensure!(!are_apart, "server_cert and server_key do not belong together");
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(bad("the ciphers"))?.with_client_cert_verifier(clients);
-    let mut server = builder.with_single_cert(chain, key).map_err(bad("server_cert and server_key"))?;
+    let mut server = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     server.alpn_protocols = vec![b"h2".into()];
     Ok(Arc::new(server).into())
+}
+
+/// A client is told little of why its certificate is refused, so the log says it.
+pub fn log_failed_handshake(error: &io::Error) {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(why)) => warn!(
+            "refusing a client's certificate ({why}); it must be of X.509 version 3, be issued by custom_ca, \
+             and not be an authority's own"
+        ),
+        _ => debug!("TLS did not start: {error}"),
+    }
 }
 
 fn certificates(pem: &str, field: &str) -> Result<Vec<CertificateDer<'static>>> {

@@ -77,10 +77,17 @@ pub fn set_aside_unknown(serve: &Command, arguments: &mut [OsString]) {
             .collect::<Vec<_>>()
     };
     let known: Vec<_> = serve.get_arguments().flat_map(names).collect();
+    // Neither a negative number nor one of the command's own short flags.
+    let is_unknown_with_one_dash = |flag: &&str| {
+        flag.starts_with(char::is_alphabetic)
+            && !serve.get_arguments().filter_map(Arg::get_short).any(|short| *flag == short.to_string())
+    };
     for argument in arguments {
-        if let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--"))
-            && !known.iter().any(|name| flag.split('=').next() == Some(name))
-        {
+        let flag = argument.to_str().and_then(|text| match text.strip_prefix("--") {
+            Some(flag) => (!known.iter().any(|name| flag.split('=').next() == Some(name))).then_some(flag),
+            None => text.strip_prefix('-').filter(is_unknown_with_one_dash),
+        });
+        if let Some(flag) = flag {
             *argument = format!("--{UNKNOWN}={flag}").into();
         }
     }

@@ -1,6 +1,7 @@
 //! gRPC over TLS and Unix sockets, and `--grpc_channel_arguments`.
 
 use std::error::Error;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -12,6 +13,14 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use super::grpc::{GRPC_PREDICT, begin_call, field, finish_call, predict_request, repeated_request, runtime};
 use super::{PREDICT, SPIN, Server};
 use crate::{Scratch, fails};
+
+// Kinds of frame in HTTP/2.
+#[cfg(unix)]
+const HEADERS: u8 = 1;
+#[cfg(unix)]
+const RESET: u8 = 3;
+const SETTINGS: u8 = 4;
+const PING: u8 = 6;
 
 type Identity = (Certificate, KeyPair);
 
@@ -86,6 +95,18 @@ fn clients_may_have_to_show_a_certificate() {
 }
 
 #[test]
+fn the_server_s_own_certificate_may_be_of_the_first_version() {
+    let (scratch, (certificate, key)) = (Scratch::new(), Authority::new().issue());
+    let mut der = certificate.der().to_vec();
+    let version = der.windows(5).position(|field| field == b"\xa0\x03\x02\x01\x02").unwrap() + 4;
+    der[version] = 0;
+    let certificate = pem::encode(&pem::Pem::new("CERTIFICATE", der));
+    let config = format!("server_cert: {certificate:?} server_key: {:?}", key.serialize_pem());
+    let server = Server::of("model", &["--ssl_config_file", &scratch.write("ssl", config)]);
+    assert!(server.log.contains("serving gRPC with TLS"), "{}", server.log);
+}
+
+#[test]
 fn a_bad_tls_config_ends_the_command() {
     let (scratch, authority) = (Scratch::new(), Authority::new());
     let (certificate, other_key) = (authority.issue().0.pem(), authority.issue().1.serialize_pem());
@@ -124,6 +145,49 @@ fn grpc_is_served_on_a_unix_socket() {
     server.terminate();
     assert!(server.process.wait().unwrap().success());
     assert!(!std::fs::exists(path).unwrap() && std::fs::read(file).unwrap() == b"kept");
+}
+
+/// Starts HTTP/2 with these frames, each a kind, its flags, its stream and its payload, and then only listens. Gives the
+/// kind and the payload of each of the server's frames.
+fn frames_after(
+    mut stream: impl Read + Write,
+    sent: &[(u8, u8, u8, &[u8])],
+) -> impl Iterator<Item = (u8, Vec<u8>)> {
+    stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+    for &(kind, flags, id, payload) in [(SETTINGS, 0, 0, &[][..])].iter().chain(sent) {
+        stream
+            .write_all(&[&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, id], payload].concat())
+            .unwrap();
+    }
+    std::iter::from_fn(move || {
+        let mut head = [0; 9];
+        stream.read_exact(&mut head).ok()?;
+        let mut payload = vec![0; u16::from_be_bytes([head[1], head[2]]).into()];
+        stream.read_exact(&mut payload).ok().map(|()| (head[3], payload))
+    })
+}
+
+#[cfg(unix)]
+#[test]
+fn a_socket_s_path_may_be_the_authority() {
+    let scratch = Scratch::new();
+    let _server = Server::of("model", &["--grpc_socket_path", &scratch.path("socket")]);
+    let stream = std::os::unix::net::UnixStream::connect(scratch.path("socket")).unwrap();
+    // A POST over HTTP to `/`, with the authority as gRPC's C library writes it.
+    let request = (HEADERS, 5, 1, &b"\x83\x86\x84\x40\x0a:authority\x0ctmp%2Fsocket"[..]);
+    let answer =
+        frames_after(stream, &[request]).map(|(kind, _)| kind).find(|kind| [HEADERS, RESET].contains(kind));
+    assert_eq!(answer, Some(HEADERS));
+}
+
+#[test]
+fn streams_are_limited_and_a_client_that_answers_no_ping_is_dropped() {
+    let arguments = "grpc.max_concurrent_streams=7,grpc.keepalive_time_ms=20,grpc.keepalive_timeout_ms=20";
+    let server = Server::of("model", &["--grpc_channel_arguments", arguments]);
+    let stream = std::net::TcpStream::connect(("127.0.0.1", server.grpc_port)).unwrap();
+    let frames: Vec<_> = frames_after(stream, &[]).collect();
+    assert!(frames[0].1.chunks(6).any(|setting| setting == [0, 3, 0, 0, 0, 7]), "{frames:?}");
+    assert!(frames.iter().any(|&(kind, _)| kind == PING), "{frames:?}");
 }
 
 #[test]

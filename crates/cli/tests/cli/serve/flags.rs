@@ -20,11 +20,12 @@ fn flags_are_taken_as_tensorflow_serving_spells_them() {
 fn what_tensorflow_serving_starts_with_is_at_most_a_warning() {
     let flags = "/usr/bin/tensorflow_model_server --skip_initialize_tpu=True --load_retry_interval_micros=-1 \
         --tensorflow_intra_op_parallelism=-1 --tensorflow_inter_op_parallelism -1 --tensorflow_session_parallelism=-1 \
-        --use_alts_credentials=False --prefer_tflite_model=False --from_the_future=secret --also_new -1 --verbose";
+        --use_alts_credentials=False --prefer_tflite_model=False --from_the_future=secret --also_new -1 -short -v=1 --verbose";
     let base_path = format!("file://{}", super::serving_fixtures().join("model").display());
     let server = Server::of(&base_path, &flags.split_whitespace().collect::<Vec<_>>());
     assert_eq!(server.answering(), 2.0);
-    for ignored in ["--from_the_future,", "--also_new,", "the argument \"/usr/bin/tensorflow_model_server\""]
+    for ignored in
+        ["--from_the_future,", "--also_new,", "--short,", "the argument \"/usr/bin/tensorflow_model_server\""]
     {
         assert!(server.log.contains(&format!("ignoring {ignored}")), "{}", server.log);
     }
