@@ -57,6 +57,14 @@ def in_memory(module: tf.Module) -> dict[str, Callable[[Dataset], Any]]:
         "filtered": lambda it: everything(it.enumerate().filter(lambda i, x: x > i).skip(1)),
         "repeated": lambda it: everything(it.repeat().take(8).concatenate(Dataset.range(9, 0, -4)).shard(2, 1)),
         "rebatched": lambda it: everything(it.batch(2, drop_remainder=True).unbatch().unique()),
+        "regrouped": lambda it: everything(it.batch(2).rebatch([3, 1]).map(tf.reduce_sum)),
+        "regrouped_evenly": lambda it: everything(it.batch(2).rebatch(3, drop_remainder=True)),
+        "chosen": lambda it: everything(
+            Dataset.choose_from_datasets([it, counts(tf.constant(1, tf.int64))], it.map(lambda x: x % 2))
+        ),
+        "sampled": lambda it: everything(Dataset.sample_from_datasets([it, Dataset.range(20, 24)], [0.4, 0.6], seed=3)),
+        "random": lambda it: everything(Dataset.random(4).take(2).repeat(2)),
+        "ever_new": lambda it: everything(Dataset.random(4, rerandomize_each_iteration=True).take(2).repeat(2)),
         "flattened": lambda it: everything(it.flat_map(counts).take_while(lambda x: x < 52)),
         "interleaved": lambda it: everything(it.interleave(counts, 2, 2)),
         "side_by_side": lambda it: everything(it.interleave(counts, 3, num_parallel_calls=2)),
@@ -85,7 +93,10 @@ def readers(module: tf.Module) -> dict[str, Callable[[], Any]]:
     Path("lines.gz").write_bytes(gzip.compress(b"kiln\r\n\nglaze\nlast", mtime=0))
     Path("table.csv").write_text('a,b,c\n1,"x,\n""y""",2.5\r\n,z,NA\n')
     records, packed, lines, table = map(tf.saved_model.Asset, ["records", "records.z", "lines.gz", "table.csv"])
-    module.files = [records, packed, lines, table]
+    Path("stray.csv").write_text('a,1\nb"b,2\nc,5" nail\nd,4\n"e"e",5\nf,"6"\n"g\n""",7\n"h')
+    Path("cut.gz").write_bytes(gzip.compress(Path("records").read_bytes(), mtime=0)[:-12])
+    stray, cut = map(tf.saved_model.Asset, ["stray.csv", "cut.gz"])
+    module.files = [records, packed, lines, table, stray, cut]
 
     class FromLines(lookup_ops.TableInitializerBase):
         """Makes its dataset when the table is filled, as TensorFlow Transform's does."""
@@ -104,6 +115,9 @@ def readers(module: tf.Module) -> dict[str, Callable[[], Any]]:
         "fixed": lambda: everything(tf.data.FixedLengthRecordDataset(table.asset_path, 5, 3, 2)),
         "rows": lambda: everything(csv(table.asset_path, [[7], [""], [0.5]], header=True, na_value="NA")),
         "columns": lambda: everything(csv(table.asset_path, [""], select_cols=[1])),
+        "sound_rows": lambda: everything(csv(stray.asset_path, ["", 0]).ignore_errors()),
+        "sound_columns": lambda: everything(csv(stray.asset_path, [""], select_cols=[0]).ignore_errors()),
+        "cut_short": lambda: everything(tf.data.TFRecordDataset(cut.asset_path, "GZIP").ignore_errors()),
         "looked_up": lambda: module.table.lookup(tf.constant(["glaze", "", "clay"])),
     }
 

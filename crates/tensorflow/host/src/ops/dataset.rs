@@ -154,6 +154,10 @@ impl Cursor {
         Ok(element)
     }
 
+    fn has_ended(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Up to `count` elements.
     fn take(&mut self, count: usize, pull: Pull) -> Result<Vec<Element>> {
         let mut elements = Vec::new();

@@ -13,7 +13,7 @@ use tensorkiln_value::{Value, shape_from_tensor};
 
 use super::mapping::interleaved;
 use super::sources::slices;
-use super::{Closure, Dataset, Datasets, Element, Pull, Size, has_input, positive};
+use super::{Closure, Cursor, Dataset, Datasets, Element, Next, Pull, Size, has_input, positive};
 use crate::Call;
 use crate::ops::list::stack_items;
 use crate::rows::{copy_runs, for_each_offset, tiled};
@@ -23,15 +23,32 @@ pub(super) fn register(ops: &mut Datasets) {
         batched(cx, Dataset::input(cx)?)
     });
     ops.add(&["PaddedBatchDataset", "PaddedBatchDatasetV2"], padded_batch);
-    ops.add(&["UnbatchDataset"], |cx| {
-        Ok(interleaved(Dataset::input(cx)?, 1, usize::MAX, |batch, _| slices(batch)))
-    });
+    ops.add(&["UnbatchDataset"], unbatched);
+    ops.add(&["RebatchDatasetV2"], rebatch);
     ops.add(&["WindowDataset"], window);
     ops.add(&["GroupByWindowDataset"], group_by_window);
 }
 
 pub(super) fn batched(cx: &Call, input: Dataset) -> Result<Dataset> {
     in_batches(cx, input, |_, items, budget| stacked(items, budget))
+}
+
+fn unbatched(cx: &Call) -> Result<Dataset> {
+    Ok(interleaved(Dataset::input(cx)?, 1, usize::MAX, |batch, _| slices(batch)))
+}
+
+/// The sizes take turns.
+fn rebatch(cx: &Call) -> Result<Dataset> {
+    let (rows, sizes, must_be_full) =
+        (unbatched(cx)?, cx.input("batch_sizes")?.to_i64s()?, cx.scalar("drop_remainder")?);
+    ensure!(sizes.iter().min() > Some(&0), "`batch_sizes` must be positive, but is {sizes:?}");
+    Ok(Dataset::new(Size::Unknown, move || {
+        let (mut rows, mut sizes) = (rows.start(), sizes.clone().into_iter().cycle());
+        move |pull: Pull| {
+            let count = sizes.next().expect("there is a size") as usize;
+            next_batch(&mut rows, count, must_be_full, pull, |_, items, budget| stacked(items, budget))
+        }
+    }))
 }
 
 /// `join` is given the position of a component, and what each element has there.
@@ -45,16 +62,23 @@ fn in_batches(
     let size = input.size.map(|size| if must_be_full { size / count } else { size.div_ceil(count) });
     Ok(Dataset::new(size, move || {
         let (mut input, join) = (input.start(), join.clone());
-        move |pull: Pull| {
-            let elements = input.take(count, pull)?;
-            if elements.is_empty() || (must_be_full && elements.len() < count) {
-                return Ok(None);
-            }
-            let joined =
-                columns(elements)?.into_iter().enumerate().map(|(at, items)| join(at, items, pull.budget));
-            joined.collect::<Result<_>>().map(Some)
-        }
+        move |pull: Pull| next_batch(&mut input, count, must_be_full, pull, &join)
     }))
+}
+
+fn next_batch(
+    input: &mut Cursor,
+    count: usize,
+    must_be_full: bool,
+    pull: Pull,
+    join: impl Fn(usize, Vec<Value>, &Budget) -> Result<Value>,
+) -> Next {
+    let elements = input.take(count, pull)?;
+    if elements.is_empty() || (must_be_full && elements.len() < count) {
+        return Ok(None);
+    }
+    let joined = columns(elements)?.into_iter().enumerate().map(|(at, items)| join(at, items, pull.budget));
+    joined.collect::<Result<_>>().map(Some)
 }
 
 /// For each component, what each element has there.

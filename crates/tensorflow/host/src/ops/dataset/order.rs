@@ -33,6 +33,7 @@ pub(super) fn register(ops: &mut Datasets) {
     ops.add(&["RepeatDataset"], |cx| Ok(repeated(Dataset::input(cx)?, count(cx)?)));
     ops.add(&["ConcatenateDataset"], concatenate);
     ops.add(&["ZipDataset"], zip);
+    ops.add(&["DirectedInterleaveDataset"], chosen_by_selector);
     ops.add(&["UniqueDataset"], unique);
     ops.add(&["CacheDataset", "CacheDatasetV2"], cache);
     ops.add(&["IgnoreErrorsDataset"], ignore_errors);
@@ -70,6 +71,28 @@ fn spaced(input: Dataset, first: usize, step: usize) -> Dataset {
             input.next(pull)
         }
     })
+}
+
+/// Each element of the first input says which of the others gives the next one.
+fn chosen_by_selector(cx: &Call) -> Result<Dataset> {
+    let (selector, stops_early): (_, bool) = (Dataset::input(cx)?, cx.attr("stop_on_empty_dataset")?);
+    let inputs: Vec<_> = cx.values("data_input_datasets")?.iter().map(Dataset::of).try_collect()?;
+    let size = if inputs.iter().any(|it| it.size == Size::Infinite) { Size::Infinite } else { Size::Unknown };
+    Ok(Dataset::new(size, move || {
+        let (mut selector, mut inputs) = (selector.start(), inputs.iter().map(Dataset::start).collect_vec());
+        move |pull: Pull| {
+            while let Some(choice) = selector.next(pull)? {
+                let [choice] = &choice[..] else { return Err(invalid!("a choice must be one number")) };
+                let (choice, count) = (choice.as_tensor()?.to_scalar::<i64>()?, inputs.len());
+                ensure!((0..count as i64).contains(&choice), "the choice {choice} is outside [0, {count})");
+                let element = inputs[choice as usize].next(pull)?;
+                if element.is_some() || stops_early || inputs.iter().all(Cursor::has_ended) {
+                    return Ok(element);
+                }
+            }
+            Ok(None)
+        }
+    }))
 }
 
 pub(super) fn repeated(input: Dataset, times: Option<usize>) -> Dataset {

@@ -1,6 +1,6 @@
 //! Datasets of the records in files. Each file is read whole when its turn comes, by the rules for any other.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -38,39 +38,46 @@ fn records(
         let (trim, take, compression) = (trim.clone(), take.clone(), compression.clone());
         let (mut paths, mut path, mut rest) =
             (paths.clone().into_iter().enumerate(), ByteString::new(), ByteString::new());
+        let mut is_cut_short = false;
         move |pull: Pull| {
             let mut read = || {
                 while rest.is_empty() {
+                    ensure!(!is_cut_short, "the compressed data is truncated");
                     let Some((position, next)) = paths.next() else { return Ok(None) };
                     path = next;
-                    rest = unpacked(pull.host.files.read(&path, pull.budget)?, &compression, pull.budget)?;
+                    (rest, is_cut_short) =
+                        unpacked(pull.host.files.read(&path, pull.budget)?, &compression, pull.budget)?;
                     trim(position, &mut rest)?;
                 }
                 Ok(Some(vec![Tensor::scalar(take(&mut rest)?).into()]))
             };
             read().map_err(|error: Error| {
                 // Whoever carries on does so with the next file.
-                rest = ByteString::new();
+                (rest, is_cut_short) = (ByteString::new(), false);
                 error.context(format_args!("in {:?}", String::from_utf8_lossy(&path)))
             })
         }
     }))
 }
 
-fn unpacked(packed: Vec<u8>, compression: &[u8], budget: &Budget) -> Result<ByteString> {
+/// Also says whether the compressed data ends too early. The records before that point are still good.
+fn unpacked(packed: Vec<u8>, compression: &[u8], budget: &Budget) -> Result<(ByteString, bool)> {
     const STEP: u64 = 1 << 20;
     let mut reader: Box<dyn Read> = match compression {
-        _ if packed.is_empty() => return Ok(ByteString::new()),
-        b"ZLIB" => Box::new(ZlibDecoder::new(&packed[..])),
-        b"GZIP" => Box::new(MultiGzDecoder::new(&packed[..])),
-        _ => return ByteString::counted(packed, budget),
+        b"ZLIB" if !packed.is_empty() => Box::new(ZlibDecoder::new(&packed[..])),
+        b"GZIP" if !packed.is_empty() => Box::new(MultiGzDecoder::new(&packed[..])),
+        _ => return Ok((ByteString::counted(packed, budget)?, false)),
     };
-    let (mut contents, damaged) = (Vec::new(), |error| invalid!("the compressed data is damaged: {error}"));
-    while reader.by_ref().take(STEP).read_to_end(&mut contents).map_err(damaged)? > 0 {
-        budget.poll()?;
-        budget.admit(contents.len())?;
-    }
-    ByteString::counted(contents, budget)
+    let mut contents = Vec::new();
+    let is_cut_short = loop {
+        match reader.by_ref().take(STEP).read_to_end(&mut contents) {
+            Ok(0) => break false,
+            Ok(_) => budget.poll().and_then(|()| budget.admit(contents.len()))?,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break true,
+            Err(error) => return Err(invalid!("the compressed data is damaged: {error}")),
+        }
+    };
+    Ok((ByteString::counted(contents, budget)?, is_cut_short))
 }
 
 /// Removes the first bytes, and gives them.
@@ -127,16 +134,44 @@ fn fixed_length(cx: &Call) -> Result<Dataset> {
     records(cx, trim, move |rest| split_off(rest, len))
 }
 
+#[derive(Clone, Copy)]
+struct Dialect {
+    delimiter: u8,
+    has_quotes: bool,
+}
+
+impl Dialect {
+    /// The length of the first record, and whether its quotes are all in their places. Only the first byte of a field
+    /// opens a quotation, so a stray quote spoils no other record.
+    fn first_record(self, text: &[u8]) -> (usize, bool) {
+        let ends_field =
+            |byte: Option<&u8>| byte.is_none_or(|byte| [self.delimiter, b'\n', b'\r'].contains(byte));
+        let (mut at, mut field, mut is_quoted, mut is_sound) = (0, 0, false, true);
+        while let Some(&byte) = text.get(at) {
+            match byte {
+                b'"' if is_quoted && ends_field(text.get(at + 1)) => is_quoted = false,
+                b'"' if is_quoted => (is_sound, at) = (is_sound && text[at + 1] == b'"', at + 1),
+                _ if is_quoted => {}
+                b'"' if self.has_quotes => (is_quoted, is_sound) = (at == field, is_sound && at == field),
+                b'\n' | b'\r' => break,
+                _ if byte == self.delimiter => field = at + 1,
+                _ => {}
+            }
+            at += 1;
+        }
+        (at, is_sound && !is_quoted)
+    }
+}
+
 /// Finds the records, whose quoted fields may span lines, and leaves their fields to `DecodeCSV`.
 fn csv(cx: &Call) -> Result<Dataset> {
     let (has_quotes, has_header): (bool, bool) = (cx.scalar("use_quote_delim")?, cx.scalar("header")?);
+    let &[delimiter] = &*cx.scalar::<ByteString>("field_delim")? else {
+        return Err(invalid!("`field_delim` must be one byte"));
+    };
+    let dialect = Dialect { delimiter, has_quotes };
     let record = move |rest: &mut ByteString| {
-        let mut is_quoted = false;
-        let end = rest.iter().position(|&byte| {
-            is_quoted ^= has_quotes && byte == b'"';
-            !is_quoted && matches!(byte, b'\n' | b'\r')
-        });
-        let record = split_off(rest, end.unwrap_or(rest.len()))?;
+        let record = split_off(rest, dialect.first_record(rest).0)?;
         split_off(rest, if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) })?;
         // A blank line is one empty field.
         Ok(if record.is_empty() && has_quotes { ByteString::from(&b"\"\""[..]) } else { record })
@@ -163,10 +198,11 @@ fn csv(cx: &Call) -> Result<Dataset> {
         let (mut lines, decoding) = (lines.start(), decoding.clone());
         move |pull: Pull| {
             let (decoder, defaults) = &*decoding;
-            lines
-                .next(pull)?
-                .map(|line| decoder.run(pull.host, pull.budget, [&line[..], defaults].concat()))
-                .transpose()
+            let Some(line) = lines.next(pull)? else { return Ok(None) };
+            // `DecodeCSV` does not look into the fields that are left out.
+            let text = line[0].as_tensor()?.to_scalar::<ByteString>()?;
+            ensure!(dialect.first_record(&text).1, "the record {text:?} has a quote out of place");
+            decoder.run(pull.host, pull.budget, [&line[..], defaults].concat()).map(Some)
         }
     }))
 }

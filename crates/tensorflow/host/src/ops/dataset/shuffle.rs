@@ -1,8 +1,7 @@
-//! Shuffling. A seed gives the order that it gives in TensorFlow.
+//! Shuffling and random numbers. A seed gives what it gives in TensorFlow.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tensorkiln_algorithms::{Algorithm, Distribution};
@@ -10,11 +9,13 @@ use tensorkiln_error::Result;
 use tensorkiln_tensor::Tensor;
 
 use super::order::repeated;
-use super::{Dataset, Datasets, Pull, count, positive};
+use super::{Dataset, Datasets, Pull, Size, count, positive};
 use crate::Call;
 
 pub(super) fn register(ops: &mut Datasets) {
     ops.add(&["ShuffleDataset", "ShuffleDatasetV3"], shuffle);
+    ops.add(&["RandomDataset"], |cx| random(cx, false));
+    ops.add(&["RandomDatasetV2"], |cx| random(cx, cx.attr("rerandomize_each_iteration")?));
     ops.add(&["ShuffleAndRepeatDataset", "ShuffleAndRepeatDatasetV2"], |cx| {
         Ok(repeated(shuffle(cx)?, count(cx)?))
     });
@@ -24,23 +25,36 @@ fn shuffle(cx: &Call) -> Result<Dataset> {
     const WHOLE_DATASET: i64 = -2;
     let capacity =
         if cx.int("buffer_size")? == WHOLE_DATASET { usize::MAX } else { positive(cx, "buffer_size")? };
-    let seeds = match [cx.int("seed")? as u64, cx.int("seed2")? as u64] {
-        [0, 0] => [0, 1].map(|half| RandomState::new().hash_one(half)),
-        given => given,
-    };
-    let (input, reshuffles) = (Dataset::input(cx)?, cx.attr("reshuffle_each_iteration")?);
-    let seeds_of_passes = Arc::new(Mutex::new(Words::new(seeds)));
+    let (input, words) = (Dataset::input(cx)?, words_of_passes(cx, cx.attr("reshuffle_each_iteration")?)?);
     Ok(Dataset::new(input.size, move || {
-        let mut source = seeds_of_passes.lock();
-        let mut words =
-            Words::new(if reshuffles { [source.next().into(), source.next().into()] } else { seeds });
-        let (mut input, mut buffer) = (input.start(), VecDeque::new());
+        let (mut input, mut words, mut buffer) = (input.start(), words(), VecDeque::new());
         move |pull: Pull| {
             buffer.extend(input.take(capacity - buffer.len(), pull)?);
             let chosen = (words.next() as usize).checked_rem(buffer.len());
             Ok(chosen.and_then(|chosen| buffer.swap_remove_front(chosen)))
         }
     }))
+}
+
+fn random(cx: &Call, do_passes_differ: bool) -> Result<Dataset> {
+    let words = words_of_passes(cx, do_passes_differ)?;
+    Ok(Dataset::new(Size::Infinite, move || {
+        let mut words = words();
+        move |_: Pull| Ok(Some(vec![Tensor::scalar(i64::from(words.next())).into()]))
+    }))
+}
+
+/// A function that gives the words of the next pass.
+fn words_of_passes(cx: &Call, do_passes_differ: bool) -> Result<impl Fn() -> Words + use<>> {
+    let seeds = match [cx.int("seed")? as u64, cx.int("seed2")? as u64] {
+        [0, 0] => [0, 1].map(|half| RandomState::new().hash_one(half)),
+        given => given,
+    };
+    let seeds_of_passes = Mutex::new(Words::new(seeds));
+    Ok(move || {
+        let mut source = seeds_of_passes.lock();
+        Words::new(if do_passes_differ { [source.next().into(), source.next().into()] } else { seeds })
+    })
 }
 
 /// Philox's words, one at a time.

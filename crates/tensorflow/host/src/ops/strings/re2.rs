@@ -4,10 +4,18 @@
 //! intersect, a stray `{` is a literal, and there are `\Q...\E`, `\C` and octal escapes.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
+use itertools::Itertools;
+use regex_syntax::hir::{Class, Hir, HirKind};
 use tensorkiln_error::{Result, ensure, invalid};
 
 const MAX_REPEAT: u32 = 1000;
+
+/// RE2 takes these for characters like any others.
+const SURROGATES: &str = r"\xED[\xA0-\xBF][\x80-\xBF]";
+/// Overlong forms and numbers past the last character, which RE2 lets into a class that has all but ASCII.
+const OUT_OF_RANGE: &str = r"\xE0[\x80-\x9F][\x80-\xBF]|(?:\xF0[\x80-\x8F]|\xF4[\x90-\xBF])[\x80-\xBF]{2}";
 
 pub fn translate(pattern: &str) -> Result<String> {
     let mut translator = Translator { rest: pattern, output: String::new() };
@@ -47,7 +55,12 @@ impl<'a> Translator<'a> {
             let repeat = self.repeat()?;
             ensure!(!(repeat && after_repeat), "a repetition is repeated");
             after_repeat = repeat;
-            if repeat || self.named_class()? {
+            let start = self.output.len();
+            if repeat {
+                continue;
+            }
+            if self.named_class()? {
+                self.admit_malformed(start);
                 continue;
             }
             match self.next()? {
@@ -56,14 +69,44 @@ impl<'a> Translator<'a> {
                     depth = depth.checked_sub(1).ok_or_else(|| invalid!("a `)` closes nothing"))?;
                     self.output.push(')');
                 }
-                '[' => self.class()?,
+                '[' => self.class().map(|()| self.admit_malformed(start))?,
+                '.' => {
+                    self.output.push('.');
+                    self.admit_malformed(start);
+                }
                 '\\' => self.escape()?,
-                c @ ('.' | '^' | '$' | '|') => self.output.push(c),
+                c @ ('^' | '$' | '|') => self.output.push(c),
                 c => self.literal(c),
             }
         }
         ensure!(depth == 0, "a `(` is not closed");
         Ok(())
+    }
+
+    /// Lets the class that was written from `start` on match the malformed UTF-8 that it matches in RE2.
+    fn admit_malformed(&mut self, start: usize) {
+        let Ok(HirKind::Class(Class::Unicode(class))) =
+            regex_syntax::parse(&self.output[start..]).map(Hir::into_kind)
+        else {
+            return;
+        };
+        let has = |all: RangeInclusive<char>| {
+            all.into_iter().all(|c| class.iter().any(|it| (it.start()..=it.end()).contains(&c)))
+        };
+        let others = class
+            .iter()
+            .skip_while(|range| range.end().is_ascii())
+            .map(|it| (it.start().max('\u{80}'), it.end()));
+        // No `char` is a surrogate, so a class may have a seam there.
+        let sequences = match others.collect_vec()[..] {
+            [('\u{80}', char::MAX)] | [('\u{80}', '\u{d7ff}'), ('\u{e000}', char::MAX)] => {
+                format!("{SURROGATES}|{OUT_OF_RANGE}")
+            }
+            _ if has('\u{d7ff}'..='\u{e000}') => SURROGATES.into(),
+            _ => return,
+        };
+        self.output.insert_str(start, "(?:");
+        self.output += &format!("|(?-iu:{sequences}))");
     }
 
     /// Copies a repetition operator, if one is next.
