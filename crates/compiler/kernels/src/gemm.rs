@@ -213,12 +213,14 @@ unsafe fn tile<S: Simd, A: Arithmetic, const R: usize, const V: usize>(
         ($rows:expr, $offset:expr) => {
             // SAFETY: the offset is one of the block's, and `panel` is at its row of the panel.
             unsafe {
+                // Read once: the compiler would not keep it across `settled`.
+                let offset = $offset;
                 let mut weights = [A::zero(simd); V];
                 for v in 0..V {
                     weights[v] = A::weights(simd, panel.add(v / 2 * panel_len + v % 2 * lanes));
                 }
                 for r in 0..R {
-                    let x = A::factor(simd, *$rows[r].offset($offset));
+                    let x = A::factor(simd, *$rows[r].offset(offset));
                     for v in 0..V {
                         sums[r][v] = settled(simd, A::add_product(simd, sums[r][v], x, weights[v]));
                     }
