@@ -21,9 +21,12 @@ struct Rotation<R> {
 
 impl Rotation<f64> {
     /// The rotation that takes `(x, y)` to `(length, 0)`, and that length. The matrix was scaled: nothing overflows.
+    ///
+    /// The length has the sign of `x`. Otherwise one more sweep over a block that is nearly done could turn two vectors
+    /// round, and their signs would hang on a rounding error.
     fn onto_axis(x: f64, y: f64) -> (Self, f64) {
         let square = x * x + y * y;
-        let length = if square > 1e-280 { square.sqrt() } else { x.hypot(y) };
+        let length = if square > 1e-280 { square.sqrt() } else { x.hypot(y) }.copysign(x);
         (
             if length == 0.0 {
                 Self { cos: 1.0, sin: 0.0 }

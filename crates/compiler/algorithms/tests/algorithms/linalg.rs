@@ -224,6 +224,23 @@ fn singular_vectors_diagonalise_their_matrix() {
 }
 
 #[test]
+fn vectors_keep_their_signs_when_the_matrix_changes_a_little() {
+    let ops = [MatrixOp::Svd { vectors: SingularVectors::Thin }, MatrixOp::Eigh { vectors: true }];
+    for (op, seed) in zip(ops.into_iter().cycle(), 0..1200) {
+        let n = [2, 3, 7][seed as usize % 3];
+        let numbers = noise(seed, 2 * n * n);
+        let [before, after] = [-1e-9, 1e-9].map(|step| {
+            let a = Dense::new(n, n, |i, j| (numbers[i * n + j] + step * numbers[(n + i) * n + j]).into());
+            match op {
+                MatrixOp::Svd { .. } => apply::<3>(op, DType::F64, &[&a])[1].to_f64s().unwrap(),
+                _ => apply::<2>(op, DType::F64, &[&a])[1].to_f64s().unwrap(),
+            }
+        });
+        assert!(zip(before, after).all(|(x, y)| (x - y).abs() < 1e-4), "{op:?} of size {n}, seed {seed}");
+    }
+}
+
+#[test]
 fn tridiagonal_solutions_satisfy_their_systems() {
     for (dtype, n) in cases(&SIZES) {
         for (pivoting, boost) in [(Pivoting::None, 4.0), (Pivoting::Partial, 0.0), (Pivoting::Perturbed, 0.0)]
