@@ -6,8 +6,8 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use tensorkiln_error::{Result, ensure};
-use tensorkiln_host::kit::{Splits, StringsBuilder};
+use tensorkiln_error::Result;
+use tensorkiln_host::kit::StringsBuilder;
 use tensorkiln_host::{Call, Registry};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
@@ -15,7 +15,7 @@ use tensorkiln_tensor::{ByteString, DType, Tensor};
 use crate::chars::{self, CharSet};
 use crate::darts::{Cursor, Darts};
 use crate::flatbuffer::{Model, Table, damaged};
-use crate::spans::{Spans, entry};
+use crate::spans::{Spans, detokenize};
 
 pub fn register(ops: &mut Registry) {
     FastWordpiece::add_op(ops, "FastWordpieceTokenizeWithOffsets", FastWordpiece::tokenize);
@@ -163,26 +163,14 @@ impl FastWordpiece {
     }
 
     fn detokenize(&self, cx: &mut Call) -> Result<()> {
-        let input = cx.input_of_rank("input_values", 1)?;
-        let (ids, rows) =
-            (input.as_slice::<i32>()?, Splits::read(&cx.input("input_row_splits")?, input.len())?);
-        let is_possible = self.vocabulary.is_some() || rows.row_count() == 0;
-        ensure!(is_possible, "the tokenizer was built without `support_detokenization=True`");
-        let (vocabulary, mut texts) =
-            (self.vocabulary.as_deref().unwrap_or_default(), StringsBuilder::new(cx.budget));
-        for row in rows.rows() {
-            for (position, &id) in ids[row].iter().enumerate() {
-                let (piece, has_mark) = entry(vocabulary, id.into())?;
-                match (position, has_mark) {
-                    (0, true) => texts.append(&self.mark)?,
-                    (1.., false) => texts.append(b" ")?,
-                    _ => {}
-                }
-                texts.append(piece)?;
+        detokenize(cx, self.vocabulary.as_deref(), |texts, position, (piece, has_mark)| {
+            match (position, has_mark) {
+                (0, true) => texts.append(&self.mark)?,
+                (1.., false) => texts.append(b" ")?,
+                _ => {}
             }
-            texts.end();
-        }
-        cx.output(texts.finish_vector()?)
+            texts.append(piece)
+        })
     }
 }
 

@@ -1,13 +1,13 @@
 //! A tokenizer whose tokens are runs of whole words.
 
-use tensorkiln_error::{Result, ensure};
+use tensorkiln_error::Result;
 use tensorkiln_host::kit::{Splits, StringsBuilder};
 use tensorkiln_host::{Call, Registry};
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
 use crate::darts::Darts;
 use crate::flatbuffer::{Model, Table};
-use crate::spans::entry;
+use crate::spans::detokenize;
 use crate::split::words;
 
 pub fn register(ops: &mut Registry) {
@@ -88,23 +88,11 @@ impl Phrases {
     }
 
     fn detokenize(&self, cx: &mut Call) -> Result<()> {
-        let input = cx.input_of_rank("input_values", 1)?;
-        let (ids, rows) =
-            (input.as_slice::<i32>()?, Splits::read(&cx.input("input_row_splits")?, input.len())?);
-        let is_possible = self.vocabulary.is_some() || rows.row_count() == 0;
-        ensure!(is_possible, "the tokenizer was built without `support_detokenization=True`");
-        let (vocabulary, mut texts) =
-            (self.vocabulary.as_deref().unwrap_or_default(), StringsBuilder::new(cx.budget));
-        for row in rows.rows() {
-            for (position, &id) in ids[row].iter().enumerate() {
-                let phrase = entry(vocabulary, id.into())?;
-                if position > 0 && !self.endings.contains(&&phrase[..]) {
-                    texts.append(b" ")?;
-                }
-                texts.append(phrase)?;
+        detokenize(cx, self.vocabulary.as_deref(), |texts, position, phrase| {
+            if position > 0 && !self.endings.contains(&&phrase[..]) {
+                texts.append(b" ")?;
             }
-            texts.end();
-        }
-        cx.output(texts.finish_vector()?)
+            texts.append(phrase)
+        })
     }
 }

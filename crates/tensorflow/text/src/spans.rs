@@ -3,9 +3,9 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use tensorkiln_error::{Result, invalid};
+use tensorkiln_error::{Result, ensure, invalid};
 use tensorkiln_host::Call;
-use tensorkiln_host::kit::{Splits, index_vector};
+use tensorkiln_host::kit::{Splits, StringsBuilder, index_vector};
 use tensorkiln_limits::Budget;
 use tensorkiln_tensor::{ByteString, DType, Tensor};
 
@@ -53,6 +53,26 @@ impl<'a> Spans<'a> {
         }
         Tensor::vector(tokens)
     }
+}
+
+/// Gives a string for each row of the op's ids. `write` adds an id's entry, and is told its position in the row.
+pub fn detokenize<T>(
+    cx: &mut Call,
+    vocabulary: Option<&[T]>,
+    write: impl Fn(&mut StringsBuilder, usize, &T) -> Result<()>,
+) -> Result<()> {
+    let input = cx.input_of_rank("input_values", 1)?;
+    let (ids, rows) = (input.as_slice::<i32>()?, Splits::read(&cx.input("input_row_splits")?, input.len())?);
+    let is_possible = vocabulary.is_some() || rows.row_count() == 0;
+    ensure!(is_possible, "the tokenizer was built without `support_detokenization=True`");
+    let mut texts = StringsBuilder::new(cx.budget);
+    for row in rows.rows() {
+        for (position, &id) in ids[row].iter().enumerate() {
+            write(&mut texts, position, entry(vocabulary.unwrap_or_default(), id.into())?)?;
+        }
+        texts.end();
+    }
+    cx.output(texts.finish_vector()?)
 }
 
 /// The entry of a vocabulary that an id names.
