@@ -117,12 +117,14 @@ fn a_missing_library_is_named_with_its_wheel_when_it_is_needed() {
 fn a_spoiled_recording_is_tried_again_ever_more_rarely() {
     let layers = || program("fn(x: f32[8, 8]) { y = dot x x; z = dot y x; return z }");
     for (spoiled, recordings, replays) in [(1, 2, 37), (3, 4, 29), (1000, 6, 0)] {
-        let loaded = Loaded::new(device_on(own_gpu(&ALL).unwrap(), ALWAYS), layers());
+        let device = device_on(own_gpu(&ALL).unwrap(), ALWAYS);
+        let [other, loaded] = [(); 2].map(|()| Loaded::new(device.clone(), layers()));
         let arguments = arguments_of(&layers().computation, false);
         let expected =
             tensorkiln_hlo::interpret(&layers().computation, &arguments, Context::ISOLATED).unwrap();
-        // The pool settles in the first call, and gives the same addresses from then on.
-        loaded.run(&arguments).unwrap();
+        // The pool settles in the first call, and gives the same addresses from then on. Whether that call
+        // had them too is up to the system, so another executable makes it.
+        other.run(&arguments).unwrap();
         set(c"cuStreamEndCapture", spoiled);
         let calls = || (0..40).for_each(|_| assert_eq!(loaded.run(&arguments).unwrap(), expected));
         assert_eq!(counted([c"recording", c"replay"], calls), [recordings, replays]);
