@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
+use rustls::{CertificateError, RootCertStore, ServerConfig};
 use tensorkiln::unstable::errors::{ensure, invalid};
 use tensorkiln::{Error, Result};
 use tokio_rustls::TlsAcceptor;
@@ -45,9 +45,11 @@ pub fn acceptor(config: SslConfig) -> Result<TlsAcceptor> {
         .map_err(|_| invalid!("server_key holds no private key in PEM form"))?;
     let key = provider.key_provider.load_private_key(key).map_err(bad("server_key"))?;
     let identity = CertifiedKey::new(chain, key);
-    // A certificate that rustls cannot read, such as one of X.509's first version, may still be good to a client.
-    let are_apart = identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into());
-    ensure!(!are_apart, "server_cert and server_key do not belong together");
+    match identity.keys_match() {
+        // rustls does not look into a certificate of X.509's first version, which may still be good to a client.
+        Ok(()) | Err(rustls::Error::InvalidCertificate(CertificateError::Other(_))) => {}
+        Err(error) => return Err(bad("server_cert and server_key")(error)),
+    }
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(bad("the ciphers"))?.with_client_cert_verifier(clients);
     let mut server = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));

@@ -110,7 +110,9 @@ fn the_server_s_own_certificate_may_be_of_the_first_version() {
 fn a_bad_tls_config_ends_the_command() {
     let (scratch, authority) = (Scratch::new(), Authority::new());
     let (certificate, other_key) = (authority.issue().0.pem(), authority.issue().1.serialize_pem());
+    let garbage = pem::encode(&pem::Pem::new("CERTIFICATE", *b"no certificate"));
     for (config, message) in [
+        (format!("server_cert: {garbage:?} server_key: {other_key:?}"), "server_cert and server_key"),
         (String::new(), "server_cert holds no certificate"),
         (format!("server_cert: {certificate:?} server_key: 'key.pem'"), "server_key holds no private key"),
         (format!("server_cert: {certificate:?} server_key: {other_key:?}"), "server_cert and server_key"),
