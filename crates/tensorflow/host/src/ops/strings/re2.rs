@@ -4,7 +4,6 @@
 //! intersect, a stray `{` is a literal, and there are `\Q...\E`, `\C` and octal escapes.
 
 use std::fmt::Write;
-use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use regex_syntax::hir::{Class, Hir, HirKind};
@@ -90,9 +89,7 @@ impl<'a> Translator<'a> {
         else {
             return;
         };
-        let has = |all: RangeInclusive<char>| {
-            all.into_iter().all(|c| class.iter().any(|it| (it.start()..=it.end()).contains(&c)))
-        };
+        let has = |c| class.iter().any(|range| (range.start()..=range.end()).contains(&c));
         let others = class
             .iter()
             .skip_while(|range| range.end().is_ascii())
@@ -102,7 +99,7 @@ impl<'a> Translator<'a> {
             [('\u{80}', char::MAX)] | [('\u{80}', '\u{d7ff}'), ('\u{e000}', char::MAX)] => {
                 format!("{SURROGATES}|{OUT_OF_RANGE}")
             }
-            _ if has('\u{d7ff}'..='\u{e000}') => SURROGATES.into(),
+            _ if has('\u{d7ff}') && has('\u{e000}') => SURROGATES.into(),
             _ => return,
         };
         self.output.insert_str(start, "(?:");
